@@ -1,0 +1,153 @@
+# Generated from src/api by: UPDATE_CRDS=1 cargo test --lib crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: upgradeledgers.pitstop.dev
+spec:
+  group: pitstop.dev
+  names:
+    kind: UpgradeLedger
+    plural: upgradeledgers
+    singular: upgradeledger
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.workload.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.workload.name
+      name: Workload
+      type: string
+    - jsonPath: .spec.stance
+      name: Stance
+      type: string
+    - jsonPath: .spec.completed
+      name: Completed
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Pitstop's own record of one workload's rollout, named by the workload's UID. Do
+          not edit it.
+        properties:
+          spec:
+            description: >-
+              Every change to a ledger is a compare-and-swap, which is what keeps any number
+              of drivers within one budget.
+            properties:
+              balancer:
+                description: >-
+                  The readiness gate of a load balancer that ignores Ready, remembered for when
+                  no pod shows it.
+                nullable: true
+                type: string
+              completed:
+                description: The last revision that every pod ran.
+                nullable: true
+                type: string
+              condemned:
+                default: []
+                description: >-
+                  The pods that could not reach the target in place and are to be replaced, by
+                  UID.
+                items:
+                  type: string
+                type: array
+              departed:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: >-
+                  When each pod that went away in its turn did so, by UID, for a driver that
+                  still sees it.
+                type: object
+              generation:
+                description: >-
+                  The workload's generation at the last write. A driver that sees an older one
+                  waits.
+                format: int64
+                type: integer
+              nudges:
+                default: []
+                description: When to wake the workload's controller.
+                items:
+                  type: string
+                type: array
+              since:
+                description: When the stance was taken.
+                type: string
+              slots:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: >-
+                  The revision of each ordinal or node that last ran another than the completed
+                  one.
+                type: object
+              stance:
+                description: "Who carries out the rollout: nobody at Rest, Kubernetes when Native, Pitstop when Engaged."
+                enum:
+                - Rest
+                - Native
+                - Engaged
+                type: string
+              target:
+                description: The revision that the stance is about.
+                nullable: true
+                type: string
+              templates:
+                default: {}
+                description: The templates in use, by revision, because Kubernetes may prune them.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              turns:
+                additionalProperties:
+                  description: One pod's share of the budget.
+                  properties:
+                    owner:
+                      description: The pod's controller at the time of the grant.
+                      type: string
+                    pod:
+                      type: string
+                    revision:
+                      description: The revision that the pod goes to.
+                      type: string
+                    serial:
+                      description: Counts the pod's turns, so that one that has ended cannot be taken up again.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - owner
+                  - pod
+                  - revision
+                  - serial
+                  type: object
+                default: {}
+                description: The open turns, by pod UID.
+                type: object
+              workload:
+                properties:
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+            required:
+            - generation
+            - since
+            - stance
+            - workload
+            type: object
+        required:
+        - spec
+        title: UpgradeLedger
+        type: object
+    served: true
+    storage: true

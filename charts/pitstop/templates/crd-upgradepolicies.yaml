@@ -1,0 +1,478 @@
+# Generated from src/api by: UPDATE_CRDS=1 cargo test --lib crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: upgradepolicies.pitstop.dev
+spec:
+  group: pitstop.dev
+  names:
+    categories:
+    - pitstop
+    kind: UpgradePolicy
+    plural: upgradepolicies
+    singular: upgradepolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRef.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.targetRef.name
+      name: Target
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.pods
+      name: Pods
+      type: integer
+    - jsonPath: .status.updated
+      name: Updated
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Has the pods of a workload upgraded in place, in order and within a budget.
+        properties:
+          spec:
+            description: How the pods of one workload are upgraded.
+            properties:
+              changeRules:
+                description: >-
+                  Moves template differences between classes. The first rule that covers a
+                  difference decides.
+                items:
+                  description: Says how to treat the differences in one part of the pod template.
+                  properties:
+                    containers:
+                      description: The containers that the rule covers; * is all of them.
+                      items:
+                        type: string
+                      type: array
+                    field:
+                      description: "A dotted path: in each of those containers (env), or with none named in the template (metadata.labels)."
+                      type: string
+                    initContainers:
+                      description: The init containers and native sidecars that the rule covers; * is all of them.
+                      items:
+                        type: string
+                      type: array
+                    names:
+                      description: Narrows a list or a map to the entries with these names.
+                      items:
+                        type: string
+                      type: array
+                    only:
+                      description: Narrows the rule to one kind of difference.
+                      enum:
+                      - Reordered
+                      - Removed
+                      - EmptyOrAbsent
+                      - null
+                      nullable: true
+                      type: string
+                    prefixes:
+                      description: Narrows a list or a map to the entries whose names start like this.
+                      items:
+                        type: string
+                      type: array
+                    reload:
+                      description: How the new value reaches a running pod. Required with treatAs Reload.
+                      nullable: true
+                      properties:
+                        http:
+                          description: Also sends the value to the pod, as the body of a request.
+                          nullable: true
+                          properties:
+                            method:
+                              description: POST by default.
+                              enum:
+                              - POST
+                              - PUT
+                              type: string
+                            path:
+                              description: Starts with a slash.
+                              type: string
+                            port:
+                              description: The name or number of a port that the container declares.
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        name:
+                          description: The value goes to the pod annotation reload.pitstop.dev/NAME.
+                          type: string
+                      type: object
+                    treatAs:
+                      description: Required.
+                      enum:
+                      - Silent
+                      - InPlace
+                      - Reload
+                      - Recreate
+                      - null
+                      nullable: true
+                      type: string
+                    when:
+                      description: Applies the rule only where this holds both before and after the change.
+                      nullable: true
+                      properties:
+                        equals:
+                          type: string
+                        field:
+                          description: >-
+                            A dotted path from the same place as the rule's own. A number picks an entry of
+                            a list.
+                          type: string
+                      type: object
+                  type: object
+                type: array
+              drain:
+                description: Takes a pod out of its Services before a container stops.
+                properties:
+                  enabled:
+                    description: True by default.
+                    nullable: true
+                    type: boolean
+                  seconds:
+                    description: How long to wait once the pod shows as not Ready. 5 by default.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              fallback:
+                description: What becomes of a pod that an in-place change cannot fix.
+                properties:
+                  action:
+                    description: Replace by default. InPlaceOnly implies Block.
+                    enum:
+                    - Replace
+                    - Block
+                    - null
+                    nullable: true
+                    type: string
+                  after:
+                    description: How long an in-place change may take. 5m by default.
+                    nullable: true
+                    type: string
+                type: object
+              mode:
+                description: >-
+                  InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly
+                  refuses them.
+                enum:
+                - InPlaceIfPossible
+                - InPlaceOnly
+                type: string
+              targetRef:
+                description: The workload, in the policy's namespace. It need not exist yet.
+                properties:
+                  apiVersion:
+                    description: apps/v1.
+                    type: string
+                  kind:
+                    description: Deployment, StatefulSet or DaemonSet.
+                    type: string
+                  name:
+                    type: string
+                type: object
+              trigger:
+                description: >-
+                  Who changes a pod in its turn. The default is Automatic, and Manual for an
+                  OnDelete workload.
+                enum:
+                - Automatic
+                - Manual
+                - null
+                nullable: true
+                type: string
+              updateStrategy:
+                description: Which pods go, in what order and how many at once.
+                properties:
+                  maxUnavailable:
+                    description: "How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  partition:
+                    description: "How many pods to leave on the old version: a count or a percentage."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  paused:
+                    description: Starts no further pod.
+                    type: boolean
+                  priorityStrategy:
+                    description: "Which pods go first: by weight or by order, not both."
+                    properties:
+                      orderPriority:
+                        description: >-
+                          Pods go by the first of these labels that they carry, then by the number that
+                          ends its value, highest first.
+                        items:
+                          properties:
+                            orderedKey:
+                              type: string
+                          type: object
+                        type: array
+                      weightPriority:
+                        description: The pods with the highest sum of matching weights go first.
+                        items:
+                          properties:
+                            matchSelector:
+                              description: A Kubernetes label selector.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - null
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  type: object
+                              type: object
+                            weight:
+                              description: From 0 to 100.
+                              format: int32
+                              type: integer
+                          type: object
+                        type: array
+                    type: object
+                  scatterStrategy:
+                    description: Spreads the pods with these labels evenly over the order.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          description: A label value, or * for each value in turn.
+                          type: string
+                      type: object
+                    type: array
+                  selector:
+                    description: Upgrades only the pods that match.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - null
+                              nullable: true
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Complete and Blocked.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: What the rollout is doing or waiting for.
+                type: string
+              notUpgradable:
+                default: 0
+                description: The old pods that Pitstop will not upgrade.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                description: The generation of the policy that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: Absent while the workload does not exist.
+                enum:
+                - Complete
+                - Upgrading
+                - Held
+                - Blocked
+                - Recreating
+                - null
+                nullable: true
+                type: string
+              pods:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              ready:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              updated:
+                default: 0
+                description: The pods that run the workload's template.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              workloads:
+                default: []
+                items:
+                  properties:
+                    kind:
+                      type: string
+                    maxUnavailable:
+                      description: The budget, resolved to a number of pods.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    message:
+                      default: ""
+                      description: What the rollout is doing or waiting for.
+                      type: string
+                    name:
+                      type: string
+                    next:
+                      default: []
+                      description: The first of the pods whose turn it is.
+                      items:
+                        type: string
+                      type: array
+                    notUpgradable:
+                      default: 0
+                      description: The old pods that Pitstop will not upgrade.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    observedGeneration:
+                      description: The generation of the workload that this entry describes.
+                      format: int64
+                      type: integer
+                    phase:
+                      description: Absent while the workload does not exist.
+                      enum:
+                      - Complete
+                      - Upgrading
+                      - Held
+                      - Blocked
+                      - Recreating
+                      - null
+                      nullable: true
+                      type: string
+                    pods:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    ready:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    updated:
+                      default: 0
+                      description: The pods that run the workload's template.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - kind
+                  - maxUnavailable
+                  - name
+                  - observedGeneration
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: UpgradePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

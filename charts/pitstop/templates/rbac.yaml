@@ -1,0 +1,81 @@
+{{- $selfSigned := eq .Values.certificates.source "SelfSigned" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pitstop
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pitstop
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets, controllerrevisions], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+- {apiGroups: [""], resources: [pods/status, pods/resize], verbs: [patch]}
+# To size a Deployment's ReplicaSets, and to keep a deliberate hold from tripping its progress deadline.
+- {apiGroups: [apps], resources: [replicasets, deployments/status], verbs: [patch]}
+# To move a pod to another ReplicaSet where owner references are protected, as on OpenShift.
+- {apiGroups: [apps], resources: [replicasets/finalizers], verbs: [update]}
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies/status], verbs: [patch]}
+- {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- if $selfSigned }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [pitstop]
+  verbs: [get, list, watch, patch]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pitstop
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+rules:
+# RBAC cannot limit create by name.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [pitstop], verbs: [get, list, watch, update]}
+{{- if $selfSigned }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [pitstop-tls], verbs: [get, list, watch]}
+{{- end }}
+{{- range $role := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: pitstop
+  {{- if eq $role "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "pitstop.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: pitstop}
+subjects: [{kind: ServiceAccount, name: pitstop, namespace: {{ $.Release.Namespace | quote }}}]
+{{- end }}
+---
+# Those who may edit a namespace's workloads may write its policies. Nobody but Pitstop writes a ledger.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pitstop-edit
+  labels:
+    {{- include "pitstop.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies], verbs: [create, update, patch, delete, deletecollection]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pitstop-view
+  labels:
+    {{- include "pitstop.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies, upgradeledgers], verbs: [get, list, watch]}

@@ -1,0 +1,87 @@
+{{- $certificates := .Values.certificates }}
+{{- $mounted := ne $certificates.source "SelfSigned" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: pitstop
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "pitstop.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{ merge (include "pitstop.selector" . | fromYaml) .Values.podLabels | toJson }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: pitstop
+      {{- include "pitstop.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "pitstop.selector" . | nindent 12 }}
+      containers:
+      - name: pitstop
+        {{- include "pitstop.container" . | nindent 8 }}
+        args:
+        - serve
+        - {{ printf "--log=%s" .Values.log.level | quote }}
+        - --output={{ .Values.log.format }}
+        {{- if $mounted }}
+        - --tls-cert=/tls/tls.crt
+        - --tls-key=/tls/tls.key
+        {{- end }}
+        ports:
+        # The one port that a private GKE cluster leaves open from the control plane to pods.
+        - {name: webhooks, containerPort: 10250}
+        - {name: admin, containerPort: 8080}
+        readinessProbe:
+          httpGet: {path: /readyz, port: admin}
+          periodSeconds: 2
+          timeoutSeconds: 3
+        livenessProbe:
+          httpGet: {path: /healthz, port: admin}
+          timeoutSeconds: 3
+          failureThreshold: 6
+      {{- if $mounted }}
+        volumeMounts:
+        - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+      - name: tls
+        secret:
+          {{- if eq $certificates.source "Secret" }}
+          secretName: {{ required "certificates.secretName is required with source Secret" $certificates.secretName | quote }}
+          {{- else }}
+          secretName: pitstop-cert-manager-tls
+          {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pitstop
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "pitstop.selector" . | nindent 4 }}
+  ports:
+  - {name: webhooks, port: 443, targetPort: webhooks}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: pitstop
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "pitstop.selector" . | nindent 6 }}

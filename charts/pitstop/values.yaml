@@ -1,0 +1,37 @@
+image:
+  # No image is published: build one with scripts/image and push it to your registry.
+  repository: localhost/pitstop
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The webhooks fail open, so with one replica even a short restart lets Kubernetes replace a pod.
+replicaCount: 2
+
+certificates:
+  # SelfSigned: Pitstop makes its own and keeps them in the Secret pitstop-tls.
+  # CertManager: cert-manager issues them, from issuerRef or else from a self-signed Issuer.
+  # Secret: you supply secretName, for the name pitstop.NAMESPACE.svc, and its CA in caBundle.
+  source: SelfSigned
+  issuerRef: {}
+  secretName: ""
+  # In PEM.
+  caBundle: ""
+
+log:
+  # A level, or a filter such as info,pitstop=debug.
+  level: info
+  # text or json.
+  format: text
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,275 @@
+//! From a review and the last plan to a verdict. A review changes nothing, so a forged or repeated one is harmless.
+
+mod envelope;
+mod patch;
+mod pod_create;
+mod pod_delete;
+mod pod_update;
+mod replica_set;
+mod spec;
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+
+pub use envelope::Envelope;
+
+use crate::{
+    api::{Stance, Violation},
+    rollout::{Plan, PodEdit, Snapshot, Subject},
+    workload::{Kind, Meta, Node, Pod, Policy, Revision, Workload, WorkloadKey},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hook {
+    Mutate,
+    Validate,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub user: String,
+    pub dry_run: bool,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    CreatePod(Arc<Pod>),
+    UpdatePod {
+        old: Arc<Pod>,
+        new: Arc<Pod>,
+    },
+    /// `plain` is a delete by name with no precondition or forced grace, as workload controllers send.
+    DeletePod {
+        pod: Arc<Pod>,
+        plain: bool,
+    },
+    WriteReplicaSet {
+        old: Option<Arc<Revision>>,
+        new: Arc<Revision>,
+    },
+    WriteWorkload {
+        old: Option<Arc<Workload>>,
+        new: Arc<Workload>,
+    },
+    WritePolicy {
+        old: Option<Arc<Policy>>,
+        new: Arc<Policy>,
+    },
+}
+
+pub type Plans = HashMap<WorkloadKey, Arc<Plan>>;
+
+pub struct View<'a> {
+    pub snapshot: &'a Snapshot,
+    pub plans: &'a Plans,
+    pub freshness: Freshness,
+    /// The driver's user name. With no driver nothing is granted, and the plan's `next` stands in.
+    pub driver: Option<&'a str>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Freshness {
+    /// The namespace's watches have not caught up.
+    Partial,
+    Cached,
+    /// The cache agrees with a live read of the workload, and of the node if one was asked for.
+    Confirmed,
+    /// Everything about the workload was just read, or there is nothing fresher to read.
+    Live,
+}
+
+#[derive(Debug)]
+pub enum Decision {
+    Verdict(Verdict),
+    /// Review again with a view that is at least this fresh.
+    ReadLive(LiveRead),
+}
+
+#[derive(Debug)]
+pub struct LiveRead {
+    pub workload: WorkloadKey,
+    pub node: Option<String>,
+    pub freshness: Freshness,
+}
+
+impl LiveRead {
+    /// Whether the cache will do, given the workload and the node as they were just read.
+    pub fn is_confirmed(
+        &self,
+        snapshot: &Snapshot,
+        plans: &Plans,
+        workload: Option<&Meta>,
+        node: Option<&Node>,
+    ) -> bool {
+        let cached = snapshot.workload(&self.workload).zip(plans.get(&self.workload));
+        let same_workload = cached.zip(workload).is_some_and(|((cached, plan), live)| {
+            cached.meta.uid == live.uid
+                && cached.meta.generation == live.generation
+                && plan.generation == live.generation
+        });
+        let same_node = self.node.as_ref().is_none_or(|name| match (snapshot.node(name), node) {
+            (Some(cached), Some(live)) => cached.decides_like(live),
+            (cached, live) => cached.is_none() && live.is_none(),
+        });
+        self.freshness == Freshness::Confirmed && same_workload && same_node
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub denial: Option<Denial>,
+    pub patch: Option<Patch>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Denial {
+    pub message: String,
+    pub causes: Vec<Violation>,
+}
+
+#[derive(Debug)]
+pub enum Patch {
+    Pod(Box<PodEdit>),
+    SetSize(usize),
+}
+
+impl Verdict {
+    pub fn allow() -> Self {
+        Self::default()
+    }
+
+    pub fn warn(warning: String) -> Self {
+        Self { warnings: vec![warning], ..Self::default() }
+    }
+
+    fn deny(message: String) -> Self {
+        Self { denial: Some(Denial { message, causes: Vec::new() }), ..Self::default() }
+    }
+
+    fn edit(edit: PodEdit) -> Self {
+        Self {
+            patch: (edit != PodEdit::default()).then(|| Patch::Pod(edit.into())),
+            ..Self::default()
+        }
+    }
+}
+
+/// An `Err` is not a failure: it asks for a fresher view.
+type Outcome<T = Verdict> = Result<T, LiveRead>;
+
+pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
+    let outcome = match (hook, &request.action) {
+        (Hook::Mutate, Action::CreatePod(pod)) => pod_create::review(request, pod, view),
+        (Hook::Mutate, Action::UpdatePod { old, new }) => pod_update::keep_books(old, new, view),
+        (Hook::Validate, Action::UpdatePod { old, new }) => {
+            pod_update::gate(request, old, new, view)
+        }
+        (Hook::Validate, Action::DeletePod { pod, plain }) => {
+            pod_delete::review(request, pod, *plain, view)
+        }
+        (Hook::Mutate, Action::WriteReplicaSet { old, new }) => {
+            replica_set::review(request, old.as_deref(), new, view)
+        }
+        (Hook::Validate, Action::WriteWorkload { old, new }) => {
+            spec::review_workload(old.as_deref(), new, view)
+        }
+        (Hook::Validate, Action::WritePolicy { old, new }) => {
+            spec::review_policy(old.as_deref(), new, view)
+        }
+        _ => Ok(Verdict::allow()),
+    };
+    outcome.map_or_else(Decision::ReadLive, Decision::Verdict)
+}
+
+/// Without per-controller credentials, every controller is this user.
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+
+impl Request {
+    pub fn meta(&self) -> &Meta {
+        match &self.action {
+            Action::CreatePod(pod)
+            | Action::UpdatePod { new: pod, .. }
+            | Action::DeletePod { pod, .. } => &pod.meta,
+            Action::WriteReplicaSet { new, .. } => &new.meta,
+            Action::WriteWorkload { new, .. } => &new.meta,
+            Action::WritePolicy { new, .. } => &new.meta,
+        }
+    }
+
+    fn is_from(&self, controller: &str) -> bool {
+        self.user == CONTROLLER_MANAGER
+            || self.user.strip_prefix("system:serviceaccount:kube-system:") == Some(controller)
+    }
+
+    fn is_from_pod_controller(&self, kind: Kind) -> bool {
+        self.is_from(match kind {
+            Kind::Deployment => "replicaset-controller",
+            Kind::StatefulSet => "statefulset-controller",
+            Kind::DaemonSet => "daemon-set-controller",
+        })
+    }
+}
+
+/// A workload that Pitstop manages, with its last plan.
+struct Case<'a> {
+    key: WorkloadKey,
+    subject: Subject,
+    plan: &'a Plan,
+}
+
+impl Case<'_> {
+    /// By the plan or by the ledger, since either can be the first to know.
+    fn is_engaged(&self) -> bool {
+        self.plan.stance == Stance::Engaged || self.subject.stored_stance() == Stance::Engaged
+    }
+
+    /// The driver has recorded that Kubernetes rolls out this very template, and the plan agrees.
+    fn is_left_to_kubernetes(&self) -> bool {
+        let target = self.subject.target().map(|target| &target.id);
+        self.plan.stance == Stance::Native
+            && self
+                .subject
+                .stored()
+                .is_some_and(|it| it.stance == Stance::Native && it.target.as_ref() == target)
+    }
+}
+
+impl<'a> View<'a> {
+    fn require(
+        &self,
+        freshness: Freshness,
+        key: &WorkloadKey,
+        node: Option<&String>,
+    ) -> Outcome<()> {
+        if self.freshness >= freshness {
+            return Ok(());
+        }
+        Err(LiveRead { workload: key.clone(), node: node.cloned(), freshness })
+    }
+
+    /// The workload that controls the object, if Pitstop manages it.
+    fn managed_owner(&self, meta: &Meta) -> Option<WorkloadKey> {
+        self.snapshot.controlling_workload(meta).filter(|key| self.snapshot.is_managed(key))
+    }
+
+    fn case(&self, key: WorkloadKey) -> Outcome<Option<Case<'a>>> {
+        let found = self.snapshot.subject(&key).zip(self.plans.get(&key));
+        if found.is_none() || self.freshness == Freshness::Partial {
+            self.require(Freshness::Live, &key, None)?;
+        }
+        let found =
+            found.filter(|(subject, _)| subject.policy.is_some() || subject.ledger.is_some());
+        Ok(found.map(|(subject, plan)| Case { key, subject, plan }))
+    }
+
+    /// For a request that only matters when the pod's own controller sends it.
+    fn controllers_case(&self, request: &Request, pod: &Pod) -> Outcome<Option<Case<'a>>> {
+        let key =
+            self.managed_owner(&pod.meta).filter(|key| request.is_from_pod_controller(key.kind));
+        key.map_or(Ok(None), |key| self.case(key))
+    }
+}

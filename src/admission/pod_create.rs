@@ -1,0 +1,91 @@
+//! A new pod gets the readiness gate and, in the middle of a rollout, the version that is safe for it.
+
+use super::{Case, Freshness, Outcome, Request, Verdict, View};
+use crate::{
+    api::{Stance, marks},
+    rollout::{Method, PodEdit, upgrade},
+    workload::{Gate, Kind, OwnStrategy, Pod},
+};
+
+pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
+    let is_mirror = pod.meta.owner.as_ref().is_some_and(|owner| owner.kind == "Node");
+    // In a cluster the API server's selector decides, as it learns of a new label before the cache does.
+    let is_disabled = view.driver.is_none() && !view.snapshot.is_enabled(&pod.meta.namespace);
+    if pod.is_ignored() || is_mirror || is_disabled {
+        return Ok(Verdict::allow());
+    }
+
+    let mut edit = PodEdit::default();
+    if let Some(case) = view.controllers_case(request, pod)? {
+        let has_room = match case.key.kind {
+            Kind::Deployment => set_has_room(&case, pod, view)?,
+            Kind::StatefulSet | Kind::DaemonSet => node_has_room(&case, pod, view)?,
+        };
+        if !has_room {
+            return Ok(Verdict::deny(format!(
+                "no new pod is needed now: Pitstop is upgrading {} under {}. This refusal is expected",
+                case.key,
+                case.subject.governor(),
+            )));
+        }
+        edit = patch_back(&case, pod).unwrap_or_default();
+    }
+    edit.add_gate = pod.always_restarts && pod.gate == Gate::Absent;
+    if (edit.add_gate || pod.gate != Gate::Absent) && !pod.meta.labels.contains_key(marks::GATED) {
+        edit.label(marks::GATED, Some("true"));
+    }
+    Ok(Verdict::edit(edit))
+}
+
+/// A wrong refusal is retried in a moment, but a wrong admission is a pod too many, so only that reads live.
+fn set_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
+    if !case.is_engaged() {
+        return Ok(true);
+    }
+    let share = case.subject.known_as(pod).and_then(|id| case.plan.shares.get(id));
+    let is_current = case.plan.generation == case.subject.workload.meta.generation;
+    if case.plan.stance == Stance::Engaged
+        && is_current
+        && share.is_some_and(|it| it.owned >= it.share)
+    {
+        return Ok(false);
+    }
+    view.require(Freshness::Live, &case.key, None)?;
+    Ok(true)
+}
+
+/// Also makes sure that the view is fresh enough to say which version the pod starts on.
+fn node_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
+    if pod.node.as_ref().is_some_and(|node| case.plan.closed_nodes.contains(node)) {
+        return Ok(false);
+    }
+    let revision = case.subject.known_as(pod);
+    let is_native =
+        case.is_left_to_kubernetes() && case.subject.target().map(|it| &*it.id) == revision;
+    let is_at_rest = !case.is_engaged() && case.plan.completed.as_deref() == revision;
+    if !is_native && !is_at_rest {
+        view.require(Freshness::Live, &case.key, None)?;
+    }
+    Ok(true)
+}
+
+/// A replacement starts on its predecessor's version, and an added pod on the last completed one.
+/// It asks the same `method` as the hold does, or the controller would delete the pod again at once.
+fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
+    let subject = &case.subject;
+    let is_on_target = subject.known_as(pod) == Some(&subject.target()?.id);
+    let is_exempt =
+        subject.workload.strategy == OwnStrategy::OnDelete || case.plan.stance == Stance::Native;
+    if !is_on_target || is_exempt || subject.policy.is_none() {
+        return None;
+    }
+    let slot = subject.slot(pod)?;
+    let recorded = subject.stored().and_then(|ledger| ledger.slots.get(&slot));
+    let revision =
+        recorded.or(case.plan.completed.as_ref()).filter(|id| subject.known_as(pod) != Some(id))?;
+    let source = subject.template(revision)?;
+    match subject.method(&source, case.plan.balancer.as_deref().or(pod.balancer.as_deref())) {
+        Method::InPlace(change) => Some(upgrade::patch_back(subject, revision, &source, &change)),
+        Method::Replace(_) => None,
+    }
+}

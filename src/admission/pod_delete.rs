@@ -1,0 +1,86 @@
+//! Refuses the deletes by which a controller would roll a workload out, and lets every other one through.
+
+use super::{CONTROLLER_MANAGER, Case, Freshness, Outcome, Request, Verdict, View};
+use crate::{
+    api::Stance,
+    workload::{Fit, Kind, Placement, Pod},
+};
+
+pub(super) fn review(request: &Request, pod: &Pod, plain: bool, view: &View) -> Outcome {
+    // The garbage collector and the evictors can share that user name.
+    let is_clean_up = request.user == CONTROLLER_MANAGER && (!plain || pod.disrupted);
+    if is_clean_up || !pod.is_live() || pod.is_ignored() {
+        return Ok(Verdict::allow());
+    }
+    let Some(case) = view.controllers_case(request, pod)? else { return Ok(Verdict::allow()) };
+    let allowed = match case.key.kind {
+        Kind::Deployment => is_above_share(&case, pod, view)?,
+        Kind::StatefulSet | Kind::DaemonSet => {
+            is_unwanted(&case, pod, view) || may_roll(&case, pod, view)?
+        }
+    };
+    Ok(if allowed {
+        Verdict::allow()
+    } else {
+        Verdict::deny(format!(
+            "pod {:?} need not be deleted: Pitstop upgrades it in its turn under {}. This refusal is expected",
+            pod.meta.name,
+            case.subject.governor(),
+        ))
+    })
+}
+
+fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
+    if !case.is_engaged() {
+        return Ok(true);
+    }
+    let shares = &case.plan.shares;
+    let own = case.subject.known_as(pod).and_then(|id| shares.get(id));
+    // A set that deletes a pod which has moved away waits five minutes to see it go.
+    let source = pod.record.as_ref().and_then(|record| shares.get(&record.from));
+    let is_stale = own.into_iter().chain(source).any(|share| share.counts_moved_pod);
+    let is_current = case.plan.generation == case.subject.workload.meta.generation;
+    if case.plan.stance == Stance::Engaged
+        && is_current
+        && (is_stale || own.is_some_and(|it| it.owned <= it.share))
+    {
+        return Ok(false);
+    }
+    view.require(Freshness::Live, &case.key, None)?;
+    Ok(true)
+}
+
+/// The controller has a reason of its own: a scale-down, or a node that should not have the pod.
+fn is_unwanted(case: &Case, pod: &Pod, view: &View) -> bool {
+    let workload = &case.subject.workload;
+    match (workload.kind, &pod.node) {
+        (Kind::StatefulSet, _) => {
+            pod.ordinal().is_none_or(|ordinal| workload.index_of(ordinal).is_none())
+        }
+        (_, None) => true,
+        (_, Some(node)) => match view.snapshot.node(node) {
+            Some(node) => {
+                Placement::of(&workload.template).fit(node) == Fit::Unwanted
+                    || case.plan.duplicates.contains(&pod.meta.uid)
+            }
+            None => view.freshness >= Freshness::Confirmed && view.snapshot.server.is_some(),
+        },
+    }
+}
+
+fn may_roll(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
+    let subject = &case.subject;
+    // After a refusal the controller backs off, so a stale one would stall a scale-down.
+    let node = pod.node.as_ref().filter(|_| case.key.kind == Kind::DaemonSet);
+    view.require(Freshness::Confirmed, &case.key, node)?;
+    if case.plan.stance == Stance::Engaged {
+        return Ok(subject.workload.surges_per_node() && pod.open_turn().is_some());
+    }
+    if !case.is_left_to_kubernetes() {
+        view.require(Freshness::Live, &case.key, node)?;
+    }
+    // The controller deletes by name from a cache, so this may be meant for the pod as it was.
+    let is_upgraded =
+        subject.target().is_some_and(|target| subject.known_as(pod) == Some(&target.id));
+    Ok(!is_upgraded)
+}

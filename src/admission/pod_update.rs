@@ -1,0 +1,139 @@
+//! The gate: an image changes only in the pod's turn, whoever asks.
+
+use super::{Case, Freshness, Outcome, Request, Verdict, View};
+use crate::{
+    change::Change,
+    rollout::{
+        Method, Plan,
+        upgrade::{self, Pace},
+    },
+    workload::{Container, Pod},
+};
+
+/// An image change to a pod under a policy.
+struct Update<'a> {
+    case: Case<'a>,
+    /// As they were.
+    containers: Vec<&'a Container>,
+    /// The rollout's change, if this is it. Anything else is a hotfix.
+    upgrade: Option<Change>,
+}
+
+fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'a>>> {
+    let new_image =
+        |container: &Container| new.container(&container.name).map_or("", |it| &it.image);
+    let containers: Vec<_> =
+        old.lasting_containers().filter(|it| it.image != new_image(it)).collect();
+    let key = view.managed_owner(&old.meta).filter(|_| !containers.is_empty() && !old.is_ignored());
+    let case = key.map_or(Ok(None), |key| view.case(key))?;
+    let Some(case) = case.filter(|case| case.subject.policy.is_some()) else { return Ok(None) };
+
+    let subject = &case.subject;
+    if old.open_turn().is_some_and(|turn| turn.workload_version > subject.workload.meta.version) {
+        view.require(Freshness::Live, &case.key, None)?;
+    }
+    let is_target_image = |container: &&Container| {
+        // Another webhook may have put a mirror in front.
+        let wanted = subject.workload.template.image(&container.name);
+        let prefix = wanted.and_then(|wanted| new_image(container).strip_suffix(wanted));
+        prefix.is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/'))
+    };
+    let source = subject.revision_of(old).and_then(|id| subject.template(id));
+    let source = source
+        .filter(|it| containers.iter().any(is_target_image) && *it != subject.workload.template);
+    let upgrade =
+        source.and_then(|source| match subject.method(&source, case.plan.balancer.as_deref()) {
+            Method::InPlace(change) => Some(change),
+            Method::Replace(_) => None,
+        });
+    Ok(Some(Update { case, containers, upgrade }))
+}
+
+/// Adds the record, and the rest of the change, so that one patch is one whole upgrade.
+pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
+    let has_books = new.record.is_some() && new.record != old.record;
+    let update = if has_books { None } else { read(old, new, view)? };
+    let Some(Update { case, containers, upgrade }) = update else { return Ok(Verdict::allow()) };
+    let Some((change, target)) = upgrade.zip(case.subject.target()) else {
+        return Ok(Verdict::edit(upgrade::hotfix(old, containers.into_iter(), view.now)));
+    };
+    let mut edit = upgrade::begin(&case.subject, old, target, &change, Pace::AtOnce, view.now);
+    let unplanned: Vec<_> =
+        containers.iter().copied().filter(|it| !edit.images.contains_key(&it.name)).collect();
+    if let Some(record) = &mut edit.record {
+        upgrade::note_hotfixes(record, unplanned.into_iter(), view.now);
+    }
+    edit.images.retain(|name, _| containers.iter().all(|container| container.name != *name));
+    let also = edit
+        .images
+        .iter()
+        .map(|(name, image)| format!("container {name:?} is upgraded too, to {image:?}"));
+    Ok(Verdict { warnings: also.collect(), ..Verdict::edit(edit) })
+}
+
+pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outcome {
+    // From the stored pod alone, so every replica agrees and the ledger's limit holds.
+    let has_leave = old.open_turn().is_some() || old.is_in_flight() || !old.healthy;
+    if view.driver == Some(&request.user) && (has_leave || request.dry_run) {
+        return Ok(Verdict::allow());
+    }
+    let Some(Update { case, upgrade, .. }) = read(old, new, view)? else {
+        return Ok(Verdict::allow());
+    };
+    let (name, governor, plan) = (&old.meta.name, case.subject.governor(), case.plan);
+
+    if upgrade.is_none() {
+        return Ok(if has_leave || plan.room > 0 {
+            Verdict::warn(format!(
+                "{} does not name this image; its next rollout will replace it",
+                case.key
+            ))
+        } else {
+            let budget = plan.budget;
+            Verdict::deny(format!(
+                "pod {name:?} cannot restart now: maxUnavailable is {budget} under {governor}, and that is used up"
+            ))
+        });
+    }
+    if has_leave || (view.driver.is_none() && plan.next.contains(name)) {
+        return Ok(Verdict::allow());
+    }
+    if plan.generation != case.subject.workload.meta.generation {
+        view.require(Freshness::Live, &case.key, None)?;
+    }
+    Ok(Verdict::deny(out_of_turn(name, &governor, plan)))
+}
+
+fn out_of_turn(pod: &str, governor: &str, plan: &Plan) -> String {
+    let place = plan.places.get(pod).copied();
+    let standing = match place {
+        Some(place) => format!("pod {pod:?} is {} in line under {governor}", ordinal(place + 1)),
+        None => format!("pod {pod:?} is not in line under {governor}"),
+    };
+    let hold = plan.hold.as_ref().filter(|_| place.is_none_or(|place| place >= plan.released));
+    let hold = hold.map(|hold| format!(" and is held, because {hold}")).unwrap_or_default();
+    let next = plan.next.first().and_then(|name| plan.places.get(name)).copied();
+    let outlook = match plan.order[..plan.released].get(next.unwrap_or(0)) {
+        _ if plan.next.iter().any(|name| name == pod) => {
+            "; its turn is being granted, so try again".into()
+        }
+        Some(first) if first.pod == pod => format!("; {}", plan.progress.message),
+        Some(first) => {
+            let why = first.why.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+            format!("; next is {:?}{why}", first.pod)
+        }
+        None => String::new(),
+    };
+    format!("{standing}{hold}{outlook}")
+}
+
+fn ordinal(number: usize) -> String {
+    let suffix = match (number % 100, number % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{number}{suffix}")
+}

@@ -1,0 +1,49 @@
+//! Holds a Deployment by keeping its controller from resizing the ReplicaSets. The driver sizes them instead.
+
+use super::{Freshness, Outcome, Patch, Request, Verdict, View};
+use crate::{
+    api::Stance,
+    workload::{ReplicaSet, Revision},
+};
+
+pub(super) fn review(
+    request: &Request,
+    old: Option<&Revision>,
+    new: &Revision,
+    view: &View,
+) -> Outcome {
+    let stored = old.and_then(|old| old.set).unwrap_or_default();
+    let wanted = new.set.unwrap_or_default();
+    let resizes = wanted.size != stored.size;
+    let promotes = old.is_some_and(|old| new.number > old.number);
+    let key = view
+        .managed_owner(&new.meta)
+        .filter(|_| request.is_from("deployment-controller") && (resizes || promotes));
+    let Some(case) = key.map_or(Ok(None), |key| view.case(key))? else {
+        return Ok(Verdict::allow());
+    };
+
+    // The set has all the pods before and after, so this is plain scaling.
+    let has_all = |set: ReplicaSet| set.desired_replicas == Some(set.size);
+    if !case.is_engaged() && !promotes && stored.size > 0 && has_all(stored) && has_all(wanted) {
+        return Ok(Verdict::allow());
+    }
+    // A write let through on a stale view starts a native rollout that nothing stops.
+    view.require(Freshness::Confirmed, &case.key, None)?;
+    let holds = case.plan.stance == Stance::Engaged;
+    if promotes || !(holds || case.is_left_to_kubernetes()) {
+        view.require(Freshness::Live, &case.key, None)?;
+    }
+    if !holds {
+        return Ok(Verdict::allow());
+    }
+    // Once this set is the newest, `kubectl rollout status` takes its Ready pods for done.
+    if promotes && case.plan.shares.get(&new.id).is_some_and(|share| share.has_ready_in_flight) {
+        return Ok(Verdict::deny(format!(
+            "ReplicaSet {:?} has a pod that Pitstop is still changing under {}. This refusal is expected",
+            new.meta.name,
+            case.subject.governor(),
+        )));
+    }
+    Ok(Verdict { patch: resizes.then_some(Patch::SetSize(stored.size)), ..Verdict::allow() })
+}

@@ -1,0 +1,92 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Every change to a ledger is a compare-and-swap, which is what keeps any number of drivers within one budget.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pitstop.dev",
+    version = "v1alpha1",
+    kind = "UpgradeLedger",
+    doc = "Pitstop's own record of one workload's rollout, named by the workload's UID. Do not edit it.",
+    namespaced,
+    printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.workload.kind"}"#,
+    printcolumn = r#"{"name":"Workload","type":"string","jsonPath":".spec.workload.name"}"#,
+    printcolumn = r#"{"name":"Stance","type":"string","jsonPath":".spec.stance"}"#,
+    printcolumn = r#"{"name":"Completed","type":"string","jsonPath":".spec.completed"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct LedgerSpec {
+    pub workload: LedgerWorkload,
+    /// The workload's generation at the last write. A driver that sees an older one waits.
+    pub generation: i64,
+    pub stance: Stance,
+    /// When the stance was taken.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// The revision that the stance is about.
+    pub target: Option<String>,
+    /// The last revision that every pod ran.
+    pub completed: Option<String>,
+    /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
+    pub balancer: Option<String>,
+    /// The open turns, by pod UID.
+    #[serde(default)]
+    pub turns: BTreeMap<String, Grant>,
+    /// When each pod that went away in its turn did so, by UID, for a driver that still sees it.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub departed: BTreeMap<String, Timestamp>,
+    /// The pods that could not reach the target in place and are to be replaced, by UID.
+    #[serde(default)]
+    pub condemned: BTreeSet<String>,
+    /// The revision of each ordinal or node that last ran another than the completed one.
+    #[serde(default)]
+    pub slots: BTreeMap<String, String>,
+    /// The templates in use, by revision, because Kubernetes may prune them.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub templates: BTreeMap<String, Arc<Value>>,
+    /// When to wake the workload's controller.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub nudges: Vec<Timestamp>,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LedgerWorkload {
+    pub kind: String,
+    pub name: String,
+}
+
+/// Who carries out the rollout: nobody at Rest, Kubernetes when Native, Pitstop when Engaged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Stance {
+    #[default]
+    Rest,
+    Native,
+    Engaged,
+}
+
+/// One pod's share of the budget.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    pub pod: String,
+    /// Counts the pod's turns, so that one that has ended cannot be taken up again.
+    pub serial: u32,
+    /// The revision that the pod goes to.
+    pub revision: String,
+    /// The pod's controller at the time of the grant.
+    pub owner: String,
+}

@@ -1,0 +1,32 @@
+//! The names of labels, annotations and conditions. They are stored, so they never change.
+
+/// Namespace label: opts the namespace in.
+pub const ENABLED: &str = "pitstop.dev/enabled";
+/// Pod label: opts the pod out.
+pub const IGNORE: &str = "pitstop.dev/ignore";
+/// Workload annotation: lets one template through `InPlaceOnly`.
+pub const ALLOW_RECREATE: &str = "pitstop.dev/allow-recreate";
+
+/// Readiness gate and pod condition: False takes the pod out of service.
+pub const GATE: &str = "pitstop.dev/ready";
+/// Pod label: the pod has the readiness gate, so Pitstop must watch it wherever it is.
+pub const GATED: &str = "pitstop.dev/gated";
+/// Pod condition: the pod's copy of its grant.
+pub const TURN: &str = "pitstop.dev/turn";
+/// Pod label: the pod's spec has left the revision that its controller knows it by.
+pub const IN_FLIGHT: &str = "pitstop.dev/in-flight";
+/// Pod annotation: the record of the latest in-place change.
+pub const RECORD: &str = "pitstop.dev/upgrade";
+/// Pod annotation prefix: the current value of a reloadable setting.
+pub const RELOAD_PREFIX: &str = "reload.pitstop.dev/";
+/// Pod annotation or ReplicaSet label, written only to wake a controller that has backed off.
+pub const NUDGE: &str = "pitstop.dev/nudge";
+/// A value of `controller-revision-hash` that names no revision.
+pub const NO_REVISION: &str = "pitstop-in-flight";
+
+pub const REVISION_HASH: &str = "controller-revision-hash";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const TEMPLATE_GENERATION: &str = "pod-template-generation";
+pub const SET_REVISION: &str = "deployment.kubernetes.io/revision";
+pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";

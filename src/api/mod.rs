@@ -1,0 +1,21 @@
+//! What Pitstop stores in a cluster: its custom resources, and its marks on other objects.
+
+mod amount;
+#[cfg(test)]
+mod crds;
+mod duration;
+mod ledger;
+pub mod marks;
+mod policy;
+mod rules;
+mod selector;
+mod status;
+mod violation;
+
+pub use amount::Amount;
+pub use ledger::{Grant, LedgerSpec, LedgerWorkload, Stance};
+pub use policy::*;
+pub use rules::*;
+pub use selector::{Labels, Operator, Selector};
+pub use status::*;
+pub use violation::{Violation, read_leniently};

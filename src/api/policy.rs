@@ -1,0 +1,194 @@
+use jiff::SignedDuration;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, ChangeRule, PolicyStatus, Selector, duration::Duration};
+
+/// How the pods of one workload are upgraded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pitstop.dev",
+    version = "v1alpha1",
+    kind = "UpgradePolicy",
+    doc = "Has the pods of a workload upgraded in place, in order and within a budget.",
+    namespaced,
+    status = "PolicyStatus",
+    category = "pitstop",
+    printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.targetRef.kind"}"#,
+    printcolumn = r#"{"name":"Target","type":"string","jsonPath":".spec.targetRef.name"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.pods"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updated"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.ready"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.message"}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PolicySpec {
+    /// The workload, in the policy's namespace. It need not exist yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_ref: TargetRef,
+    /// InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly refuses them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    /// Who changes a pod in its turn. The default is Automatic, and Manual for an OnDelete workload.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trigger: Option<Trigger>,
+    /// Which pods go, in what order and how many at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub update_strategy: UpdateStrategy,
+    /// Takes a pod out of its Services before a container stops.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain: Drain,
+    /// What becomes of a pod that an in-place change cannot fix.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fallback: Fallback,
+    /// Moves template differences between classes. The first rule that covers a difference decides.
+    #[serde(skip_serializing_if = "is_default")]
+    pub change_rules: Vec<ChangeRule>,
+}
+
+/// Keeps defaults out of the CRD, so that the stored spec is the applied one.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TargetRef {
+    /// apps/v1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub api_version: String,
+    /// Deployment, StatefulSet or DaemonSet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    InPlaceIfPossible,
+    InPlaceOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Trigger {
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UpdateStrategy {
+    /// Starts no further pod.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// How many pods to leave on the old version: a count or a percentage.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partition: Option<Amount>,
+    /// How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_unavailable: Option<Amount>,
+    /// Upgrades only the pods that match.
+    #[serde(skip_serializing_if = "is_default")]
+    pub selector: Option<Selector>,
+    /// Which pods go first: by weight or by order, not both.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority_strategy: PriorityStrategy,
+    /// Spreads the pods with these labels evenly over the order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scatter_strategy: Vec<ScatterTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PriorityStrategy {
+    /// The pods with the highest sum of matching weights go first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weight_priority: Vec<WeightTerm>,
+    /// Pods go by the first of these labels that they carry, then by the number that ends its value, highest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub order_priority: Vec<OrderTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WeightTerm {
+    /// From 0 to 100.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weight: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub match_selector: Selector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OrderTerm {
+    #[serde(skip_serializing_if = "is_default")]
+    pub ordered_key: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ScatterTerm {
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: String,
+    /// A label value, or * for each value in turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drain {
+    /// True by default.
+    pub enabled: Option<bool>,
+    /// How long to wait once the pod shows as not Ready. 5 by default.
+    pub seconds: Option<u32>,
+}
+
+impl Drain {
+    /// `None` when pods stay in service while they restart.
+    pub fn wait(&self) -> Option<SignedDuration> {
+        let seconds = self.seconds.unwrap_or(5);
+        self.enabled.unwrap_or(true).then(|| SignedDuration::from_secs(seconds.into()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fallback {
+    /// How long an in-place change may take. 5m by default.
+    pub after: Option<Duration>,
+    /// Replace by default. InPlaceOnly implies Block.
+    pub action: Option<FallbackAction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum FallbackAction {
+    Replace,
+    Block,
+}
+
+impl PolicySpec {
+    /// How long an in-place change may take before its pod is replaced; `None` for ever.
+    pub fn replace_after(&self) -> Option<SignedDuration> {
+        let blocks =
+            self.mode == Mode::InPlaceOnly || self.fallback.action == Some(FallbackAction::Block);
+        let after = self.fallback.after.map_or(SignedDuration::from_mins(5), |after| after.0);
+        (!blocks).then_some(after)
+    }
+}
+
+impl UpdateStrategy {
+    pub fn holds(&self) -> bool {
+        self.paused
+            || self.selector.is_some()
+            || self.partition.is_some_and(|partition| !partition.is_zero())
+    }
+
+    pub fn orders(&self) -> bool {
+        !is_default(&self.priority_strategy) || !self.scatter_strategy.is_empty()
+    }
+}

@@ -1,0 +1,76 @@
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A Kubernetes label selector.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Selector {
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub match_labels: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Requirement {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<Operator>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|term| term.holds(labels.get(&term.key)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+}
+
+impl Requirement {
+    fn holds(&self, value: Option<&String>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Some(Operator::In) => listed(),
+            Some(Operator::NotIn) => !listed(),
+            Some(Operator::Exists) => value.is_some(),
+            Some(Operator::DoesNotExist) => value.is_none(),
+            None => false,
+        }
+    }
+}
+
+/// The syntax of `kubectl --selector`.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let terms =
+            self.match_expressions.iter().map(
+                |Requirement { key, operator, values }| match operator {
+                    Some(Operator::In) => format!("{key} in ({})", values.join(",")),
+                    Some(Operator::NotIn) => format!("{key} notin ({})", values.join(",")),
+                    Some(Operator::DoesNotExist) => format!("!{key}"),
+                    Some(Operator::Exists) | None => key.clone(),
+                },
+            );
+        f.write_str(&pairs.chain(terms).collect::<Vec<_>>().join(","))
+    }
+}

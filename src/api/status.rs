@@ -1,0 +1,57 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation of the policy that this status describes.
+    pub observed_generation: Option<i64>,
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// Complete and Blocked.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    #[serde(default)]
+    pub workloads: Vec<WorkloadStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub kind: String,
+    pub name: String,
+    /// The generation of the workload that this entry describes.
+    pub observed_generation: i64,
+    /// The budget, resolved to a number of pods.
+    pub max_unavailable: u32,
+    /// The first of the pods whose turn it is.
+    #[serde(default)]
+    pub next: Vec<String>,
+    #[serde(flatten)]
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Progress {
+    /// Absent while the workload does not exist.
+    pub phase: Option<Phase>,
+    /// What the rollout is doing or waiting for.
+    pub message: String,
+    pub pods: u32,
+    /// The pods that run the workload's template.
+    pub updated: u32,
+    pub ready: u32,
+    /// The old pods that Pitstop will not upgrade.
+    pub not_upgradable: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Complete,
+    Upgrading,
+    Held,
+    Blocked,
+    Recreating,
+}

@@ -1,0 +1,91 @@
+use std::{collections::BTreeSet, fmt};
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// It never quotes a value, because env values and arguments can be secrets.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Difference {
+    /// From the template's root, such as `spec.containers[app].env[MODE].value`.
+    pub path: String,
+    pub message: String,
+}
+
+impl Difference {
+    pub(super) fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { path: path.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.path, self.message)
+    }
+}
+
+/// Every place under `path` where the two differ. `Null` stands for absent.
+pub(super) fn differences(path: &str, old: &Value, new: &Value) -> Vec<Difference> {
+    if old == new {
+        return Vec::new();
+    }
+    let is_map = ["labels", "annotations", "nodeSelector"].iter().any(|map| path.ends_with(map));
+    // These are looked into even when one side lacks them, to name the entry.
+    let is_holder = is_map
+        || ["metadata", "resources", "requests", "limits"].iter().any(|it| path.ends_with(it));
+    if (old.is_object() && new.is_object()) || (is_holder && (old.is_null() || new.is_null())) {
+        let sides = [old, new].into_iter().filter_map(Value::as_object);
+        let keys: BTreeSet<&String> = sides.flat_map(|fields| fields.keys()).collect();
+        let found = keys.into_iter().flat_map(|key| {
+            let path = match path {
+                "" => key.clone(),
+                _ if is_map => format!("{path}[{key}]"),
+                _ => format!("{path}.{key}"),
+            };
+            differences(&path, &old[key], &new[key])
+        });
+        let found: Vec<_> = found.collect();
+        if !found.is_empty() {
+            return found;
+        }
+    }
+    if let (Some(old), Some(new)) = (by_name(old), by_name(new)) {
+        let find = |entries: &[(&str, &Value)], name| {
+            entries
+                .iter()
+                .find(|entry| entry.0 == name)
+                .map_or(Value::Null, |entry| entry.1.clone())
+        };
+        let names: BTreeSet<&str> = old.iter().chain(&new).map(|entry| entry.0).collect();
+        let found = names.into_iter().flat_map(|name| {
+            differences(&format!("{path}[{name}]"), &find(&old, name), &find(&new, name))
+        });
+        let mut found: Vec<_> = found.collect();
+        let shared = |of: &[(&str, &Value)], with: &[(&str, &Value)]| -> Vec<String> {
+            let kept = of.iter().filter(|entry| with.iter().any(|other| other.0 == entry.0));
+            kept.map(|entry| entry.0.into()).collect()
+        };
+        if shared(&old, &new) != shared(&new, &old) {
+            found.push(Difference::new(path, "is reordered"));
+        }
+        if !found.is_empty() {
+            return found;
+        }
+    }
+    let message = match (old, new) {
+        (Value::Null, _) => "is added",
+        (_, Value::Null) => "is removed",
+        _ => "changes",
+    };
+    vec![Difference::new(path, message)]
+}
+
+/// The entries of a list in which each has a name of its own.
+fn by_name(list: &Value) -> Option<Vec<(&str, &Value)>> {
+    let items = if list.is_null() { &[][..] } else { list.as_array()? };
+    let mut seen = BTreeSet::new();
+    let named = items.iter().map(|item| {
+        let name = item["name"].as_str()?;
+        seen.insert(name).then_some((name, item))
+    });
+    named.collect()
+}

@@ -1,0 +1,136 @@
+//! Which labels and annotations may change on a running pod.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Role, Template, classify::Comparison, template::entries};
+
+const VERSION_LABELS: [&str; 5] = [
+    "app.kubernetes.io/version",
+    "helm.sh/chart",
+    "version",
+    "chart",
+    "tags.datadoghq.com/version",
+];
+
+/// Key prefixes that Kubernetes will not change on a pod, or that others keep their books under.
+pub(super) const RESERVED: [&str; 8] = [
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "seccomp.security.alpha.kubernetes.io/",
+    "kubernetes.io/config.",
+    "controller-revision-hash",
+    "pod-template-",
+    "pitstop.dev/",
+    "reload.pitstop.dev/",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Map {
+    Labels,
+    Annotations,
+}
+
+impl Map {
+    pub fn at(field: &str) -> Option<Self> {
+        [Self::Labels, Self::Annotations].into_iter().find(|map| map.path() == field)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Labels => "labels",
+            Self::Annotations => "annotations",
+        }
+    }
+
+    fn path(self) -> String {
+        format!("metadata.{}", self.name())
+    }
+}
+
+/// Runs last, because it depends on which containers restart.
+pub(super) fn take(comparison: &mut Comparison) {
+    take_keys(comparison, Map::Labels, |key| VERSION_LABELS.contains(&key));
+    for key in take_keys(comparison, Map::Annotations, |key| key.starts_with("checksum/")) {
+        comparison.change.refreshes_volumes = true;
+        if let Some(obstacle) = checksum_obstacle(comparison) {
+            comparison
+                .refuse(format!("metadata.annotations[{key}]"), format!("changes, and {obstacle}"));
+        }
+    }
+
+    let change = &comparison.change;
+    let labels = change.labels.keys().map(|key| (Map::Labels.path(), key.clone()));
+    let annotations = change.annotations.keys().map(|key| (Map::Annotations.path(), key.clone()));
+    for (map, key) in labels.chain(annotations).collect::<Vec<_>>() {
+        let field_path = format!("{map}['{key}']");
+        let reads = |_: &str, source: &Value| source["fieldRef"]["fieldPath"] == *field_path;
+        if let Some(reader) = comparison.stale_reader(reads) {
+            let why = format!("changes, and container {reader:?} reads it but does not restart");
+            comparison.refuse(format!("{map}[{key}]"), why);
+        }
+    }
+}
+
+/// Makes the differing keys that are `wanted` part of the change, and returns them.
+pub(super) fn take_keys(
+    comparison: &mut Comparison,
+    map: Map,
+    wanted: impl Fn(&str) -> bool,
+) -> BTreeSet<String> {
+    let [old, new] = comparison.rest.each_ref().map(|side| &side["metadata"][map.name()]);
+    let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|side| side.keys());
+    let keys = keys.filter(|key| wanted(key) && old[key] != new[key]);
+    let keys = keys.filter(|key| !RESERVED.iter().any(|prefix| key.starts_with(prefix)));
+    let keys: BTreeSet<String> = keys.cloned().collect();
+
+    for key in &keys {
+        let [_, value] = comparison.rest.each_mut().map(|side| {
+            side.get_mut("metadata")?.get_mut(map.name())?.as_object_mut()?.remove(key)
+        });
+        let entries = match map {
+            Map::Labels => &mut comparison.change.labels,
+            Map::Annotations => &mut comparison.change.annotations,
+        };
+        entries.insert(key.clone(), value.as_ref().and_then(Value::as_str).map(Into::into));
+    }
+    keys
+}
+
+/// What would keep new configuration from reaching the whole pod without a recreate.
+fn checksum_obstacle(comparison: &Comparison) -> Option<String> {
+    let template = comparison.new;
+    template.containers().find_map(|container| {
+        let (name, json) = (container.name, container.json);
+        let mounts = entries(&json["volumeMounts"]).iter();
+        let mut mounts = mounts.filter(|mount| holds_configuration(template, &mount["name"]));
+        let is_reference = |variable: &Value| {
+            ["configMapKeyRef", "secretKeyRef"]
+                .iter()
+                .any(|kind| variable["valueFrom"][kind].is_object())
+        };
+        if container.role == Role::Init {
+            let reads = mounts.next().is_some()
+                || json["envFrom"].is_array()
+                || entries(&json["env"]).iter().any(is_reference);
+            reads.then(|| format!("init container {name:?} reads a ConfigMap or Secret"))
+        } else if !comparison.change.restarts.contains(name) {
+            Some(format!("container {name:?} would not restart to read the new configuration"))
+        } else {
+            let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
+            let by_sub_path = mounts.any(|it| is_set(&it["subPath"]) || is_set(&it["subPathExpr"]));
+            by_sub_path
+                .then(|| format!("container {name:?} mounts a ConfigMap or Secret by subPath"))
+        }
+    })
+}
+
+fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
+    let is_configuration = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
+    let volumes = entries(&template.0["spec"]["volumes"]).iter();
+    volumes.filter(|volume| volume["name"] == *volume_name).any(|volume| {
+        is_configuration(volume)
+            || entries(&volume["projected"]["sources"]).iter().any(is_configuration)
+    })
+}

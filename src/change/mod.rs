@@ -1,0 +1,143 @@
+//! Compares two pod templates and says how a running pod can get from one to the other.
+//!
+//! It works on raw JSON, so that a field from a newer Kubernetes is a difference like any other. Each step takes
+//! the parts that it can account for out of both templates, and whatever still differs forces a recreate.
+
+mod classify;
+mod difference;
+mod image;
+mod metadata;
+mod quantity;
+mod resources;
+mod rules;
+mod template;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+pub use classify::classify;
+pub use difference::Difference;
+pub use image::{names_digest_of, same_image};
+pub use quantity::Quantity;
+pub use resources::{ResourceKey, Resources};
+pub use rules::{ReloadTarget, reload_target};
+pub use template::{Role, Template};
+pub use validate::validate_rules;
+
+/// What the cluster can do to a running pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Features {
+    pub restarts_sidecars: bool,
+    pub resizes: bool,
+    pub lowers_memory_limits: bool,
+}
+
+impl Features {
+    /// `minor` is the oldest 1.x among the API server and the kubelets.
+    pub fn of(minor: u32, serves_resize: bool) -> Self {
+        Self {
+            restarts_sidecars: minor >= 32,
+            resizes: serves_resize && minor >= 33,
+            lowers_memory_limits: minor >= 34,
+        }
+    }
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self::of(u32::MAX, true)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum ChangeMode {
+    Unchanged,
+    Silent,
+    InPlace,
+    Recreate,
+}
+
+/// New values by key; `None` removes the key.
+pub type Entries = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Change {
+    /// The containers whose image changes, native sidecars first.
+    pub images: Vec<String>,
+    pub resizes: BTreeMap<String, BTreeSet<ResourceKey>>,
+    /// The containers that a new image or a resize restarts.
+    pub restarts: BTreeSet<String>,
+    pub labels: Entries,
+    pub annotations: Entries,
+    /// A checksum changed, so the kubelet must refresh the volumes before a container restarts.
+    pub refreshes_volumes: bool,
+    pub reloads: Vec<Reload>,
+    /// The differences that a rule accepts.
+    pub silent: Vec<Difference>,
+    /// The differences that force a recreate.
+    pub reasons: Vec<Difference>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reload {
+    pub container: String,
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Action<'a> {
+    #[serde(rename = "type")]
+    pub kind: ActionKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ActionKind {
+    Metadata,
+    Resize,
+    Image,
+    Reload,
+}
+
+impl Change {
+    pub fn mode(&self) -> ChangeMode {
+        if !self.reasons.is_empty() {
+            ChangeMode::Recreate
+        } else if !self.actions().is_empty() {
+            ChangeMode::InPlace
+        } else if !self.silent.is_empty() {
+            ChangeMode::Silent
+        } else {
+            ChangeMode::Unchanged
+        }
+    }
+
+    /// In the order in which they are carried out. A recreate has none.
+    pub fn actions(&self) -> Vec<Action<'_>> {
+        if !self.reasons.is_empty() {
+            return Vec::new();
+        }
+        let metadata = !self.labels.is_empty() || !self.annotations.is_empty();
+        let metadata = metadata.then_some(Action { kind: ActionKind::Metadata, container: None });
+        let resizes = self.resizes.keys().map(|name| (ActionKind::Resize, name));
+        let images = self.images.iter().map(|name| (ActionKind::Image, name));
+        let reloads = self.reloads.iter().map(|reload| (ActionKind::Reload, &reload.container));
+        let on_containers = resizes.chain(images).chain(reloads);
+        let on_containers =
+            on_containers.map(|(kind, name)| Action { kind, container: Some(name) });
+        metadata.into_iter().chain(on_containers).collect()
+    }
+
+    /// The recreate is the one that `kubectl rollout restart` asks for, and no other.
+    pub fn is_restart_request(&self) -> bool {
+        const RESTARTED_AT: &str = "metadata.annotations[kubectl.kubernetes.io/restartedAt]";
+        matches!(&self.reasons[..], [only] if only.path == RESTARTED_AT)
+    }
+}

@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::Value;
+
+use super::{Quantity, ResourceKey};
+use crate::api::marks;
+
+pub(super) const LISTS: [&str; 2] = ["initContainers", "containers"];
+
+/// A pod template as raw JSON. Two are equal when a workload's controller takes them for the same.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Template(pub Arc<Value>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    Sidecar,
+    Regular,
+}
+
+impl Role {
+    pub fn of(in_init_list: bool, restart_policy: Option<&str>) -> Self {
+        match (in_init_list, restart_policy) {
+            (false, _) => Self::Regular,
+            (true, Some("Always")) => Self::Sidecar,
+            (true, _) => Self::Init,
+        }
+    }
+
+    /// The field of the pod's spec that holds such containers.
+    pub fn list(self) -> &'static str {
+        LISTS[usize::from(self == Self::Regular)]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct TemplateContainer<'a> {
+    pub name: &'a str,
+    pub role: Role,
+    pub json: &'a Value,
+}
+
+impl Template {
+    /// Drops what a controller adds when it stores a template as a revision.
+    pub fn new(mut json: Value) -> Self {
+        if let Some(root) = json.as_object_mut() {
+            root.remove("$patch");
+        }
+        if let Some(Value::Object(labels)) = json.pointer_mut("/metadata/labels") {
+            labels.remove(marks::TEMPLATE_HASH);
+        }
+        drop_absent(&mut json);
+        Self(Arc::new(json))
+    }
+
+    /// Init containers first, as they start.
+    pub fn containers(&self) -> impl Iterator<Item = TemplateContainer<'_>> {
+        LISTS.into_iter().flat_map(|list| {
+            entries(&self.0["spec"][list]).iter().filter_map(move |json| {
+                let role = Role::of(list == LISTS[0], json["restartPolicy"].as_str());
+                Some(TemplateContainer { name: json["name"].as_str()?, role, json })
+            })
+        })
+    }
+
+    pub fn container(&self, name: &str) -> Option<TemplateContainer<'_>> {
+        self.containers().find(|container| container.name == name)
+    }
+
+    pub fn image(&self, container: &str) -> Option<&str> {
+        self.container(container)?.json["image"].as_str()
+    }
+
+    pub fn resource(&self, container: &str, key: ResourceKey) -> Option<&Value> {
+        key.effective(&self.container(container)?.json["resources"])
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn readiness_gates(&self) -> impl Iterator<Item = &str> {
+        let gates = entries(&self.0["spec"]["readinessGates"]);
+        gates.iter().filter_map(|gate| gate["conditionType"].as_str())
+    }
+
+    /// Short enough to type, and different for each template.
+    pub fn fingerprint(&self) -> String {
+        let hash = digest(&SHA256, self.0.to_string().as_bytes());
+        hash.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// A working copy in which equal quantities are spelt alike.
+    pub(super) fn comparable(&self) -> Value {
+        let mut json = Value::clone(&self.0);
+        respell_quantities(&mut json, false);
+        json
+    }
+}
+
+pub(super) fn entries(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// An empty object often means something (`emptyDir`, a selector), so only these are the same as none.
+const MEANINGLESS_WHEN_EMPTY: [&str; 7] =
+    ["metadata", "labels", "annotations", "resources", "requests", "limits", "nodeSelector"];
+
+pub(super) fn drop_absent(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_absent),
+        Value::Object(fields) => fields.retain(|key, value| {
+            drop_absent(value);
+            match value {
+                Value::Null => false,
+                Value::Array(items) => !items.is_empty(),
+                Value::Object(inner) if inner.is_empty() => {
+                    !MEANINGLESS_WHEN_EMPTY.contains(&key.as_str())
+                }
+                _ => true,
+            }
+        }),
+        _ => {}
+    }
+}
+
+fn respell_quantities(value: &mut Value, holds_quantities: bool) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| respell_quantities(item, false)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                match key.as_str() {
+                    // Their keys are the user's own.
+                    "metadata" | "nodeSelector" | "matchLabels" | "volumeAttributes"
+                    | "options" => {}
+                    "requests" | "limits" | "overhead" => respell_quantities(value, true),
+                    "sizeLimit" | "divisor" => respell_quantities(value, true),
+                    _ => respell_quantities(value, holds_quantities),
+                }
+            }
+        }
+        _ if holds_quantities => {
+            if let Some(quantity) = Quantity::from_json(value) {
+                *value = quantity.canonical();
+            }
+        }
+        _ => {}
+    }
+}

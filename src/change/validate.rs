@@ -1,0 +1,112 @@
+use std::collections::HashSet;
+
+use super::metadata::{Map, RESERVED};
+use crate::{
+    api::{ChangeRule, ReloadRule, Treatment, Violation, marks},
+    strategy::check_label_key,
+};
+
+/// Everything that is wrong with the rules at `path`.
+pub fn validate_rules(rules: &[ChangeRule], path: &str) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let mut reload_names = HashSet::new();
+    for (index, rule) in rules.iter().enumerate() {
+        let mut add = |field: &str, message: &str| {
+            violations.push(Violation::new(format!("{path}[{index}].{field}"), message));
+        };
+        check_scope(rule, &mut add);
+        match rule.treat_as {
+            None => add("treatAs", "is required: Silent, InPlace, Reload or Recreate"),
+            Some(Treatment::InPlace) => check_in_place(rule, &mut add),
+            Some(Treatment::Reload) => check_reloadable(rule, &mut add),
+            Some(Treatment::Silent | Treatment::Recreate) => {}
+        }
+        match (&rule.reload, rule.treat_as == Some(Treatment::Reload)) {
+            (None, true) => add("reload", "is required with treatAs: Reload"),
+            (Some(_), false) => add("reload", "goes only with treatAs: Reload"),
+            (Some(reload), true) if !reload_names.insert(&reload.name) => {
+                add("reload.name", "is the name of an earlier rule's reload");
+            }
+            (Some(reload), true) => check_reload(reload, &mut add),
+            (None, false) => {}
+        }
+    }
+    violations
+}
+
+fn scope_size(rule: &ChangeRule) -> usize {
+    rule.containers.len() + rule.init_containers.len()
+}
+
+fn check_scope(rule: &ChangeRule, add: &mut impl FnMut(&str, &str)) {
+    let is_path = |field: &str| {
+        let is_step =
+            |step: &str| !step.is_empty() && step.bytes().all(|it| it.is_ascii_alphanumeric());
+        field.split('.').all(is_step)
+    };
+    let in_template = |field: &str| field.starts_with("metadata.") || field.starts_with("spec.");
+    let when = rule.when.as_ref().map(|when| ("when.field", &when.field));
+    for (name, field) in [("field", &rule.field)].into_iter().chain(when) {
+        if !is_path(field) {
+            add(
+                name,
+                "must be a dotted path such as env or metadata.labels; pick entries with names",
+            );
+        } else if scope_size(rule) == 0 && !in_template(field) {
+            add(name, "must start with metadata. or spec., unless the rule names containers");
+        } else if scope_size(rule) > 0 && in_template(field) {
+            add(name, "must be a field of a container, because the rule names containers");
+        }
+    }
+    if rule.field == "name" {
+        add("field", "cannot be name, because containers are matched by it");
+    }
+    if rule.prefixes.iter().any(String::is_empty) {
+        add("prefixes", "must not hold an empty prefix");
+    }
+}
+
+fn check_in_place(rule: &ChangeRule, add: &mut impl FnMut(&str, &str)) {
+    if Map::at(&rule.field).is_none() {
+        add(
+            "field",
+            "cannot be made InPlace: a rule can do that only for metadata.labels and metadata.annotations, \
+             since the rest of a pod is immutable or is in place already",
+        );
+    }
+    if rule.only.is_some() {
+        add("only", "does not go with treatAs: InPlace");
+    }
+    for (field, keys) in [("names", &rule.names), ("prefixes", &rule.prefixes)] {
+        for key in keys.iter().filter(|key| RESERVED.iter().any(|it| key.starts_with(it))) {
+            add(field, &format!("{key:?} is immutable on a pod, or is a controller's own"));
+        }
+    }
+}
+
+fn check_reloadable(rule: &ChangeRule, add: &mut impl FnMut(&str, &str)) {
+    if !["command", "args", "env"].contains(&rule.field.as_str()) {
+        add("field", "must be command, args or env with treatAs: Reload");
+    }
+    if !rule.narrows() {
+        add("names", "or prefixes must say which entries can be reloaded");
+    }
+    let mut named = rule.containers.iter().chain(&rule.init_containers);
+    if scope_size(rule) != 1 || named.any(|name| name == "*") {
+        add("containers", "must name exactly one container with treatAs: Reload");
+    }
+}
+
+fn check_reload(reload: &ReloadRule, add: &mut impl FnMut(&str, &str)) {
+    if let Err(why) = check_label_key(&format!("{}{}", marks::RELOAD_PREFIX, reload.name)) {
+        add("reload.name", &why);
+    }
+    let Some(http) = &reload.http else { return };
+    if http.port.is_none() {
+        add("reload.http.port", "is required");
+    }
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%?&=+,:;@".contains(&byte);
+    if !http.path.starts_with('/') || !http.path.bytes().all(is_plain) {
+        add("reload.http.path", "must start with a slash, with special characters percent-encoded");
+    }
+}

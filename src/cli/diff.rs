@@ -1,0 +1,131 @@
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::bail;
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Common, output::warning_lines};
+use crate::{
+    change::{Action, ChangeMode, Difference, Features, Template, classify},
+    manifests::{self, Document},
+    rollout::{Method, Object, Snapshot},
+    workload::{Policy, Workload},
+};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// A file with one Deployment, StatefulSet, DaemonSet or Pod, or -
+    old: PathBuf,
+    /// The same, after the change
+    new: PathBuf,
+    /// A file with the UpgradePolicy whose change rules and budget apply
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    mode: ChangeMode,
+    actions: Vec<Action<'a>>,
+    reasons: &'a [Difference],
+    silent: &'a [Difference],
+    warnings: Vec<String>,
+}
+
+pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let ((old, _), (new, workload)) =
+        (read_template(&arguments.old)?, read_template(&arguments.new)?);
+    let policy = arguments.policy.as_deref().map(read_policy).transpose()?;
+    let rules = policy.as_ref().map_or(&[][..], |policy| &policy.spec.change_rules);
+    let change = classify(&old, &new, rules, Features::default());
+
+    let mut warnings = Vec::new();
+    if let Some(workload) = workload.filter(|_| old != new) {
+        let mut subject = Snapshot::default().subject_for(workload);
+        subject.policy = policy.clone();
+        match subject.method(&old, None) {
+            Method::Replace(cause) if subject.forbids(&cause) => {
+                warnings.push(format!(
+                    "{} is InPlaceOnly, so this change would be refused",
+                    subject.governor()
+                ));
+            }
+            Method::Replace(cause) if change.mode() != ChangeMode::Recreate => {
+                warnings.push(format!("the pods will still roll natively, because {cause}"));
+            }
+            _ => {}
+        }
+    }
+    let report = Report {
+        mode: change.mode(),
+        actions: change.actions(),
+        reasons: &change.reasons,
+        silent: &change.silent,
+        warnings,
+    };
+    common.output.print(&report, text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The one object in the file for which `pick` gives something.
+fn read_one<T>(
+    path: &Path,
+    what: &str,
+    pick: impl Fn(&Document, Object) -> Option<T>,
+) -> anyhow::Result<T> {
+    let mut found = Vec::new();
+    for document in manifests::read(&[path.into()])? {
+        found.extend(document.object()?.and_then(|object| pick(&document, object)));
+    }
+    match <[T; 1]>::try_from(found) {
+        Ok([only]) => Ok(only),
+        Err(found) => bail!("{}: expected one {what}, found {}", path.display(), found.len()),
+    }
+}
+
+fn read_template(path: &Path) -> anyhow::Result<(Template, Option<Arc<Workload>>)> {
+    read_one(path, "Deployment, StatefulSet, DaemonSet or Pod", |Document { json, .. }, object| {
+        match object {
+            Object::Workload(workload) => Some((workload.template.clone(), Some(workload))),
+            Object::Pod(_) => {
+                let metadata = json!({"labels": json["metadata"]["labels"], "annotations": json["metadata"]["annotations"]});
+                Some((Template::new(json!({"metadata": metadata, "spec": json["spec"]})), None))
+            }
+            _ => None,
+        }
+    })
+}
+
+fn read_policy(path: &Path) -> anyhow::Result<Arc<Policy>> {
+    let policy = read_one(path, "UpgradePolicy", |_, object| object.into_policy())?;
+    if !policy.violations.is_empty() {
+        let violations: Vec<_> = policy.violations.iter().map(ToString::to_string).collect();
+        bail!("{}: the policy is invalid: {}", path.display(), violations.join("; "));
+    }
+    Ok(policy)
+}
+
+fn text(report: &Report) -> Vec<String> {
+    let meaning = match report.mode {
+        ChangeMode::Unchanged => "the templates are the same",
+        ChangeMode::Silent => "running pods stay as they are, and new ones get the change",
+        ChangeMode::InPlace => "every pod stays, and is changed in this order",
+        ChangeMode::Recreate => "every pod is replaced, because",
+    };
+    let actions = report.actions.iter().map(|Action { kind, container }| {
+        let kind = format!("{kind:?}").to_lowercase();
+        container.map_or(format!("  {kind}"), |name| format!("  {kind} of container {name:?}"))
+    });
+    [format!("{:?}: {meaning}", report.mode)]
+        .into_iter()
+        .chain(actions)
+        .chain(report.reasons.iter().map(|reason| format!("  {reason}")))
+        .chain(report.silent.iter().map(|difference| format!("  accepted by a rule: {difference}")))
+        .chain(warning_lines(&report.warnings))
+        .collect()
+}

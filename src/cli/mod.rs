@@ -1,0 +1,110 @@
+//! The command line.
+
+mod diff;
+mod output;
+mod plan;
+mod release;
+mod serve;
+mod validate;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand};
+use jiff::Timestamp;
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use self::output::{Format, printable};
+use crate::manifests::{self, Manifests};
+
+const REFUSED: u8 = 1;
+const UNUSABLE: u8 = 2;
+
+/// Upgrades the containers of Kubernetes workloads in place, in order and within a budget.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 on success, 1 if validate refuses an object, 2 for unusable input or a failure."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhooks and the driver
+    Serve(serve::Arguments),
+    /// Show which pods would be upgraded, in what order, and what blocks them
+    Plan(plan::Arguments),
+    /// Show whether the change between two workloads or pods can go in place
+    Diff(diff::Arguments),
+    /// Check policies, and the workloads that they name, without a cluster
+    Validate(validate::Arguments),
+    /// Stop Pitstop and hand every workload back to Kubernetes
+    Release(release::Arguments),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+struct Common {
+    /// The namespace to work in, and that of objects in files that name none
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// The format of results, and of the server's log
+    #[arg(short, long, global = true, default_value = "text")]
+    output: Format,
+    /// The kubeconfig file to use
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+}
+
+impl Common {
+    fn load(&self, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
+        let namespace = self.namespace.as_deref().unwrap_or("default");
+        Ok(manifests::load(&manifests::read(paths)?, namespace, Timestamp::now())?)
+    }
+
+    /// The client, and the namespace to work in.
+    async fn connect(&self) -> anyhow::Result<(Client, String)> {
+        let options =
+            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await.context("no cluster is configured")?,
+        };
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok((crate::cluster::connect(config)?, namespace))
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+/// Runs the `pitstop` command with the process's arguments.
+pub fn run() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    let outcome = match command {
+        Command::Serve(arguments) => serve::run(arguments, &common),
+        Command::Plan(arguments) => plan::run(arguments, &common),
+        Command::Diff(arguments) => diff::run(arguments, &common),
+        Command::Validate(arguments) => validate::run(arguments, &common),
+        Command::Release(arguments) => release::run(arguments, &common),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("pitstop: {}", printable(&format!("{error:#}")));
+        UNUSABLE.into()
+    })
+}

@@ -1,0 +1,42 @@
+use std::io::{self, ErrorKind, Write};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    /// Prints `report`, or the lines that `text` makes of it.
+    pub fn print<T: Serialize>(
+        self,
+        report: &T,
+        text: impl FnOnce(&T) -> Vec<String>,
+    ) -> anyhow::Result<()> {
+        let output = match self {
+            Self::Json => serde_json::to_string_pretty(report)?,
+            Self::Text => {
+                text(report).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+            }
+        };
+        match writeln!(io::stdout(), "{output}") {
+            // As when the output goes to `head`.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+/// Names and messages come from files and from the cluster, and must not steer the terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.chars()
+        .map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() })
+        .collect()
+}
+
+pub(super) fn warning_lines(warnings: &[String]) -> impl Iterator<Item = String> {
+    warnings.iter().map(|warning| format!("  warning: {warning}"))
+}

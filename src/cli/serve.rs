@@ -1,0 +1,88 @@
+use std::{
+    io::{self, IsTerminal},
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::Args;
+use tracing_subscriber::EnvFilter;
+
+use super::{Common, Format, block_on};
+use crate::{
+    driver::Installation,
+    server::{self, Options, TlsFiles},
+};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Where the webhooks listen [default: 0.0.0.0:10250, or 127.0.0.1:8443 standalone]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Where /healthz and /readyz listen [default: 0.0.0.0:8080, or 127.0.0.1:8080 standalone]
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<SocketAddr>,
+    /// Serve this certificate chain, and leave the caBundles to whoever made it
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The name of Pitstop's Service, Lease and webhook configurations
+    #[arg(long, default_value = "pitstop")]
+    name: String,
+    /// This replica's name in the Lease
+    #[arg(long, env = "HOSTNAME", default_value = "pitstop")]
+    identity: String,
+    /// Answer reviews on loopback from the state in files, with no cluster and no driver
+    #[arg(long, requires = "files")]
+    standalone: bool,
+    /// A file, a folder or - with that state
+    #[arg(short = 'f', long = "filename", value_name = "PATH", requires = "standalone")]
+    files: Vec<PathBuf>,
+    /// Write the standalone server's CA certificate here, for clients to trust
+    #[arg(long, value_name = "FILE", requires = "standalone", conflicts_with = "tls_cert")]
+    ca_out: Option<PathBuf>,
+    /// A level, or a filter such as info,pitstop=debug
+    #[arg(long, env = "PITSTOP_LOG", default_value = "info", value_name = "FILTER")]
+    log: String,
+}
+
+pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let Arguments {
+        listen,
+        admin_listen,
+        tls_cert,
+        tls_key,
+        name,
+        identity,
+        standalone,
+        files,
+        ca_out,
+        log,
+    } = arguments;
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(log)?).with_writer(io::stderr);
+    match common.output {
+        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        Format::Json => logs.json().init(),
+    }
+
+    let (host, port) =
+        if standalone { (Ipv4Addr::LOCALHOST, 8443) } else { (Ipv4Addr::UNSPECIFIED, 10250) };
+    let options = Options {
+        listen: listen.unwrap_or((host, port).into()),
+        admin_listen: admin_listen.unwrap_or((host, 8080).into()),
+        tls_files: tls_cert.zip(tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
+    };
+    block_on(async {
+        if standalone {
+            let manifests = common.load(&files)?;
+            manifests.warnings.iter().for_each(|warning| tracing::warn!(warning));
+            return server::serve_standalone(manifests.snapshot, ca_out, options).await;
+        }
+        let (client, namespace) = common.connect().await?;
+        server::serve(client, Installation { namespace, name }, &identity, options).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

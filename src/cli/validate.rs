@@ -1,0 +1,79 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Common, REFUSED, output::warning_lines};
+use crate::{
+    api::Violation,
+    rollout::{Findings, Object, check_policy, check_workload},
+};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// A file, a folder or -
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+    files: Vec<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    results: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    allowed: bool,
+    violations: Vec<Violation>,
+    warnings: Vec<String>,
+}
+
+pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let manifests = common.load(&arguments.files)?;
+    let (snapshot, now) = (&manifests.snapshot, Timestamp::now());
+    let results = manifests.objects.iter().filter_map(|object| {
+        let Findings { violations, warnings } = match object {
+            Object::Policy(policy) => check_policy(policy, snapshot, now),
+            Object::Workload(workload) if snapshot.is_managed(&workload.key()) => {
+                check_workload(&snapshot.subject_for(workload.clone()), None)
+            }
+            _ => return None,
+        };
+        let (meta, (_, kind, _)) = (object.meta().clone(), object.resource().names());
+        Some(Outcome {
+            kind,
+            namespace: meta.namespace,
+            name: meta.name,
+            allowed: violations.is_empty(),
+            violations,
+            warnings,
+        })
+    });
+    let report = Report { results: results.collect() };
+    common.output.print(&report, text)?;
+    Ok(if report.results.iter().all(|result| result.allowed) {
+        ExitCode::SUCCESS
+    } else {
+        REFUSED.into()
+    })
+}
+
+fn text(report: &Report) -> Vec<String> {
+    if report.results.is_empty() {
+        return vec!["The input holds no UpgradePolicy.".into()];
+    }
+    let mut lines = Vec::new();
+    for Outcome { kind, namespace, name, allowed, violations, warnings } in &report.results {
+        lines.push(format!(
+            "{kind} {namespace}/{name}: {}",
+            if *allowed { "allowed" } else { "refused" }
+        ));
+        lines.extend(violations.iter().map(|violation| format!("  {violation}")));
+        lines.extend(warning_lines(warnings));
+    }
+    lines
+}

@@ -1,0 +1,167 @@
+use std::{
+    collections::{BTreeSet, HashSet},
+    mem,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::Notify;
+
+use crate::{
+    admission::Plans,
+    rollout::{Object, Plan, Resource, Snapshot},
+    workload::WorkloadKey,
+};
+
+/// The snapshot that the watches keep up, and the last plan for each workload.
+#[derive(Default)]
+pub struct Cache {
+    state: RwLock<State>,
+    stale: Mutex<BTreeSet<WorkloadKey>>,
+    has_stale: Notify,
+    /// The set of namespaces to watch may have changed.
+    pub(super) scope_changed: Notify,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub snapshot: Snapshot,
+    pub plans: Plans,
+    /// The watches whose list is complete. The namespace is empty for one across the cluster.
+    listed: HashSet<(Resource, String)>,
+}
+
+impl State {
+    fn has_listed(&self, resources: &[Resource], namespace: &str) -> bool {
+        resources.iter().all(|resource| self.listed.contains(&(*resource, namespace.into())))
+    }
+
+    pub fn knows_cluster(&self) -> bool {
+        self.has_listed(&Resource::CLUSTER_WIDE, "")
+    }
+
+    pub fn knows(&self, namespace: &str) -> bool {
+        self.knows_cluster() && self.has_listed(&Resource::OF_WORKLOADS, namespace)
+    }
+
+    /// The namespaces whose workloads and pods matter.
+    pub fn scope(&self) -> BTreeSet<String> {
+        let namespaces =
+            |resource| self.snapshot.list(resource, None).map(|object| &object.meta().namespace);
+        let in_force =
+            namespaces(Resource::Policies).filter(|namespace| self.snapshot.is_enabled(namespace));
+        in_force.chain(namespaces(Resource::Ledgers)).cloned().collect()
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.knows_cluster() && self.scope().iter().all(|namespace| self.knows(namespace))
+    }
+}
+
+impl Cache {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { state: RwLock::new(State { snapshot, ..State::default() }), ..Self::default() }
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    pub fn store(&self, object: Object) {
+        self.store_if(object, |_| true);
+    }
+
+    /// Stores the answer to our own write ahead of its watch event, unless the object has gone meanwhile.
+    pub fn refresh(&self, object: Object) {
+        let uid = object.meta().uid.clone();
+        self.store_if(object, |earlier| earlier.is_some_and(|earlier| earlier.meta().uid == uid));
+    }
+
+    fn store_if(&self, object: Object, wanted: impl FnOnce(Option<&Object>) -> bool) {
+        let snapshot = &mut self.state.write().snapshot;
+        let earlier =
+            snapshot.get(object.resource(), &object.meta().namespace, &object.meta().name).cloned();
+        let object = match (object, &earlier) {
+            _ if !wanted(earlier.as_ref()) => return,
+            (Object::Node(node), Some(Object::Node(earlier))) if node.decides_like(earlier) => {
+                return;
+            }
+            (Object::Pod(pod), _) => {
+                let earlier = earlier.clone().and_then(Object::into_pod);
+                Object::Pod(
+                    Arc::unwrap_or_clone(pod).observed(earlier.as_deref(), Timestamp::now()).into(),
+                )
+            }
+            (object, _) => object,
+        };
+        snapshot.insert(object.clone());
+        if earlier.is_none() || object.resource() == Resource::Namespaces {
+            self.review_scope(object.resource());
+        }
+        earlier.iter().chain([&object]).for_each(|object| self.mark_behind(snapshot, object));
+    }
+
+    pub fn forget(&self, resource: Resource, namespace: &str, name: &str) {
+        let snapshot = &mut self.state.write().snapshot;
+        if let Some(object) = snapshot.remove(resource, namespace, name) {
+            self.review_scope(resource);
+            self.mark_behind(snapshot, &object);
+        }
+    }
+
+    fn review_scope(&self, changed: Resource) {
+        if Resource::CLUSTER_WIDE.contains(&changed) {
+            self.scope_changed.notify_one();
+        }
+    }
+
+    fn mark_behind(&self, snapshot: &Snapshot, object: &Object) {
+        self.mark(match object {
+            Object::Node(_) => snapshot.managed(None),
+            Object::Namespace(namespace) => snapshot.managed(Some(&namespace.meta.name)),
+            _ => snapshot.workload_behind(object).into_iter().collect(),
+        });
+    }
+
+    pub(super) fn set_listed(&self, resource: Resource, namespace: &str, listed: bool) {
+        let mut state = self.state.write();
+        if listed {
+            state.listed.insert((resource, namespace.into()));
+            self.mark(state.snapshot.managed(Some(namespace).filter(|it| !it.is_empty())));
+            self.review_scope(resource);
+        } else {
+            state.listed.remove(&(resource, namespace.into()));
+        }
+    }
+
+    pub(super) fn drop_namespace(&self, namespace: &str) {
+        let mut state = self.state.write();
+        for resource in Resource::OF_WORKLOADS {
+            state.listed.remove(&(resource, namespace.into()));
+            state.snapshot.clear(resource, namespace);
+        }
+        self.mark(state.snapshot.managed(Some(namespace)));
+    }
+
+    pub fn publish(&self, key: &WorkloadKey, plan: Option<Arc<Plan>>) {
+        let mut state = self.state.write();
+        match plan.filter(|_| state.snapshot.is_managed(key)) {
+            Some(plan) => state.plans.insert(key.clone(), plan),
+            None => state.plans.remove(key),
+        };
+    }
+
+    pub fn mark(&self, keys: BTreeSet<WorkloadKey>) {
+        if !keys.is_empty() {
+            self.stale.lock().extend(keys);
+            self.has_stale.notify_one();
+        }
+    }
+
+    /// Waits for workloads that need a new plan.
+    pub async fn stale_workloads(&self) -> BTreeSet<WorkloadKey> {
+        self.has_stale.notified().await;
+        mem::take(&mut self.stale.lock())
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads that go to the API server, for decisions that a cache may be too late for.
+
+use std::collections::BTreeSet;
+
+use futures::{future::try_join_all, try_join};
+use kube::{Client, Result, api::ListParams};
+
+use super::api;
+use crate::{
+    rollout::{Object, Resource, Server, Snapshot},
+    workload::{WorkloadKey, minor_version},
+};
+
+const PAGE_SIZE: u32 = 500;
+
+pub async fn describe_server(client: &Client, own_namespace: Option<String>) -> Result<Server> {
+    let (version, core) =
+        try_join!(client.apiserver_version(), client.list_core_api_resources("v1"))?;
+    Ok(Server {
+        minor: minor_version(&version.git_version).unwrap_or(0),
+        serves_resize: core.resources.iter().any(|resource| resource.name == "pods/resize"),
+        own_namespace,
+    })
+}
+
+pub async fn get(
+    client: &Client,
+    resource: Resource,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Object>> {
+    Ok(api(client, resource, namespace).get_opt(name).await?.and_then(|raw| raw.read(resource)))
+}
+
+pub async fn list(
+    client: &Client,
+    resource: Resource,
+    namespace: &str,
+    selector: &str,
+) -> Result<Vec<Object>> {
+    let api = api(client, resource, namespace);
+    let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+    let mut objects = Vec::new();
+    loop {
+        let page = api.list(&params).await?;
+        objects.extend(page.items.iter().filter_map(|raw| raw.read(resource)));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
+}
+
+/// The workload, and the node if one is named.
+pub async fn read_workload_only(
+    client: &Client,
+    key: &WorkloadKey,
+    node: Option<&str>,
+) -> Result<[Option<Object>; 2]> {
+    let node = async {
+        match node {
+            Some(name) => get(client, Resource::Nodes, "", name).await,
+            None => Ok(None),
+        }
+    };
+    Ok(try_join!(get(client, Resource::Workloads(key.kind), &key.namespace, &key.name), node)?
+        .into())
+}
+
+/// Adds everything else about a workload to a snapshot that has the workload itself, if it exists.
+pub async fn read_workload(
+    client: &Client,
+    key: &WorkloadKey,
+    snapshot: &mut Snapshot,
+) -> Result<()> {
+    let namespace = &key.namespace;
+    let workload = snapshot.workload(key).cloned();
+    let owned = async {
+        let Some(workload) = &workload else { return Ok(Vec::new()) };
+        let selector = workload.selector.to_string();
+        // Pods first: a grant is stored, and a set exists, before any pod shows it.
+        let pods = list(client, Resource::Pods, namespace, &selector).await?;
+        let (revisions, ledger) = try_join!(
+            list(client, Resource::revisions_of(key.kind), namespace, &selector),
+            get(client, Resource::Ledgers, namespace, &workload.meta.uid),
+        )?;
+        Ok(pods.into_iter().chain(revisions).chain(ledger).collect())
+    };
+    let (owned, policies, namespace) = try_join!(
+        owned,
+        list(client, Resource::Policies, namespace, ""),
+        get(client, Resource::Namespaces, "", namespace),
+    )?;
+    owned.into_iter().chain(policies).chain(namespace).for_each(|object| snapshot.insert(object));
+    Ok(())
+}
+
+/// Every workload that a policy names, in one namespace or, with an empty name, in all.
+pub async fn read_namespaces(client: &Client, namespace: &str) -> Result<Snapshot> {
+    let mut snapshot = Snapshot::default();
+    let (server, nodes, policies) = try_join!(
+        describe_server(client, None),
+        list(client, Resource::Nodes, "", ""),
+        list(client, Resource::Policies, namespace, ""),
+    )?;
+    snapshot.server = Some(server);
+    let namespaces: BTreeSet<_> =
+        policies.iter().map(|policy| policy.meta().namespace.clone()).collect();
+    nodes.into_iter().chain(policies).for_each(|object| snapshot.insert(object));
+    for namespace in &namespaces {
+        let resources = Resource::OF_WORKLOADS.into_iter().chain([Resource::Ledgers]);
+        let lists =
+            try_join_all(resources.map(|resource| list(client, resource, namespace, ""))).await?;
+        let namespace = get(client, Resource::Namespaces, "", namespace).await?;
+        lists.into_iter().flatten().chain(namespace).for_each(|object| snapshot.insert(object));
+    }
+    Ok(snapshot)
+}

@@ -1,0 +1,16 @@
+//! From watches and live reads to a snapshot.
+//!
+//! Namespaces, nodes, policies and ledgers are watched everywhere. Workloads and pods are watched only in the
+//! namespaces that have a policy in force, or a ledger that is yet to be let go.
+
+mod cache;
+mod client;
+mod live;
+mod raw;
+mod watch;
+
+pub use cache::Cache;
+pub use client::connect;
+pub use live::{describe_server, get, list, read_namespaces, read_workload, read_workload_only};
+pub use raw::{Raw, api};
+pub use watch::{events, follow};

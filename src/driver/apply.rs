@@ -1,0 +1,212 @@
+//! Sends a plan's writes to the API server.
+
+use jiff::Timestamp;
+use kube::{
+    Client,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::{Value, json};
+
+use super::{Driver, bodies, reload};
+use crate::{
+    api::{LedgerSpec, marks},
+    cluster::{self, Raw, api},
+    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Subject, Write},
+    workload::{Meta, Pod, Revision},
+};
+
+const FIELD_MANAGER: &str = "pitstop";
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ApplyError {
+    /// A precondition failed, so a newer state is on its way to the cache.
+    #[error("the object has changed")]
+    Stale,
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Unreachable(kube::Error),
+}
+
+impl From<kube::Error> for ApplyError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if [404, 409].contains(&status.code) => Self::Stale,
+            kube::Error::Api(status) if ![401, 429, 503, 504].contains(&status.code) => {
+                Self::Refused(status.message)
+            }
+            other => Self::Unreachable(other),
+        }
+    }
+}
+
+pub(super) fn params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+pub(super) fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+fn if_unchanged(meta: &Meta) -> DeleteParams {
+    let preconditions = Preconditions {
+        uid: Some(meta.uid.clone()),
+        resource_version: Some(meta.version.to_string()),
+    };
+    DeleteParams::default().preconditions(preconditions)
+}
+
+pub(super) async fn apply(
+    driver: &Driver,
+    subject: &Subject,
+    write: &Write,
+) -> Result<(), ApplyError> {
+    let (client, workload) = (&driver.client, &subject.workload);
+    let namespace = &workload.meta.namespace;
+    let (resource, answer) = match write {
+        Write::Pod(pod, write) => (Resource::Pods, write_pod(client, pod, write).await?),
+        Write::Scale { set, size } => (
+            Resource::ReplicaSets,
+            Some(scale(client, set, bodies::scale(workload, set, *size)).await?),
+        ),
+        Write::ReportProgress => {
+            let resource = Resource::Workloads(workload.kind);
+            let patch = Patch::Strategic(bodies::progress(workload, Timestamp::now()));
+            (
+                resource,
+                Some(
+                    api(client, resource, namespace)
+                        .patch_status(&workload.meta.name, &params(), &patch)
+                        .await?,
+                ),
+            )
+        }
+        Write::Ledger { spec, presumed_gone, nudge: target } => {
+            for name in presumed_gone {
+                confirm_seen(driver, namespace, name, spec).await?;
+            }
+            if let Some(target) = target {
+                nudge(client, namespace, target).await?;
+            }
+            return write_ledger(driver, subject, spec).await;
+        }
+        Write::DropLedger => {
+            let Some(ledger) = &subject.ledger else { return Ok(()) };
+            api(client, Resource::Ledgers, namespace)
+                .delete(&ledger.meta.name, &if_unchanged(&ledger.meta))
+                .await?;
+            return Ok(());
+        }
+    };
+    if let Some(object) = answer.and_then(|raw| raw.read(resource)) {
+        driver.cache.refresh(object);
+    }
+    Ok(())
+}
+
+pub(super) async fn write_pod(
+    client: &Client,
+    pod: &Pod,
+    write: &PodWrite,
+) -> Result<Option<Raw>, ApplyError> {
+    let (pods, name) = (api(client, Resource::Pods, &pod.meta.namespace), &pod.meta.name);
+    let edit = async |edit: &PodEdit, params| {
+        pods.patch(name, &params, &Patch::Strategic(bodies::edit(pod, edit))).await
+    };
+    let resize = async |edits, params| {
+        pods.patch_subresource(
+            "resize",
+            name,
+            &params,
+            &Patch::Strategic(bodies::resize(pod, edits)),
+        )
+        .await
+    };
+    Ok(Some(match write {
+        PodWrite::Mark { turn, gate_open, rehearsal } => {
+            if let Some(rehearsal) = rehearsal {
+                edit(rehearsal, params().dry_run()).await?;
+                if !rehearsal.resources.is_empty() {
+                    resize(&rehearsal.resources, params().dry_run()).await?;
+                }
+            }
+            let body = bodies::conditions(pod, turn.as_ref(), *gate_open, Timestamp::now());
+            pods.patch_status(name, &params(), &Patch::Strategic(body)).await?
+        }
+        PodWrite::Edit(change) => edit(change, params()).await?,
+        PodWrite::Resize(edits) => resize(edits, params()).await?,
+        PodWrite::Reload(target, note) => {
+            reload::send(pod, target).await.map_err(ApplyError::Refused)?;
+            edit(note, params()).await?
+        }
+        PodWrite::Delete => return Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left()),
+    }))
+}
+
+async fn scale(client: &Client, set: &Revision, body: Value) -> Result<Raw, ApplyError> {
+    let patch = Patch::<()>::Json(serde_json::from_value(body).map_err(kube::Error::SerdeError)?);
+    match api(client, Resource::ReplicaSets, &set.meta.namespace)
+        .patch(&set.meta.name, &params(), &patch)
+        .await
+    {
+        // A failed test is all that makes this patch invalid.
+        Err(kube::Error::Api(status)) if status.code == 422 => Err(ApplyError::Stale),
+        outcome => Ok(outcome?),
+    }
+}
+
+/// Fails if the pod lives on in a state that the cache has not seen.
+async fn confirm_seen(
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+    spec: &LedgerSpec,
+) -> Result<(), ApplyError> {
+    let live = cluster::get(&driver.client, Resource::Pods, namespace, name)
+        .await?
+        .and_then(Object::into_pod);
+    let Some(live) = live.filter(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid))
+    else {
+        return Ok(());
+    };
+    let cached = driver.cache.read().snapshot.get(Resource::Pods, namespace, name).cloned();
+    let is_seen_elsewhere = cached.is_some_and(|cached| {
+        let workload = driver.cache.read().snapshot.workload_behind(&cached);
+        cached.meta().version >= live.meta.version
+            && workload.is_none_or(|it| it.name != spec.workload.name)
+    });
+    if is_seen_elsewhere { Ok(()) } else { Err(ApplyError::Stale) }
+}
+
+async fn write_ledger(
+    driver: &Driver,
+    subject: &Subject,
+    spec: &LedgerSpec,
+) -> Result<(), ApplyError> {
+    let meta = &subject.workload.meta;
+    let ledgers = api(&driver.client, Resource::Ledgers, &meta.namespace);
+    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+    let body = Raw::new(&bodies::ledger(subject, spec))?;
+    if subject.ledger.is_none() {
+        ledgers.create(&params, &body).await?;
+    } else if let Some(stored) =
+        ledgers.replace(&meta.uid, &params, &body).await?.read(Resource::Ledgers)
+    {
+        driver.cache.refresh(stored);
+    }
+    Ok(())
+}
+
+/// A label on a ReplicaSet, since `kubectl rollout undo` would copy an annotation to the Deployment.
+pub(super) async fn nudge(client: &Client, namespace: &str, target: &Nudge) -> kube::Result<()> {
+    let (resource, map, name) = match target {
+        Nudge::Pod(name) => (Resource::Pods, "annotations", name),
+        Nudge::ReplicaSet(name) => (Resource::ReplicaSets, "labels", name),
+    };
+    let body =
+        json!({"metadata": {map: {marks::NUDGE: Timestamp::now().as_millisecond().to_string()}}});
+    unless_gone(api(client, resource, namespace).patch(name, &params(), &Patch::Merge(body)).await)
+}

@@ -1,0 +1,127 @@
+//! The request bodies of writes. Each names only the fields that it changes, so nothing that a newer
+//! Kubernetes has added is lost.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{LedgerSpec, marks},
+    rollout::{PodEdit, Resource, ResourceEdit, Subject},
+    workload::{Pod, Revision, Turn, Workload},
+};
+
+fn unchanged(pod: &Pod) -> Value {
+    json!({"metadata": {"resourceVersion": pod.meta.version.to_string()}})
+}
+
+/// A strategic merge on the status, which leaves the kubelet's conditions alone.
+pub fn conditions(
+    pod: &Pod,
+    turn: Option<&Turn>,
+    gate_open: Option<bool>,
+    now: Timestamp,
+) -> Value {
+    let condition = |kind: &str, holds: bool, reason: &str, message: String| {
+        let status = if holds { "True" } else { "False" };
+        json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": format!("{now:.0}")})
+    };
+    let turn = turn.map(|turn| {
+        condition(
+            marks::TURN,
+            turn.open,
+            if turn.open { "Granted" } else { "Ended" },
+            json!(turn).to_string(),
+        )
+    });
+    let gate = gate_open.map(|open| {
+        condition(marks::GATE, open, if open { "InService" } else { "Upgrading" }, String::new())
+    });
+    let mut body = unchanged(pod);
+    body["status"]["conditions"] = turn.into_iter().chain(gate).collect();
+    body
+}
+
+/// A strategic merge, without the edit's resources.
+pub fn edit(pod: &Pod, edit: &PodEdit) -> Value {
+    let mut body = unchanged(pod);
+    body["metadata"]["labels"] = json!(edit.labels);
+    body["metadata"]["annotations"] = json!(edit.all_annotations());
+    if let Some((old, new)) = pod.meta.owner.as_ref().zip(edit.owner.as_ref()) {
+        body["metadata"]["ownerReferences"] = json!([
+            {"$patch": "delete", "uid": old.uid},
+            {"apiVersion": "apps/v1", "kind": new.kind, "name": new.name, "uid": new.uid, "controller": true, "blockOwnerDeletion": true},
+        ]);
+    }
+    for (name, image) in &edit.images {
+        if let Some(container) = container_entry(&mut body, pod, name) {
+            container["image"] = image.as_str().into();
+        }
+    }
+    body
+}
+
+pub fn resize(pod: &Pod, edits: &[ResourceEdit]) -> Value {
+    let mut body = unchanged(pod);
+    for ResourceEdit { container, key, amount } in edits {
+        if let Some(container) = container_entry(&mut body, pod, container) {
+            container["resources"][key.bound()][key.resource()] = json!(amount);
+        }
+    }
+    body
+}
+
+/// A strategic merge puts the entries that it names in its own order, so all are named, in the pod's.
+fn container_entry<'a>(body: &'a mut Value, pod: &Pod, name: &str) -> Option<&'a mut Value> {
+    let container = pod.container(name)?;
+    let list = &mut body["spec"][container.role.list()];
+    if list.is_null() {
+        let siblings =
+            pod.containers.iter().filter(|other| other.role.list() == container.role.list());
+        *list = siblings.map(|sibling| json!({"name": sibling.name})).collect();
+    }
+    list.get_mut(container.index)
+}
+
+/// A JSON patch. It tests the generation, because the set's status changes all the time.
+pub fn scale(workload: &Workload, set: &Revision, size: usize) -> Value {
+    let annotate = |key: &str, count: usize| {
+        let path = json_patch::jsonptr::PointerBuf::from_tokens(["metadata", "annotations", key]);
+        json!({"op": "add", "path": path, "value": count.to_string()})
+    };
+    let surge = if workload.replicas == 0 { 0 } else { workload.max_surge() };
+    json!([
+        {"op": "test", "path": "/metadata/uid", "value": set.meta.uid},
+        {"op": "test", "path": "/metadata/generation", "value": set.meta.generation},
+        {"op": "add", "path": "/spec/replicas", "value": size},
+        annotate(marks::DESIRED_REPLICAS, workload.replicas),
+        annotate(marks::MAX_REPLICAS, workload.replicas + surge),
+    ])
+}
+
+pub fn progress(workload: &Workload, now: Timestamp) -> Value {
+    json!({
+        "metadata": {"resourceVersion": workload.meta.version.to_string()},
+        "status": {"conditions": [{
+            "type": "Progressing",
+            "status": "True",
+            "reason": "ReplicaSetUpdated",
+            "message": "Pitstop is holding this rollout, as its UpgradePolicy asks.",
+            "lastUpdateTime": format!("{now:.0}"),
+        }]},
+    })
+}
+
+pub fn ledger(subject: &Subject, spec: &LedgerSpec) -> Value {
+    let (api_version, kind, _) = Resource::Ledgers.names();
+    let workload = &subject.workload;
+    json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {
+            "name": workload.meta.uid,
+            "resourceVersion": subject.ledger.as_ref().map(|ledger| ledger.meta.version.to_string()),
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.meta.name, "uid": workload.meta.uid}],
+        },
+        "spec": spec,
+    })
+}

@@ -1,0 +1,184 @@
+//! Hands every workload back to Kubernetes. It needs nothing from the server, and can be run again.
+
+use std::time::Duration;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, Patch},
+};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    apply::{self, ApplyError, unless_gone},
+    gates,
+};
+use crate::{
+    api::marks,
+    cluster::{self, api},
+    rollout::{Nudge, Object, PodWrite, Resource, Snapshot},
+    workload::{Kind, Pod, WorkloadKey},
+};
+
+/// Past the server's grace period. A replica on a dead node never confirms that it has stopped.
+const STOP_WITHIN: Duration = Duration::from_secs(45);
+const MOST_ROUNDS: usize = 20;
+
+/// The chart gives its Deployment and both webhook configurations one name.
+pub struct Installation {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Released {
+    pub gates_opened: usize,
+    pub pods_deleted: usize,
+    pub workloads: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReleaseError {
+    #[error("cannot {step}: {cause}")]
+    Step { step: &'static str, cause: String },
+    #[error(
+        "Deployment {name:?} is not in namespace {namespace:?}, but the webhooks call {elsewhere:?}; name that one with -n"
+    )]
+    WrongNamespace { name: String, namespace: String, elsewhere: String },
+}
+
+fn step<E: ToString>(step: &'static str) -> impl Fn(E) -> ReleaseError {
+    move |cause| ReleaseError::Step { step, cause: cause.to_string() }
+}
+
+pub async fn release(
+    client: &Client,
+    installation: &Installation,
+) -> Result<Released, ReleaseError> {
+    remove_webhooks(client, installation).await?;
+    stop_server(client, installation).await.map_err(step("stop the server"))?;
+
+    let delete = |pod: &Pod| pod.is_live().then_some(PodWrite::Delete);
+    // These go first: with its gate open, a pod on an abandoned image would serve for a moment.
+    let pods_deleted = settle(client, marks::IN_FLIGHT, delete)
+        .await
+        .map_err(step("delete the pods in flight"))?;
+    let gates_opened =
+        settle(client, marks::GATED, gates::reopening).await.map_err(step("open the gates"))?;
+
+    let ledgers =
+        cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("list the ledgers"))?;
+    for ledger in &ledgers {
+        if let Some(key) = Snapshot::default().workload_behind(ledger) {
+            wake(client, &key).await.map_err(step("wake a workload's controller"))?;
+        }
+        let api = api(client, Resource::Ledgers, &ledger.meta().namespace);
+        unless_gone(api.delete(&ledger.meta().name, &DeleteParams::default()).await)
+            .map_err(step("delete a ledger"))?;
+    }
+    Ok(Released { gates_opened, pods_deleted, workloads: ledgers.len() })
+}
+
+async fn remove_webhooks(
+    client: &Client,
+    Installation { namespace, name }: &Installation,
+) -> Result<(), ReleaseError> {
+    let failed = step::<kube::Error>("remove the webhook configurations");
+    let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let webhooks = mutating
+        .get_opt(name)
+        .await
+        .map_err(&failed)?
+        .and_then(|it| it.webhooks)
+        .unwrap_or_default();
+    let mut namespaces =
+        webhooks.into_iter().filter_map(|it| it.client_config.service).map(|it| it.namespace);
+    if let Some(elsewhere) = namespaces.find(|it| it != namespace) {
+        return Err(ReleaseError::WrongNamespace {
+            name: name.clone(),
+            namespace: namespace.clone(),
+            elsewhere,
+        });
+    }
+    unless_gone(mutating.delete(name, &DeleteParams::default()).await).map_err(&failed)?;
+    let validating = Api::<ValidatingWebhookConfiguration>::all(client.clone());
+    unless_gone(validating.delete(name, &DeleteParams::default()).await).map_err(&failed)
+}
+
+async fn stop_server(
+    client: &Client,
+    Installation { namespace, name }: &Installation,
+) -> kube::Result<()> {
+    let resource = Resource::Workloads(Kind::Deployment);
+    let server =
+        cluster::get(client, resource, namespace, name).await?.and_then(Object::into_workload);
+    let Some(server) = server else { return Ok(()) };
+    let none = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    api(client, resource, namespace)
+        .patch_subresource("scale", name, &apply::params(), &none)
+        .await?;
+
+    let deadline = Instant::now() + STOP_WITHIN;
+    while Instant::now() < deadline {
+        let pods =
+            cluster::list(client, Resource::Pods, namespace, &server.selector.to_string()).await?;
+        if pods.into_iter().filter_map(Object::into_pod).all(|pod| pod.is_finished()) {
+            break;
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+    Ok(())
+}
+
+/// Writes to the pods with `label` until none needs it, and counts the writes.
+async fn settle(
+    client: &Client,
+    label: &str,
+    needed: impl Fn(&Pod) -> Option<PodWrite>,
+) -> Result<usize, ApplyError> {
+    let mut written = 0;
+    for _ in 0..MOST_ROUNDS {
+        let mut settled = true;
+        for pod in cluster::list(client, Resource::Pods, "", label)
+            .await?
+            .into_iter()
+            .filter_map(Object::into_pod)
+        {
+            let Some(write) = needed(&pod) else { continue };
+            match apply::write_pod(client, &pod, &write).await {
+                Ok(_) => written += 1,
+                Err(ApplyError::Stale) => settled = false,
+                Err(error) => return Err(error),
+            }
+        }
+        if settled {
+            return Ok(written);
+        }
+    }
+    Err(ApplyError::Stale)
+}
+
+async fn wake(client: &Client, key: &WorkloadKey) -> kube::Result<()> {
+    let [workload, _] = cluster::read_workload_only(client, key, None).await?;
+    let Some(workload) = workload.and_then(Object::into_workload) else { return Ok(()) };
+    let (resource, nudge): (_, fn(String) -> Nudge) = match key.kind {
+        Kind::Deployment => (Resource::ReplicaSets, Nudge::ReplicaSet),
+        Kind::StatefulSet | Kind::DaemonSet => (Resource::Pods, Nudge::Pod),
+    };
+    let owned =
+        cluster::list(client, resource, &key.namespace, &workload.selector.to_string()).await?;
+    let owned = owned
+        .iter()
+        .map(Object::meta)
+        .filter(|meta| meta.is_owned_by(&workload.meta) && !meta.terminating);
+    // Each ReplicaSet has a controller of its own that may have been refused.
+    for meta in owned.take(if key.kind == Kind::Deployment { usize::MAX } else { 1 }) {
+        apply::nudge(client, &key.namespace, &nudge(meta.name.clone())).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! Pitstop upgrades the containers of Kubernetes workloads in place. The interface is the `pitstop` command.
+//!
+//! Data flows one way: from watches or files to a snapshot, to a plan, to a verdict, writes or print. Each module
+//! uses only those listed before it, and the first six have no client, clock or async.
+
+mod api;
+
+mod strategy;
+
+mod change;
+
+mod workload;
+
+mod rollout;
+
+mod admission;
+
+mod manifests;
+
+mod cluster;
+
+mod driver;
+
+mod server;
+
+mod cli;
+
+#[cfg(test)]
+mod simulation;
+
+pub use cli::run;

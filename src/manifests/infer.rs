@@ -1,0 +1,107 @@
+//! Files rarely hold a workload's revisions, and hand-written pods name no owner. This fills both in.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    api::marks,
+    change::Template,
+    rollout::{Object, Resource, Snapshot, Subject},
+    workload::{Kind, Meta, Owner, Pod, ReplicaSet, Revision, Workload, WorkloadKey},
+};
+
+/// Returns a warning if it had to guess.
+pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<String> {
+    let mut subject = snapshot.subject(key)?;
+    let workload = subject.workload.clone();
+    if subject.revisions.iter().all(|revision| revision.template != workload.template) {
+        let stated = workload.update_revision.clone().filter(|id| subject.revision(id).is_none());
+        add_revision(&mut subject, stated, workload.template.clone());
+    }
+
+    let pods =
+        snapshot.list(Resource::Pods, Some(&key.namespace)).filter_map(|it| it.clone().into_pod());
+    let pods: Vec<_> = pods.filter(|pod| belongs(snapshot, &workload, pod)).collect();
+    if key.kind == Kind::DaemonSet && workload.observed_generation == 0 && workload.replicas == 0 {
+        snapshot.insert(Object::Workload(Arc::new(Workload {
+            replicas: pods.len(),
+            ..Workload::clone(&workload)
+        })));
+    }
+    let mut guessed = false;
+    for mut pod in pods {
+        let stated =
+            subject.known_as(&pod).or(pod.meta.labels.get(marks::TEMPLATE_HASH).map(|it| &**it));
+        let id = match stated.map(String::from) {
+            Some(id) if subject.template(&id).is_some() => id,
+            stated => {
+                guessed = true;
+                let template = likely_template(&workload.template, &pod);
+                // Only a StatefulSet's status tells two revisions with the same images apart.
+                let stated = stated.filter(|_| workload.update_revision.is_some());
+                let same =
+                    subject.revisions.iter().find(|it| stated.is_none() && it.template == template);
+                same.map(|it| it.id.clone())
+                    .unwrap_or_else(|| add_revision(&mut subject, stated, template))
+            }
+        };
+        let meta = &mut Arc::make_mut(&mut pod).meta;
+        match subject.revision(&id).filter(|_| key.kind == Kind::Deployment) {
+            Some(set) => meta.owner = Some(owner("ReplicaSet", &set.meta)),
+            None => {
+                meta.owner = Some(owner(key.kind.name(), &workload.meta));
+                meta.labels.insert(marks::REVISION_HASH.into(), id);
+            }
+        }
+        snapshot.insert(Object::Pod(pod));
+    }
+    subject.revisions.into_iter().for_each(|revision| snapshot.insert(Object::Revision(revision)));
+    let (.., plural) = Resource::revisions_of(key.kind).names();
+    guessed.then(|| {
+        format!("the files lack {plural} of {key}, so its pods are compared by their images alone")
+    })
+}
+
+fn belongs(snapshot: &Snapshot, workload: &Workload, pod: &Pod) -> bool {
+    let is_selected =
+        || !workload.selector.is_empty() && workload.selector.matches(&pod.meta.labels);
+    match pod.meta.owner {
+        None => is_selected(),
+        Some(_) if workload.kind != Kind::Deployment && !pod.meta.is_owned_by(&workload.meta) => {
+            false
+        }
+        Some(_) => snapshot.controlling_workload(&pod.meta) == Some(workload.key()),
+    }
+}
+
+fn likely_template(target: &Template, pod: &Pod) -> Template {
+    let mut json = Value::clone(&target.0);
+    for container in &pod.containers {
+        let list = json
+            .pointer_mut(&format!("/spec/{}", container.role.list()))
+            .and_then(Value::as_array_mut);
+        for entry in list.into_iter().flatten().filter(|entry| entry["name"] == *container.name) {
+            entry["image"] = container.image.as_str().into();
+        }
+    }
+    Template::new(json)
+}
+
+fn add_revision(subject: &mut Subject, id: Option<String>, template: Template) -> String {
+    let workload = &subject.workload;
+    let id = id.unwrap_or_else(|| template.fingerprint());
+    let meta = Meta {
+        name: format!("{}-{id}", workload.meta.name),
+        namespace: workload.meta.namespace.clone(),
+        owner: Some(owner(workload.kind.name(), &workload.meta)),
+        ..Meta::default()
+    };
+    let set = (workload.kind == Kind::Deployment).then(ReplicaSet::default);
+    subject.revisions.push(Arc::new(Revision { meta, id: id.clone(), number: 0, template, set }));
+    id
+}
+
+fn owner(kind: &str, meta: &Meta) -> Owner {
+    Owner { kind: kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }
+}

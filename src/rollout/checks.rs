@@ -1,0 +1,166 @@
+//! The checks on policies and workloads that the validating webhook and `pitstop validate` share.
+
+use std::sync::Arc;
+
+use super::{Cause, Method, Plan, Snapshot, Subject};
+use crate::{
+    api::{Amount, Mode, Trigger, Violation, marks},
+    change::Template,
+    workload::{OwnStrategy, Policy, Workload},
+};
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub violations: Vec<Violation>,
+    pub warnings: Vec<String>,
+}
+
+pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timestamp) -> Findings {
+    let mut found = Findings { violations: policy.violations.clone(), warnings: Vec::new() };
+    if !snapshot.is_enabled(&policy.meta.namespace) {
+        found.warnings.push(not_enabled(&policy.meta.namespace));
+    }
+    let strategy = &policy.spec.update_strategy;
+    for (field, amount) in
+        [("partition", strategy.partition), ("maxUnavailable", strategy.max_unavailable)]
+    {
+        if let Some(amount @ Amount::Percent(101..)) = amount {
+            found.warnings.push(format!("{field} {amount} is the same as 100%"));
+        }
+    }
+    let Some(key) = policy.target() else { return found };
+    if let Some(first) =
+        snapshot.policies(&key).first().filter(|first| first.meta.name != policy.meta.name)
+    {
+        let message = format!("{key} is already the target of UpgradePolicy {:?}", first.meta.name);
+        found.violations.push(Violation::new("spec.targetRef", message));
+    }
+    let Some(mut rollout) = snapshot.rollout(&key) else {
+        if matches!(strategy.max_unavailable, Some(Amount::Percent(100..))) {
+            found.warnings.push("maxUnavailable 100% takes every pod down at once".into());
+        }
+        return found;
+    };
+    rollout.subject.policy = Some(policy.clone());
+    let plan = super::plan(&rollout, now);
+    if let Some(cause) = conflict(&rollout.subject) {
+        let message = format!("cannot be InPlaceOnly for {key}, because {cause}");
+        found.violations.push(Violation::new("spec.mode", message));
+    }
+    found.warnings.extend(surprises(&rollout.subject, plan.balancer.as_deref()));
+    found.warnings.extend(plan.warnings);
+    found
+}
+
+/// Checks a workload's own update strategy against its policy.
+pub fn check_workload(subject: &Subject, plan: Option<&Plan>) -> Findings {
+    let violation = conflict(subject).map(|cause| {
+        let field =
+            if cause == Cause::RecreateStrategy { "type" } else { "rollingUpdate.maxSurge" };
+        let message = format!(
+            "{} is InPlaceOnly, but every change would replace pods, because {cause}",
+            subject.governor()
+        );
+        Violation::new(format!("{}.{field}", subject.workload.strategy_path()), message)
+    });
+    let warnings = surprises(subject, plan.and_then(|plan| plan.balancer.as_deref()));
+    Findings { violations: violation.into_iter().collect(), warnings }
+}
+
+/// Checks the step from `old` to the workload's template.
+pub fn check_template_change(subject: &Subject, old: &Template, plan: Option<&Plan>) -> Findings {
+    let mut found = Findings::default();
+    let is_restart_request =
+        |cause: &Cause| matches!(cause, Cause::Differences(it) if it.is_restart_request());
+    match subject.method(old, plan.and_then(|plan| plan.balancer.as_deref())) {
+        Method::InPlace(change) if change.restarts.is_empty() => {}
+        Method::InPlace(_) => found.warnings.extend(plan.and_then(|plan| plan.undrained.clone())),
+        Method::Replace(cause) if subject.forbids(&cause) => {
+            if let Cause::Differences(change) = &cause {
+                let paths = change
+                    .reasons
+                    .iter()
+                    .map(|it| Violation::new(format!("spec.template.{}", it.path), &it.message));
+                found.violations.extend(paths);
+            }
+            found.violations.push(Violation::new("spec.template", forbidden(subject, &cause)));
+        }
+        Method::Replace(cause) if is_restart_request(&cause) => {}
+        Method::Replace(cause) => {
+            let by = if subject.steers_replacements(false) {
+                "in the policy's order"
+            } else {
+                "natively"
+            };
+            found.warnings.push(format!(
+                "this change recreates the pods {by}, not in place, because {cause}"
+            ));
+        }
+    }
+    found
+}
+
+pub(super) fn forbidden(subject: &Subject, cause: &Cause) -> String {
+    format!(
+        "{} is InPlaceOnly, and pods would be recreated because {cause}; to allow that once, annotate the workload with {}={}",
+        subject.governor(),
+        marks::ALLOW_RECREATE,
+        subject.workload.template.fingerprint(),
+    )
+}
+
+pub fn not_enabled(namespace: &str) -> String {
+    format!(
+        "namespace {namespace:?} is not enabled, so the policy has no effect; label it {}=true",
+        marks::ENABLED
+    )
+}
+
+fn conflict(subject: &Subject) -> Option<Cause> {
+    let in_place_only =
+        subject.policy.as_ref().is_some_and(|policy| policy.spec.mode == Mode::InPlaceOnly);
+    subject.native_cause(false, None).filter(|_| in_place_only)
+}
+
+/// What is legal, but probably not what the user expects.
+fn surprises(subject: &Subject, balancer: Option<&str>) -> Vec<String> {
+    let Some(policy) = &subject.policy else { return Vec::new() };
+    let workload: &Workload = &subject.workload;
+    let key = workload.key();
+    let mut warnings = Vec::new();
+    match subject.native_cause(true, balancer) {
+        Some(cause) => warnings.push(format!("image changes to {key} will roll natively, not in place, because {cause}")),
+        None if workload.replicas > 0 && subject.budget() >= workload.replicas => warnings.push(format!(
+            "maxUnavailable is {} of {} pods, so an upgrade takes every pod of {key} down at once",
+            subject.budget(),
+            workload.replicas,
+        )),
+        None => {}
+    }
+    if workload.opts_out() {
+        warnings.push(format!(
+            "the pods of {key} are labelled {}=true, so the policy has no effect",
+            marks::IGNORE
+        ));
+    }
+    if workload.partition() > 0 {
+        warnings.push(format!(
+            "the {} lowest ordinals stay as they are, by the own partition of {key}",
+            workload.partition()
+        ));
+    }
+    match (workload.strategy, policy.spec.trigger) {
+        (OwnStrategy::OnDelete, None) => {
+            warnings.push(format!(
+                "{key} is OnDelete, so the trigger is Manual unless the policy says Automatic"
+            ));
+        }
+        (OwnStrategy::Recreate, Some(Trigger::Manual)) => {
+            warnings.push(format!(
+                "{key} is Recreate, so the Manual trigger holds it whole until that is lifted"
+            ));
+        }
+        _ => {}
+    }
+    warnings
+}

@@ -1,0 +1,147 @@
+//! What the ledger should say after a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::{
+    Nudge, Write,
+    survey::{DEPARTURE_MEMORY, Survey},
+};
+use crate::{
+    api::{Grant, LedgerSpec, LedgerWorkload, Stance},
+    workload::Kind,
+};
+
+/// The second nudge is for a replica whose cache was behind, and which refused the controller once more.
+const SECOND_NUDGE: SignedDuration = SignedDuration::from_secs(5);
+const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
+
+pub struct Entry {
+    pub stance: Stance,
+    pub complete: bool,
+    pub turns: BTreeMap<String, Grant>,
+    pub condemned: BTreeSet<String>,
+}
+
+pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
+    let (subject, now) = (survey.subject, survey.clock.now);
+    let stored = subject.stored();
+    let mut spec = match stored {
+        Some(stored) => stored.clone(),
+        None if subject.policy.is_none() => return None,
+        None => LedgerSpec {
+            workload: LedgerWorkload {
+                kind: subject.workload.kind.name().into(),
+                name: subject.workload.meta.name.clone(),
+            },
+            since: now,
+            ..LedgerSpec::default()
+        },
+    };
+
+    let ended = survey.vacated().into_iter().filter(|(uid, _)| !entry.turns.contains_key(*uid));
+    let mut presumed_gone = Vec::new();
+    for (uid, grant) in ended {
+        spec.departed.insert(uid.clone(), now);
+        if survey.rollout.pods.iter().all(|pod| pod.meta.uid != *uid) {
+            presumed_gone.push(grant.pod.clone());
+        }
+    }
+    if entry.stance != spec.stance {
+        spec.nudges = match spec.stance {
+            Stance::Engaged => vec![now, now + SECOND_NUDGE],
+            Stance::Rest | Stance::Native => Vec::new(),
+        };
+        (spec.stance, spec.since) = (entry.stance, now);
+    }
+    spec.target = survey.target_id().map(Into::into);
+    spec.completed =
+        if entry.complete { spec.target.clone() } else { survey.completed.map(Into::into) };
+    spec.balancer = survey.balancer.map(Into::into);
+    (spec.turns, spec.condemned) = (entry.turns, entry.condemned);
+    note_slots(survey, &mut spec, entry.complete);
+    keep_templates(survey, &mut spec);
+    let nudge = schedule_nudges(survey, &mut spec);
+
+    if subject.policy.is_none()
+        && spec.stance != Stance::Engaged
+        && spec.nudges.is_empty()
+        && nudge.is_none()
+    {
+        return Some(Write::DropLedger);
+    }
+    if stored == Some(&spec) {
+        return None;
+    }
+    spec.generation = subject.workload.meta.generation;
+    spec.departed.retain(|_, at| now.duration_since(*at) < DEPARTURE_MEMORY);
+    Some(Write::Ledger { spec: spec.into(), presumed_gone, nudge })
+}
+
+/// A slot changes with the grant, before the pod does, so that old code never follows new.
+fn note_slots(survey: &Survey, spec: &mut LedgerSpec, complete: bool) {
+    if complete || spec.stance != Stance::Engaged {
+        spec.slots.clear();
+    }
+    if spec.stance != Stance::Engaged {
+        return;
+    }
+    for member in survey.kept() {
+        let granted = spec.turns.get(&member.pod.meta.uid).map(|grant| &*grant.revision);
+        if let Some((slot, revision)) =
+            survey.subject.slot(member.pod).zip(granted.or(member.revision))
+        {
+            if spec.completed.as_deref() == Some(revision) {
+                spec.slots.remove(&slot);
+            } else {
+                spec.slots.insert(slot, revision.into());
+            }
+        }
+    }
+}
+
+fn keep_templates(survey: &Survey, spec: &mut LedgerSpec) {
+    let mut in_use = BTreeSet::new();
+    if spec.stance == Stance::Engaged {
+        in_use.extend(survey.members.iter().filter_map(|member| member.revision));
+        in_use.extend(
+            spec.slots.values().chain(&spec.completed).chain(&spec.target).map(String::as_str),
+        );
+    }
+    let templates =
+        in_use.into_iter().filter_map(|id| Some((id.into(), survey.subject.template(id)?.0)));
+    spec.templates = templates.collect();
+}
+
+/// A controller that has been refused waits up to 1,000 s before it tries again, unless something changes.
+fn schedule_nudges(survey: &Survey, spec: &mut LedgerSpec) -> Option<Nudge> {
+    let (subject, clock) = (survey.subject, survey.clock);
+    let nudge = match subject.workload.kind {
+        Kind::Deployment => {
+            subject.revisions.first().map(|set| Nudge::ReplicaSet(set.meta.name.clone()))
+        }
+        Kind::StatefulSet | Kind::DaemonSet => {
+            let outdated = survey.members.iter().find(|member| member.method.is_some());
+            outdated.map(|member| Nudge::Pod(member.name().into()))
+        }
+    };
+    if nudge.is_none() {
+        spec.nudges.clear();
+    }
+    let is_due = subject.stored().is_some_and(|it| it.nudges == spec.nudges)
+        && spec.nudges.first().is_some_and(|at| clock.reached(*at));
+    if is_due {
+        spec.nudges.remove(0);
+    }
+    // A surging DaemonSet's controller tries the nodes at random, until it hits the one whose turn it is.
+    if subject.workload.surges_per_node() && spec.nudges.is_empty() {
+        let has_successor =
+            |node| survey.members.iter().any(|it| it.method.is_none() && it.pod.node == node);
+        let mut in_turn = survey.members.iter().filter(|it| it.method.is_some() && it.in_turn());
+        if !subject.is_manual() && in_turn.any(|member| !has_successor(member.pod.node.clone())) {
+            spec.nudges.push(clock.now + SURGE_NUDGE);
+        }
+    }
+    nudge.filter(|_| is_due)
+}

@@ -1,0 +1,34 @@
+//! From a snapshot of the cluster to a plan: whose turn it is, and the writes that come next.
+//!
+//! A plan is made afresh from what is stored, so a driver can stop anywhere and another can go on. Its writes
+//! do not depend on each other, and each carries its own precondition. A turn takes these steps:
+//!
+//! 1. The grant enters the workload's ledger, by compare-and-swap.
+//! 2. It is copied to the pod, in the status write that closes the gate.
+//! 3. The pod is changed, and once its old containers are gone it is handed to its new revision.
+//! 4. The turn ends on the pod, and only then in the ledger.
+
+mod checks;
+mod clock;
+mod health;
+mod ledger;
+mod method;
+mod object;
+mod plan;
+mod queue;
+mod report;
+mod shares;
+mod snapshot;
+mod subject;
+mod survey;
+mod turn;
+pub mod upgrade;
+mod write;
+
+pub use checks::{Findings, check_policy, check_template_change, check_workload, not_enabled};
+pub use method::{Cause, Method};
+pub use object::{Object, Resource};
+pub use plan::{Place, Plan, plan};
+pub use snapshot::{Server, Snapshot};
+pub use subject::{Refusal, Rollout, Subject};
+pub use write::{Nudge, PodEdit, PodWrite, ResourceEdit, Write};

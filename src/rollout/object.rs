@@ -1,0 +1,157 @@
+//! The kinds of object that a snapshot holds.
+
+use std::sync::Arc;
+
+use crate::workload::{Kind, Ledger, Meta, Namespace, Node, Pod, Policy, Revision, Workload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Resource {
+    Namespaces,
+    Nodes,
+    Policies,
+    Ledgers,
+    Workloads(Kind),
+    ControllerRevisions,
+    ReplicaSets,
+    Pods,
+}
+
+impl Resource {
+    /// What a rollout is made of, besides the policy and the ledger.
+    pub const OF_WORKLOADS: [Self; 6] = [
+        Self::Workloads(Kind::Deployment),
+        Self::Workloads(Kind::StatefulSet),
+        Self::Workloads(Kind::DaemonSet),
+        Self::ControllerRevisions,
+        Self::ReplicaSets,
+        Self::Pods,
+    ];
+    pub const CLUSTER_WIDE: [Self; 4] =
+        [Self::Namespaces, Self::Nodes, Self::Policies, Self::Ledgers];
+
+    /// The API version, kind and plural.
+    pub fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Namespaces => ("v1", "Namespace", "namespaces"),
+            Self::Nodes => ("v1", "Node", "nodes"),
+            Self::Pods => ("v1", "Pod", "pods"),
+            Self::Policies => ("pitstop.dev/v1alpha1", "UpgradePolicy", "upgradepolicies"),
+            Self::Ledgers => ("pitstop.dev/v1alpha1", "UpgradeLedger", "upgradeledgers"),
+            Self::Workloads(Kind::Deployment) => ("apps/v1", "Deployment", "deployments"),
+            Self::Workloads(Kind::StatefulSet) => ("apps/v1", "StatefulSet", "statefulsets"),
+            Self::Workloads(Kind::DaemonSet) => ("apps/v1", "DaemonSet", "daemonsets"),
+            Self::ControllerRevisions => ("apps/v1", "ControllerRevision", "controllerrevisions"),
+            Self::ReplicaSets => ("apps/v1", "ReplicaSet", "replicasets"),
+        }
+    }
+
+    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        let mut all = Self::OF_WORKLOADS.into_iter().chain(Self::CLUSTER_WIDE);
+        all.find(|resource| (resource.names().0, resource.names().1) == (api_version, kind))
+    }
+
+    pub fn revisions_of(kind: Kind) -> Self {
+        if kind == Kind::Deployment { Self::ReplicaSets } else { Self::ControllerRevisions }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Self::Namespaces | Self::Nodes)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Namespace(Arc<Namespace>),
+    Node(Arc<Node>),
+    Policy(Arc<Policy>),
+    Ledger(Arc<Ledger>),
+    Workload(Arc<Workload>),
+    Revision(Arc<Revision>),
+    Pod(Arc<Pod>),
+}
+
+impl Object {
+    pub fn read<'de, D: serde::Deserializer<'de>>(
+        resource: Resource,
+        json: D,
+    ) -> Result<Self, D::Error> {
+        use serde::Deserialize;
+        Ok(match resource {
+            Resource::Namespaces => Self::Namespace(Arc::deserialize(json)?),
+            Resource::Nodes => Self::Node(Arc::deserialize(json)?),
+            Resource::Policies => Self::Policy(Arc::deserialize(json)?),
+            Resource::Ledgers => Self::Ledger(Arc::deserialize(json)?),
+            Resource::Workloads(kind) => Self::Workload(Workload::read(kind, json)?.into()),
+            Resource::ControllerRevisions | Resource::ReplicaSets => {
+                Self::Revision(Arc::deserialize(json)?)
+            }
+            Resource::Pods => Self::Pod(Arc::deserialize(json)?),
+        })
+    }
+
+    pub fn meta(&self) -> &Meta {
+        match self {
+            Self::Namespace(it) => &it.meta,
+            Self::Node(it) => &it.meta,
+            Self::Policy(it) => &it.meta,
+            Self::Ledger(it) => &it.meta,
+            Self::Workload(it) => &it.meta,
+            Self::Revision(it) => &it.meta,
+            Self::Pod(it) => &it.meta,
+        }
+    }
+
+    pub fn meta_mut(&mut self) -> &mut Meta {
+        match self {
+            Self::Namespace(it) => &mut Arc::make_mut(it).meta,
+            Self::Node(it) => &mut Arc::make_mut(it).meta,
+            Self::Policy(it) => &mut Arc::make_mut(it).meta,
+            Self::Ledger(it) => &mut Arc::make_mut(it).meta,
+            Self::Workload(it) => &mut Arc::make_mut(it).meta,
+            Self::Revision(it) => &mut Arc::make_mut(it).meta,
+            Self::Pod(it) => &mut Arc::make_mut(it).meta,
+        }
+    }
+
+    pub fn into_node(self) -> Option<Arc<Node>> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+
+    pub fn into_policy(self) -> Option<Arc<Policy>> {
+        if let Self::Policy(policy) = self { Some(policy) } else { None }
+    }
+
+    pub fn into_workload(self) -> Option<Arc<Workload>> {
+        if let Self::Workload(workload) = self { Some(workload) } else { None }
+    }
+
+    pub fn into_revision(self) -> Option<Arc<Revision>> {
+        if let Self::Revision(revision) = self { Some(revision) } else { None }
+    }
+
+    pub fn into_pod(self) -> Option<Arc<Pod>> {
+        if let Self::Pod(pod) = self { Some(pod) } else { None }
+    }
+
+    pub fn resource(&self) -> Resource {
+        match self {
+            Self::Namespace(_) => Resource::Namespaces,
+            Self::Node(_) => Resource::Nodes,
+            Self::Policy(_) => Resource::Policies,
+            Self::Ledger(_) => Resource::Ledgers,
+            Self::Workload(workload) => Resource::Workloads(workload.kind),
+            Self::Revision(revision) if revision.set.is_some() => Resource::ReplicaSets,
+            Self::Revision(_) => Resource::ControllerRevisions,
+            Self::Pod(_) => Resource::Pods,
+        }
+    }
+
+    /// What the object is looked up under: a policy's target, or anything else's controller.
+    pub(super) fn parent(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Policy(it) => Some((&it.spec.target_ref.kind, &it.spec.target_ref.name)),
+            Self::Ledger(it) => Some((&it.spec.workload.kind, &it.spec.workload.name)),
+            _ => self.meta().owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)),
+        }
+    }
+}

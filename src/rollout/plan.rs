@@ -1,0 +1,325 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Method, PodWrite, Rollout, Write,
+    clock::Clock,
+    ledger::{self, Entry},
+    queue::Queue,
+    report,
+    shares::{Share, shares},
+    survey::{Member, Survey},
+    turn, upgrade,
+};
+use crate::{
+    api::{Grant, Phase, PolicySpec, Progress, Stance},
+    strategy::{self, Ranked},
+    workload::Kind,
+};
+
+/// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
+const FIRST_MOVE_DELAY: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Of the workload.
+    pub generation: i64,
+    pub stance: Stance,
+    pub completed: Option<String>,
+    pub balancer: Option<String>,
+    pub progress: Progress,
+    pub warnings: Vec<String>,
+    /// The warning, among those, about pods without the readiness gate.
+    pub undrained: Option<String>,
+    pub budget: usize,
+    /// How many more pods may go down.
+    pub room: i64,
+    pub order: Vec<Place>,
+    /// Indexes into `order`, by pod name.
+    pub places: HashMap<String, usize>,
+    /// How many at the front of `order` no hold keeps back, and what holds the rest.
+    pub released: usize,
+    pub hold: Option<String>,
+    pub next: Vec<String>,
+    pub overtaking: Vec<String>,
+    /// Those of both that hold their grant already, so that the gate would admit their patch.
+    pub granted: Vec<String>,
+    pub not_upgradable: Vec<Place>,
+    /// A Deployment's, by revision.
+    pub shares: BTreeMap<String, Share>,
+    /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
+    pub duplicates: BTreeSet<String>,
+    /// The nodes on which a surging DaemonSet may not start a new pod yet.
+    pub closed_nodes: BTreeSet<String>,
+    pub writes: Vec<Write>,
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub pod: String,
+    /// Why the pod is there.
+    pub why: Option<String>,
+}
+
+pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
+    let clock = Clock::new(now);
+    let survey = Survey::new(rollout, &clock);
+    let subject = survey.subject;
+    let complete = is_complete(&survey);
+    let wanted = wanted_stance(&survey, complete);
+    let policy =
+        subject.policy.as_ref().filter(|it| wanted == Stance::Engaged && it.defect.is_none());
+    let policy = policy.map(|policy| &policy.spec);
+    let queue = policy.map(|policy| Queue::new(&survey, &policy.update_strategy));
+
+    let Turns { mut grants, pod_writes } =
+        turns(&survey, policy.zip(queue.as_ref()), wanted == Stance::Engaged);
+    let arriving: Vec<&str> =
+        pod_writes.iter().filter_map(|(member, write)| destination(member, write)).collect();
+    let shares = match subject.workload.kind {
+        Kind::Deployment => shares(&survey, queue.as_ref(), &arriving),
+        Kind::StatefulSet | Kind::DaemonSet => BTreeMap::new(),
+    };
+
+    let was_engaged = subject.stored_stance() == Stance::Engaged;
+    let holds_sets = was_engaged && subject.enabled;
+    // A pod's place passes to the target through its grant, which must last until the sets have their sizes.
+    if holds_sets && !shares.values().all(Share::is_sized) {
+        grants
+            .extend(survey.vacated().into_iter().map(|(uid, grant)| (uid.clone(), grant.clone())));
+    }
+    let is_unsettled = holds_sets && !shares.values().all(Share::is_settled);
+    let stance = if !grants.is_empty() || is_unsettled { Stance::Engaged } else { wanted };
+
+    let mut plan = describe(&survey, queue.as_ref(), stance);
+    plan.progress = report::progress(&survey, queue.as_ref(), wanted, complete);
+    plan.warnings = report::warnings(&survey, queue.as_ref());
+    plan.undrained = report::undrained(&survey);
+
+    let may_move = |to: &str| {
+        shares.get(to).is_some_and(Share::is_sized)
+            && subject
+                .stored()
+                .is_some_and(|it| was_engaged && clock.elapsed(it.since, FIRST_MOVE_DELAY))
+    };
+    let due = pod_writes
+        .into_iter()
+        .filter(|(member, write)| destination(member, write).is_none_or(may_move));
+    plan.writes.extend(due.map(|(member, write)| Write::Pod(member.pod.clone(), write.into())));
+    if holds_sets && stance == Stance::Engaged {
+        plan.writes.extend(scale_writes(&survey, &shares));
+        plan.writes.extend(progress_write(&survey, plan.progress.phase));
+    }
+    let condemned = policy.map(|policy| condemned(&survey, policy)).unwrap_or_default();
+    plan.writes
+        .extend(ledger::write(&survey, Entry { stance, complete, turns: grants, condemned }));
+    if is_behind(&survey) {
+        plan.writes.clear();
+    }
+    plan.shares = shares.into_iter().map(|(id, share)| (id.into(), share)).collect();
+    plan.wake_at = clock.wake_at();
+    plan
+}
+
+/// Every pod runs the target. One on a dead node cannot say, and must not keep new pods on the old version.
+fn is_complete(survey: &Survey) -> bool {
+    let is_done = |member: &Member| member.method.is_none() && !member.uses_budget();
+    survey.target.is_some()
+        && survey.missing() == 0
+        && survey.kept().filter(|it| !it.stranded).all(is_done)
+        && (survey.kept().any(is_done) || survey.kept().next().is_none())
+}
+
+fn wanted_stance(survey: &Survey, complete: bool) -> Stance {
+    let subject = survey.subject;
+    let Some(policy) = &subject.policy else { return Stance::Rest };
+    let needs_pitstop = |method: &Method| match method {
+        Method::InPlace(_) => true,
+        Method::Replace(cause) => subject.forbids(cause),
+    };
+    if survey.sources.is_empty() {
+        let has_turns = survey.members.iter().any(Member::in_turn);
+        match () {
+            () if has_turns => Stance::Engaged,
+            () if complete => Stance::Rest,
+            () => subject.stored_stance(),
+        }
+    } else if policy.defect.is_some()
+        || subject.steers_replacements(survey.is_rollback())
+        || survey.sources.values().any(|method| needs_pitstop(method))
+    {
+        Stance::Engaged
+    } else {
+        Stance::Native
+    }
+}
+
+/// Another driver has acted on a newer workload, or on a revision, that this one has not seen yet.
+fn is_behind(survey: &Survey) -> bool {
+    let workload = &survey.subject.workload;
+    let by_ledger = survey.subject.stored().is_some_and(|ledger| {
+        let its_template = ledger.target.as_ref().and_then(|id| ledger.templates.get(id));
+        ledger.generation > workload.meta.generation
+            || (survey.target.is_none() && its_template == Some(&workload.template.0))
+    });
+    let mut turns = survey.members.iter().filter_map(|member| member.pod.turn.as_ref());
+    by_ledger || turns.any(|turn| turn.workload_version > workload.meta.version)
+}
+
+#[derive(Default)]
+struct Turns<'s, 'a> {
+    /// As the ledger should have them.
+    grants: BTreeMap<String, Grant>,
+    pod_writes: Vec<(&'s Member<'a>, PodWrite)>,
+}
+
+fn turns<'s, 'a>(
+    survey: &'s Survey<'a>,
+    driving: Option<(&PolicySpec, &Queue)>,
+    patient: bool,
+) -> Turns<'s, 'a> {
+    let chosen: BTreeSet<&str> =
+        driving.iter().flat_map(|(_, queue)| queue.chosen()).map(Member::name).collect();
+    // The budget of a turn that is being withdrawn is not free until that is done.
+    let is_withdrawing = driving.is_some_and(|(_, queue)| {
+        queue
+            .candidates()
+            .iter()
+            .any(|it| it.in_turn() && it.serving && !chosen.contains(it.name()))
+    });
+    let mut turns = Turns::default();
+    for member in &survey.members {
+        let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
+        let (grant, write) = match driving.zip(destination) {
+            Some(((policy, _), target)) if member.in_turn() || !is_withdrawing => {
+                let grant = grant_for(member, target);
+                let is_stored = member.grant == Some(&grant);
+                let write =
+                    is_stored.then(|| turn::start(survey, policy, member, &grant)).flatten();
+                (Some(grant), write)
+            }
+            _ if member.in_turn() => {
+                // It keeps its revision until the turn has ended on the pod, where another driver might use it.
+                let grant = member.grant.cloned();
+                let grant =
+                    grant.unwrap_or_else(|| grant_for(member, member.revision.unwrap_or_default()));
+                let write = turn::finish(survey, member, &grant, patient);
+                (Some(grant), write)
+            }
+            _ => (None, turn::reload(survey, member)),
+        };
+        turns.grants.extend(grant.map(|grant| (member.pod.meta.uid.clone(), grant)));
+        turns.pod_writes.extend(write.map(|write| (member, write)));
+    }
+    turns
+}
+
+fn grant_for(member: &Member, revision: &str) -> Grant {
+    Grant {
+        pod: member.name().into(),
+        serial: member.grant.map_or(0, |grant| grant.serial).max(upgrade::serial(member.pod)),
+        revision: revision.into(),
+        owner: member.pod.meta.owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
+    }
+}
+
+/// The revision of the ReplicaSet that the write moves the pod to.
+fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str> {
+    member.revision.filter(|_| matches!(write, PodWrite::Edit(edit) if edit.owner.is_some()))
+}
+
+fn condemned(survey: &Survey, policy: &PolicySpec) -> BTreeSet<String> {
+    let is_condemned = |member: &&Member| {
+        let was = matches!(member.method.as_deref(), Some(Method::Replace(super::Cause::Fallback)));
+        let recovered =
+            member.revision == survey.target_id() && member.available && !member.pod.is_in_flight();
+        if was {
+            !recovered && policy.replace_after().is_some()
+        } else {
+            turn::is_overdue(survey, policy, member)
+        }
+    };
+    survey.members.iter().filter(is_condemned).map(|member| member.pod.meta.uid.clone()).collect()
+}
+
+/// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
+fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
+    let subject = survey.subject;
+    let writes = subject.revisions.iter().filter_map(|revision| {
+        let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
+        let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
+        (!share.is_sized() || is_stale)
+            .then(|| Write::Scale { set: revision.clone(), size: share.size() })
+    });
+    writes.collect()
+}
+
+/// A deliberate hold must not run into the progress deadline. A failing release must.
+fn progress_write(survey: &Survey, phase: Option<Phase>) -> Option<Write> {
+    let workload = &survey.subject.workload;
+    let last = workload.last_progress.filter(|_| phase == Some(Phase::Held) && !workload.paused)?;
+    let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
+    survey.clock.elapsed(last, interval).then_some(Write::ReportProgress)
+}
+
+/// What reviews and people look up.
+fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
+    let subject = survey.subject;
+    let mut plan = Plan {
+        generation: subject.workload.meta.generation,
+        stance,
+        completed: survey.completed.map(Into::into),
+        balancer: survey.balancer.map(Into::into),
+        budget: subject.budget(),
+        room: subject.budget() as i64
+            - (survey.kept().filter(|it| it.uses_budget()).count() + survey.missing()) as i64,
+        duplicates: survey.duplicates.clone(),
+        ..Plan::default()
+    };
+    if subject.workload.surges_per_node() && stance == Stance::Engaged {
+        let waiting =
+            survey.members.iter().filter(|it| it.method.is_some() && it.pod.open_turn().is_none());
+        plan.closed_nodes = waiting.filter_map(|member| member.pod.node.clone()).collect();
+    }
+    let (Some(queue), Some(policy)) = (queue, &subject.policy) else {
+        let replaced =
+            survey.members.iter().filter(|_| subject.policy.is_some()).filter_map(|member| {
+                let Method::Replace(cause) = member.method.as_deref()? else { return None };
+                Some(Place { pod: member.name().into(), why: Some(cause.to_string()) })
+            });
+        plan.not_upgradable = replaced.collect();
+        return plan;
+    };
+    let priority = &policy.spec.update_strategy.priority_strategy;
+    let names = |members: &[&Member]| members.iter().map(|member| member.name().into()).collect();
+    let place = |member: &&Member| Place {
+        pod: member.name().into(),
+        why: strategy::explain(priority, member.labels()),
+    };
+    let left_out = |(member, why): &(&Member, String)| Place {
+        pod: member.name().into(),
+        why: Some(why.clone()),
+    };
+    Plan {
+        order: queue.order.iter().map(place).collect(),
+        places: queue
+            .order
+            .iter()
+            .enumerate()
+            .map(|(at, member)| (member.name().into(), at))
+            .collect(),
+        released: queue.released,
+        hold: queue.hold.map(|hold| hold.to_string()),
+        next: names(&queue.next),
+        overtaking: names(&queue.overtaking),
+        granted: queue
+            .chosen()
+            .filter(|it| it.pod.open_turn().is_some())
+            .map(|it| it.name().into())
+            .collect(),
+        not_upgradable: queue.not_upgradable.iter().map(left_out).collect(),
+        ..plan
+    }
+}

@@ -1,0 +1,191 @@
+//! Who waits, in what order, and whose turn it is.
+
+use std::fmt;
+
+use jiff::SignedDuration;
+
+use super::{
+    Method, health,
+    survey::{Member, Survey},
+};
+use crate::{
+    api::{Amount, UpdateStrategy},
+    strategy::{self, BaseOrder, Cost, Ranked},
+    workload::{Kind, OwnStrategy},
+};
+
+/// An unready pod overtakes the line only when it is clear that it will not come back by itself.
+const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Default)]
+pub struct Queue<'s, 'a> {
+    /// Every waiting pod.
+    pub order: Vec<&'s Member<'a>>,
+    /// How many at the front no hold keeps back.
+    pub released: usize,
+    pub next: Vec<&'s Member<'a>>,
+    /// Broken pods that go ahead of their place, because they use up the budget that the line is waiting for.
+    pub overtaking: Vec<&'s Member<'a>>,
+    pub not_upgradable: Vec<(&'s Member<'a>, String)>,
+    /// What keeps the other old pods back.
+    pub hold: Option<Hold>,
+    /// How many pods a Deployment may run beyond its size.
+    pub surge: usize,
+    /// How many more pods may go down.
+    pub room: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    Paused,
+    DeploymentPaused,
+    Whole,
+    Partition(Amount),
+    OwnPartition(u32),
+    Selector,
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("the policy is paused"),
+            Self::DeploymentPaused => f.write_str("the Deployment is paused"),
+            Self::Whole => {
+                f.write_str("the policy asks for a hold, and a Recreate Deployment is held whole")
+            }
+            Self::Partition(amount) => write!(f, "the policy's partition is {amount}"),
+            Self::OwnPartition(count) => write!(f, "the StatefulSet's own partition is {count}"),
+            Self::Selector => f.write_str("the policy's selector does not match"),
+        }
+    }
+}
+
+impl<'s, 'a> Queue<'s, 'a> {
+    pub fn new(survey: &'s Survey<'a>, strategy: &UpdateStrategy) -> Self {
+        let mut queue = Self::default();
+        queue.line_up(survey, strategy);
+        queue.choose(survey, strategy);
+        queue
+    }
+
+    pub fn candidates(&self) -> &[&'s Member<'a>] {
+        &self.order[..self.released]
+    }
+
+    pub fn chosen(&self) -> impl Iterator<Item = &'s Member<'a>> {
+        self.next.iter().chain(&self.overtaking).copied()
+    }
+
+    fn line_up(&mut self, survey: &'s Survey<'a>, strategy: &UpdateStrategy) {
+        let (subject, workload) = (survey.subject, &survey.subject.workload);
+        // A rollback passes the policy's holds, though not the workload's own.
+        let holds = !survey.is_rollback();
+        let selector = strategy.selector.as_ref().filter(|_| holds);
+        let mut waiting = Vec::new();
+        for member in &survey.members {
+            match member.method.as_deref() {
+                None => {}
+                Some(_) if selector.is_some_and(|it| !it.matches(member.labels())) => {
+                    self.hold = Some(Hold::Selector)
+                }
+                Some(_) if member.stranded => {
+                    self.not_upgradable.push((member, "its node is missing or not ready".into()))
+                }
+                Some(Method::Replace(cause)) if subject.forbids(cause) => {
+                    self.not_upgradable.push((member, super::checks::forbidden(subject, cause)));
+                }
+                Some(_) => waiting.push(member),
+            }
+        }
+
+        let base = match workload.kind {
+            Kind::StatefulSet => BaseOrder::HighestOrdinalFirst,
+            Kind::Deployment | Kind::DaemonSet => BaseOrder::LeastSettledFirst,
+        };
+        self.order = strategy::order(strategy, base, &survey.members, waiting);
+        // Scatter reshuffles as the line shortens, and a drain changes the default order. An unused manual
+        // turn otherwise follows the order, so that it moves on when labels do.
+        let turns_stick = !subject.is_manual() || !strategy.scatter_strategy.is_empty();
+        let has_begun =
+            |it: &Member| it.is_patched() || (turns_stick && it.pod.open_turn().is_some());
+        let is_pinned = |member: &Member| {
+            member
+                .ordinal()
+                .and_then(|it| workload.index_of(it))
+                .is_some_and(|it| it < workload.partition())
+        };
+        self.order.sort_by_key(|member| (is_pinned(member), !has_begun(member)));
+
+        let partition = strategy.partition.filter(|_| holds);
+        let kept = strategy::partition(partition, workload.replicas)
+            .saturating_sub(self.not_upgradable.len());
+        let pinned = self.order.iter().filter(|member| is_pinned(member)).count();
+        let all = self.order.len();
+        let holds = [
+            (pinned, Some(Hold::OwnPartition(workload.partition()))),
+            (kept.min(all), partition.map(Hold::Partition)),
+            (all, (workload.strategy == OwnStrategy::Recreate).then_some(Hold::Whole)),
+            (all, workload.paused.then_some(Hold::DeploymentPaused)),
+            (all, (strategy.paused && holds).then_some(Hold::Paused)),
+        ];
+        let strongest = holds
+            .into_iter()
+            .filter(|(count, hold)| *count > 0 && hold.is_some())
+            .max_by_key(|it| it.0);
+        self.released = all - strongest.map_or(0, |(count, _)| count);
+        self.hold = strongest.and_then(|(_, hold)| hold).or(self.hold);
+    }
+
+    fn choose(&mut self, survey: &'s Survey<'a>, strategy: &UpdateStrategy) {
+        let (subject, workload, clock) = (survey.subject, &survey.subject.workload, survey.clock);
+        let replaced = self.candidates().iter().filter(|member| member.is_replaced()).count();
+        if workload.kind == Kind::Deployment && !subject.is_manual() {
+            self.surge = workload.max_surge().min(replaced);
+        }
+        let down = survey.kept().filter(|member| member.uses_budget()).count();
+        self.room = if self.surge > 0 {
+            (subject.budget_with_surge() + survey.kept().count() - down) as i64
+                - workload.replicas as i64
+        } else {
+            let budget =
+                if workload.surges_per_node() { workload.max_surge() } else { subject.budget() };
+            budget as i64 - (down + survey.missing().max(survey.vacated().len())) as i64
+        };
+
+        // A pod that is still starting on a good version would take a bad one for free. It waits, and those
+        // of a lower priority wait behind it.
+        let is_starting = |member: &Member| {
+            let on_good_version = survey.completed.is_none() || member.revision == survey.completed;
+            on_good_version && !member.is_patched() && health::is_starting(member.pod, clock)
+        };
+        let rank = |member: &Member| strategy::rank(&strategy.priority_strategy, member.labels());
+        let mut barrier = None;
+        let mut eligible = Vec::new();
+        for &member in self.candidates() {
+            if is_starting(member) {
+                barrier.get_or_insert_with(|| rank(member));
+            } else if barrier.is_none_or(|barrier| rank(member) <= barrier) {
+                eligible.push(member);
+            }
+        }
+
+        // Those that hold a turn are counted as down already, and pay for it again below.
+        let prepaid = eligible.iter().filter(|member| member.in_turn() && member.serving).count();
+        let cost = |member: &Member| if member.serving { Cost::OnePod } else { Cost::Free };
+        self.next =
+            strategy::take(eligible.iter().map(|it| (*it, cost(it))), self.room + prepaid as i64);
+
+        let is_broken = |member: &Member| {
+            let pod = member.pod;
+            let unready_since = pod.ready_since.or(pod.meta.created);
+            !member.serving
+                && (pod.trouble().is_some()
+                    || unready_since.is_none_or(|at| clock.elapsed(at, BROKEN_AFTER)))
+        };
+        let is_stalled =
+            self.next.is_empty() && survey.kept().all(|it| !it.in_turn() || it.method.is_some());
+        let behind = eligible.into_iter().skip(self.next.len());
+        self.overtaking =
+            behind.filter(|it| (is_stalled || it.in_turn()) && is_broken(it)).collect();
+    }
+}

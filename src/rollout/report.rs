@@ -1,0 +1,209 @@
+//! A rollout in words: its phase, what it waits for, and what may surprise.
+
+use super::{
+    Method, health,
+    queue::Queue,
+    survey::{Member, Survey},
+};
+use crate::{
+    api::{Phase, Progress, Stance},
+    strategy::{self, Ranked},
+    workload::Gate,
+};
+
+pub fn progress(
+    survey: &Survey,
+    queue: Option<&Queue>,
+    stance: Stance,
+    complete: bool,
+) -> Progress {
+    let count = |holds: &dyn Fn(&Member) -> bool| {
+        survey.kept().filter(|member| holds(member)).count() as u32
+    };
+    let (phase, message) = phase(survey, queue, stance, complete);
+    Progress {
+        phase: Some(phase),
+        message: undrained(survey)
+            .map_or(message.clone(), |warning| format!("{message}; {warning}")),
+        pods: count(&|_| true),
+        updated: count(&|member| member.method.is_none() && !member.pod.is_in_flight()),
+        ready: count(&|member| member.pod.ready),
+        not_upgradable: queue
+            .map_or_else(|| count(&|it| it.is_replaced()), |it| it.not_upgradable.len() as u32),
+    }
+}
+
+fn phase(
+    survey: &Survey,
+    queue: Option<&Queue>,
+    stance: Stance,
+    complete: bool,
+) -> (Phase, String) {
+    let subject = survey.subject;
+    if subject.workload.opts_out() {
+        return (
+            Phase::Blocked,
+            "the pods are labelled pitstop.dev/ignore=true, so the policy has no effect".into(),
+        );
+    }
+    let Some(policy) = &subject.policy else {
+        return (Phase::Blocked, super::checks::not_enabled(&subject.workload.meta.namespace));
+    };
+    if let Some(violation) = &policy.defect {
+        return (Phase::Blocked, format!("the policy is invalid: {violation}"));
+    }
+    match queue {
+        Some(queue) => engaged_phase(survey, queue),
+        None if stance == Stance::Native => match replacement_cause(survey) {
+            Some(cause) => {
+                (Phase::Recreating, format!("Kubernetes is replacing the pods, because {cause}"))
+            }
+            None => (Phase::Recreating, waiting_for(survey)),
+        },
+        None if complete || survey.is_rollback() => {
+            (Phase::Complete, "every pod runs the workload's template".into())
+        }
+        None => (Phase::Upgrading, waiting_for(survey)),
+    }
+}
+
+fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
+    if let Some(failure) = survey.kept().find_map(|member| failure(survey, member)) {
+        return (Phase::Blocked, failure);
+    }
+    let is_manual = survey.subject.is_manual();
+    let active: Vec<_> =
+        survey.kept().filter(|it| it.in_turn() && (!is_manual || it.is_patched())).collect();
+    let chosen: Vec<_> = queue.chosen().collect();
+    let moving = if active.is_empty() && !is_manual { &chosen } else { &active };
+    let replaces = queue.candidates().iter().any(|member| member.is_replaced());
+    let busy = if replaces { Phase::Recreating } else { Phase::Upgrading };
+
+    if let Some(first) = moving.first() {
+        let pods = some_pods(moving);
+        return match first.method.as_deref() {
+            Some(Method::Replace(cause)) => (busy, format!("replacing {pods}, because {cause}")),
+            _ => (Phase::Upgrading, format!("upgrading {pods} in place")),
+        };
+    }
+    if let Some(first) = chosen.first() {
+        if chosen.iter().any(|member| member.pod.open_turn().is_none()) {
+            return (busy, format!("granting a turn to {}", some_pods(&chosen)));
+        }
+        let verb = if first.is_replaced() { "delete" } else { "patch or delete" };
+        return (Phase::Held, format!("the trigger is Manual: {verb} {}", some_pods(&chosen)));
+    }
+    if let Some(first) = queue.candidates().first() {
+        let is_down = |member: &&Member| {
+            !member.pod.healthy && !health::is_starting(member.pod, survey.clock)
+        };
+        return match survey.kept().find(is_down) {
+            Some(down) => {
+                let (down, first) = (down.name(), first.name());
+                (
+                    Phase::Blocked,
+                    format!("pod {down:?} is not ready, which leaves no budget for pod {first:?}"),
+                )
+            }
+            None => (busy, format!("pod {:?} is next; {}", first.name(), waiting_for(survey))),
+        };
+    }
+    if let Some((member, why)) = queue.not_upgradable.first() {
+        return (Phase::Blocked, format!("pod {:?} cannot be upgraded: {why}", member.name()));
+    }
+    let held: Vec<_> = survey.kept().filter(|member| member.method.is_some()).collect();
+    match queue.hold {
+        Some(hold) => (Phase::Held, format!("holding {}, because {hold}", some_pods(&held))),
+        None => (Phase::Upgrading, waiting_for(survey)),
+    }
+}
+
+fn failure(survey: &Survey, member: &Member) -> Option<String> {
+    let (pod, name) = (member.pod, member.name());
+    if let Some(refusal) = survey.rollout.refusals.get(&pod.meta.uid).filter(|_| member.in_turn()) {
+        return Some(format!("the change to pod {name:?} was refused: {}", refusal.message));
+    }
+    if member.revision != survey.target_id() || (member.available && !pod.is_in_flight()) {
+        return None;
+    }
+    let why = match pod.trouble() {
+        _ if member.in_turn() && member.is_patched() => health::failure(pod, survey.clock)?,
+        Some((container, reason)) => format!("is failing: container {container:?} is in {reason}"),
+        None if pod.healthy || health::is_starting(pod, survey.clock) => return None,
+        None => "is not ready on the new version".into(),
+    };
+    Some(format!("pod {name:?} {why}"))
+}
+
+fn waiting_for(survey: &Survey) -> String {
+    match (survey.kept().find(|member| member.uses_budget()), survey.missing()) {
+        (Some(member), _) => format!("waiting for pod {:?} to become available", member.name()),
+        (None, 0) => "waiting for the workload's controller".into(),
+        (None, missing) => format!(
+            "waiting for {missing} of {} pods to be created",
+            survey.subject.workload.replicas
+        ),
+    }
+}
+
+fn replacement_cause(survey: &Survey) -> Option<String> {
+    survey.sources.values().find_map(|method| match &**method {
+        Method::Replace(cause) => Some(cause.to_string()),
+        Method::InPlace(_) => None,
+    })
+}
+
+fn some_pods(members: &[&Member]) -> String {
+    match members {
+        [] => "no pod".into(),
+        [only] => format!("pod {:?}", only.name()),
+        [first, rest @ ..] => format!("pod {:?} and {} more", first.name(), rest.len()),
+    }
+}
+
+pub fn undrained(survey: &Survey) -> Option<String> {
+    survey.subject.policy.as_ref()?.spec.drain.wait().filter(|_| !survey.subject.is_manual())?;
+    let ungated: Vec<_> =
+        survey.kept().filter(|it| it.pod.gate == Gate::Absent && !it.is_replaced()).collect();
+    let why = "cannot be drained, for want of the readiness gate that newer pods get; a restart may drop requests";
+    (!ungated.is_empty()).then(|| format!("{} {why}", some_pods(&ungated)))
+}
+
+pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
+    let subject = survey.subject;
+    let Some(policy) = &subject.policy else { return Vec::new() };
+    let mut warnings = Vec::from_iter(undrained(survey));
+    let mut warn = |members: Vec<&Member>, text: &str| {
+        if !members.is_empty() {
+            warnings.push(format!("{} {text}", some_pods(&members)));
+        }
+    };
+    let waiting = || queue.into_iter().flat_map(|queue| queue.order.iter().copied());
+    let priority = &policy.spec.update_strategy.priority_strategy;
+    warn(
+        waiting()
+            .filter(|member| strategy::lacks_ordered_keys(priority, member.labels()))
+            .collect(),
+        "will go first, for want of any orderedKey label",
+    );
+    warn(
+        waiting().filter(|member| has_rewritten_image(survey, member)).collect(),
+        "got another image than the template names, as from a mirror; that is lost unless its webhook also acts on updates",
+    );
+    warnings.extend(
+        replacement_cause(survey).map(|cause| format!("pods are replaced, because {cause}")),
+    );
+    warnings
+}
+
+fn has_rewritten_image(survey: &Survey, member: &Member) -> bool {
+    let Some(Method::InPlace(change)) = member.method.as_deref() else { return false };
+    let source = member
+        .revision
+        .filter(|_| member.pod.record.is_none())
+        .and_then(|id| survey.subject.template(id));
+    source.is_some_and(|source| {
+        let mut changed = change.images.iter().filter_map(|name| member.pod.container(name));
+        changed.any(|container| source.image(&container.name) != Some(&container.image))
+    })
+}

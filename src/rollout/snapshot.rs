@@ -1,0 +1,290 @@
+//! What is known of the cluster, whether from watches, from live reads or from files.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Object, Resource, Rollout, Subject};
+use crate::{
+    change::Features,
+    workload::{Kind, Meta, Node, Policy, Workload, WorkloadKey},
+};
+
+/// The objects of one resource in one namespace.
+#[derive(Clone, Default)]
+struct Table {
+    by_name: BTreeMap<String, Object>,
+    by_parent_name: BTreeMap<String, BTreeMap<String, Object>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    tables: BTreeMap<String, BTreeMap<Resource, Table>>,
+    nodes: Arc<BTreeMap<String, Arc<Node>>>,
+    oldest_kubelet: Option<u32>,
+    /// Absent when the snapshot comes from files. What they leave out then constrains nothing.
+    pub server: Option<Server>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub minor: u32,
+    pub serves_resize: bool,
+    /// The webhooks leave it out, whatever its labels.
+    pub own_namespace: Option<String>,
+}
+
+impl Snapshot {
+    /// A snapshot of the same cluster and nodes, for live reads to fill.
+    pub fn blank(&self) -> Self {
+        Self {
+            tables: BTreeMap::new(),
+            nodes: self.nodes.clone(),
+            server: self.server.clone(),
+            ..*self
+        }
+    }
+
+    /// `None` says that the node is gone.
+    pub fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) {
+        let nodes = Arc::make_mut(&mut self.nodes);
+        let minor = node.as_ref().and_then(|node| node.kubelet_minor);
+        let earlier = match node {
+            Some(node) => nodes.insert(name.into(), node),
+            None => nodes.remove(name),
+        };
+        self.oldest_kubelet = match earlier {
+            Some(earlier) if earlier.kubelet_minor != minor => {
+                nodes.values().filter_map(|it| it.kubelet_minor).min()
+            }
+            _ => self.oldest_kubelet.into_iter().chain(minor).min(),
+        };
+    }
+
+    /// Stores the object, unless a newer state of it is known.
+    pub fn insert(&mut self, object: Object) {
+        let (resource, meta) = (object.resource(), object.meta());
+        if self
+            .get(resource, &meta.namespace, &meta.name)
+            .is_some_and(|it| it.meta().version > meta.version)
+        {
+            return;
+        }
+        self.remove(resource, &meta.namespace, &meta.name);
+        if let Object::Node(node) = &object {
+            self.set_node(&meta.name, Some(node.clone()));
+        }
+        let table =
+            self.tables.entry(meta.namespace.clone()).or_default().entry(resource).or_default();
+        if let Some((_, parent)) = object.parent() {
+            table
+                .by_parent_name
+                .entry(parent.into())
+                .or_default()
+                .insert(meta.name.clone(), object.clone());
+        }
+        table.by_name.insert(meta.name.clone(), object);
+    }
+
+    pub fn remove(&mut self, resource: Resource, namespace: &str, name: &str) -> Option<Object> {
+        let table = self.tables.get_mut(namespace)?.get_mut(&resource)?;
+        let object = table.by_name.remove(name)?;
+        if let Some((_, parent)) = object.parent()
+            && let Some(siblings) = table.by_parent_name.get_mut(parent)
+        {
+            siblings.remove(name);
+            if siblings.is_empty() {
+                table.by_parent_name.remove(parent);
+            }
+        }
+        if table.by_name.is_empty() {
+            self.clear(resource, namespace);
+        }
+        if resource == Resource::Nodes {
+            self.set_node(name, None);
+        }
+        Some(object)
+    }
+
+    pub fn clear(&mut self, resource: Resource, namespace: &str) {
+        if let Some(tables) = self.tables.get_mut(namespace) {
+            tables.remove(&resource);
+            if tables.is_empty() {
+                self.tables.remove(namespace);
+            }
+        }
+    }
+
+    fn table(&self, resource: Resource, namespace: &str) -> Option<&Table> {
+        self.tables.get(namespace)?.get(&resource)
+    }
+
+    pub fn get(&self, resource: Resource, namespace: &str, name: &str) -> Option<&Object> {
+        self.table(resource, namespace)?.by_name.get(name)
+    }
+
+    /// In one namespace, or in all.
+    pub fn list<'a>(
+        &'a self,
+        resource: Resource,
+        namespace: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Object> {
+        let namespaces =
+            self.tables.iter().filter(move |(name, _)| namespace.is_none_or(|it| it == *name));
+        namespaces
+            .filter_map(move |(_, tables)| tables.get(&resource))
+            .flat_map(|it| it.by_name.values())
+    }
+
+    fn children<'a>(
+        &'a self,
+        resource: Resource,
+        namespace: &str,
+        parent: (&'a str, &'a str),
+    ) -> impl Iterator<Item = &'a Object> {
+        let named = self.table(resource, namespace).and_then(|it| it.by_parent_name.get(parent.1));
+        named.into_iter().flat_map(BTreeMap::values).filter(move |it| it.parent() == Some(parent))
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(name)
+    }
+
+    pub fn is_enabled(&self, namespace: &str) -> bool {
+        let is_own =
+            self.server.as_ref().is_some_and(|it| it.own_namespace.as_deref() == Some(namespace));
+        match self.get(Resource::Namespaces, "", namespace) {
+            Some(Object::Namespace(namespace)) => namespace.is_enabled() && !is_own,
+            _ => self.server.is_none(),
+        }
+    }
+
+    pub fn features(&self) -> Features {
+        let server = self.server.as_ref();
+        let minors = server.map(|it| it.minor).into_iter().chain(self.oldest_kubelet);
+        Features::of(minors.min().unwrap_or(u32::MAX), server.is_none_or(|it| it.serves_resize))
+    }
+
+    /// The policies that name a workload. The first, which is the oldest, governs it.
+    pub fn policies(&self, key: &WorkloadKey) -> Vec<Arc<Policy>> {
+        let named = self.children(Resource::Policies, &key.namespace, (key.kind.name(), &key.name));
+        let policies = named.filter_map(|object| match object {
+            Object::Policy(policy) if policy.target().is_some() => Some(policy.clone()),
+            _ => None,
+        });
+        let mut policies: Vec<_> = policies.collect();
+        policies.sort_by_key(|policy| (policy.meta.created.is_none(), policy.meta.created));
+        policies
+    }
+
+    pub fn ledgers<'a>(&'a self, key: &'a WorkloadKey) -> impl Iterator<Item = &'a Object> {
+        self.children(Resource::Ledgers, &key.namespace, (key.kind.name(), &key.name))
+    }
+
+    /// A policy names the workload, or Pitstop has yet to let go of it.
+    pub fn is_managed(&self, key: &WorkloadKey) -> bool {
+        !self.policies(key).is_empty() || self.ledgers(key).next().is_some()
+    }
+
+    pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {
+        let objects =
+            self.list(Resource::Policies, namespace).chain(self.list(Resource::Ledgers, namespace));
+        objects.filter_map(|object| self.workload_behind(object)).collect()
+    }
+
+    /// The workload whose rollout the object is part of.
+    pub fn workload_behind(&self, object: &Object) -> Option<WorkloadKey> {
+        match object {
+            Object::Namespace(_) | Object::Node(_) => None,
+            Object::Policy(policy) => policy.target(),
+            Object::Ledger(ledger) => ledger.workload(),
+            Object::Workload(workload) => Some(workload.key()),
+            Object::Revision(_) | Object::Pod(_) => self.controlling_workload(object.meta()),
+        }
+    }
+
+    pub fn controlling_workload(&self, meta: &Meta) -> Option<WorkloadKey> {
+        let owner = meta.owner.as_ref()?;
+        if owner.kind != "ReplicaSet" {
+            return WorkloadKey::new(&meta.namespace, &owner.kind, &owner.name);
+        }
+        match self.get(Resource::ReplicaSets, &meta.namespace, &owner.name) {
+            Some(set) => {
+                let owner = set.meta().owner.as_ref()?;
+                WorkloadKey::new(&meta.namespace, &owner.kind, &owner.name)
+            }
+            // A set that is too new to be known is named after its Deployment.
+            None => WorkloadKey::new(&meta.namespace, "Deployment", owner.name.rsplit_once('-')?.0),
+        }
+    }
+
+    pub fn workload(&self, key: &WorkloadKey) -> Option<&Arc<Workload>> {
+        match self.get(Resource::Workloads(key.kind), &key.namespace, &key.name)? {
+            Object::Workload(workload) => Some(workload),
+            _ => None,
+        }
+    }
+
+    pub fn subject(&self, key: &WorkloadKey) -> Option<Subject> {
+        Some(self.subject_for(self.workload(key)?.clone()))
+    }
+
+    /// `workload` may be one that is not stored yet.
+    pub fn subject_for(&self, workload: Arc<Workload>) -> Subject {
+        let key = workload.key();
+        let enabled = self.is_enabled(&key.namespace) && !workload.opts_out();
+        let history = self.children(
+            Resource::revisions_of(key.kind),
+            &key.namespace,
+            (key.kind.name(), &key.name),
+        );
+        let revisions = history.filter_map(|object| match object {
+            Object::Revision(it) if it.meta.is_owned_by(&workload.meta) => Some(it.clone()),
+            _ => None,
+        });
+        Subject {
+            revisions: revisions.collect(),
+            policy: self
+                .policies(&key)
+                .into_iter()
+                .next()
+                .filter(|_| enabled && !workload.meta.terminating),
+            ledger: match self.get(Resource::Ledgers, &key.namespace, &workload.meta.uid) {
+                Some(Object::Ledger(ledger)) => Some(ledger.clone()),
+                _ => None,
+            },
+            enabled,
+            features: self.features(),
+            workload,
+        }
+    }
+
+    pub fn rollout(&self, key: &WorkloadKey) -> Option<Rollout> {
+        let subject = self.subject(key)?;
+        let owners: Vec<(&str, &Meta)> = match key.kind {
+            Kind::Deployment => {
+                subject.revisions.iter().map(|set| ("ReplicaSet", &set.meta)).collect()
+            }
+            kind => vec![(kind.name(), &subject.workload.meta)],
+        };
+        let pods = owners.into_iter().flat_map(|(kind, owner)| {
+            self.children(Resource::Pods, &key.namespace, (kind, &owner.name)).filter_map(|it| {
+                match it {
+                    Object::Pod(pod) if pod.meta.is_owned_by(owner) => Some(pod.clone()),
+                    _ => None,
+                }
+            })
+        });
+        let mut pods: Vec<_> = pods.collect();
+        pods.sort_by(|left, right| left.meta.name.cmp(&right.meta.name));
+        let nodes = self.nodes.clone();
+        Some(Rollout {
+            subject,
+            pods,
+            nodes,
+            knows_every_node: self.server.is_some(),
+            refusals: BTreeMap::new(),
+        })
+    }
+}

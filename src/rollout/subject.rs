@@ -1,0 +1,136 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{LedgerSpec, Stance, Trigger, marks},
+    change::{Features, Template},
+    workload::{Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Workload},
+};
+
+/// A workload with everything about it but its pods, so that a review can afford to look it up.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub workload: Arc<Workload>,
+    /// Absent when none is in force, and Pitstop only has to let go.
+    pub policy: Option<Arc<Policy>>,
+    pub revisions: Vec<Arc<Revision>>,
+    pub ledger: Option<Arc<Ledger>>,
+    /// The webhooks are called for this workload.
+    pub enabled: bool,
+    pub features: Features,
+}
+
+/// All that a plan is made from.
+#[derive(Clone, Debug)]
+pub struct Rollout {
+    pub subject: Subject,
+    /// By name.
+    pub pods: Vec<Arc<Pod>>,
+    pub nodes: Arc<BTreeMap<String, Arc<Node>>>,
+    pub knows_every_node: bool,
+    /// By pod UID.
+    pub refusals: BTreeMap<String, Refusal>,
+}
+
+/// The API server, or the pod itself, turned a change down.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub message: String,
+    pub first: Timestamp,
+    pub latest: Timestamp,
+}
+
+impl Subject {
+    /// The revision of the workload's template, once its controller has made one.
+    pub fn target(&self) -> Option<&Revision> {
+        let workload = &self.workload;
+        let revisions = || self.revisions.iter().map(Arc::as_ref);
+        let equal = revisions().filter(|revision| revision.template == workload.template);
+        let named = |revision: &Revision| workload.update_revision.as_ref() == Some(&revision.id);
+        match workload.kind {
+            Kind::Deployment => equal.min_by_key(|set| (set.meta.created, &set.meta.name)),
+            Kind::DaemonSet => equal.max_by_key(|revision| revision.number),
+            // A newer Kubernetes may have added defaults to the template, and still keep the revision.
+            Kind::StatefulSet => {
+                equal.max_by_key(|revision| (named(revision), revision.number)).or_else(|| {
+                    let observed = workload.observed_generation >= workload.meta.generation;
+                    revisions().find(|revision| observed && named(revision))
+                })
+            }
+        }
+    }
+
+    pub fn revision(&self, id: &str) -> Option<&Arc<Revision>> {
+        self.revisions.iter().find(|revision| revision.id == id)
+    }
+
+    pub fn template(&self, id: &str) -> Option<Template> {
+        let kept = || self.stored()?.templates.get(id).cloned().map(Template);
+        self.revision(id).map(|revision| revision.template.clone()).or_else(kept)
+    }
+
+    /// The revision that the pod's controller takes it for.
+    pub fn known_as<'a>(&'a self, pod: &'a Pod) -> Option<&'a str> {
+        match self.workload.kind {
+            Kind::Deployment => self
+                .revisions
+                .iter()
+                .find(|set| pod.meta.is_owned_by(&set.meta))
+                .map(|set| &*set.id),
+            Kind::StatefulSet | Kind::DaemonSet => {
+                pod.meta.labels.get(marks::REVISION_HASH).map(|id| &**id)
+            }
+        }
+    }
+
+    /// The revision that the pod's spec follows.
+    pub fn revision_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a str> {
+        if pod.is_in_flight() { pod.record.as_ref().map(|it| &*it.to) } else { self.known_as(pod) }
+    }
+
+    /// What a pod's successor has in common with it: the ordinal or the node.
+    pub fn slot(&self, pod: &Pod) -> Option<String> {
+        match self.workload.kind {
+            Kind::Deployment => None,
+            Kind::StatefulSet => pod.ordinal().map(|ordinal| ordinal.to_string()),
+            Kind::DaemonSet => pod.node.clone(),
+        }
+    }
+
+    pub fn stored(&self) -> Option<&LedgerSpec> {
+        self.ledger.as_ref().map(|ledger| &ledger.spec)
+    }
+
+    pub fn stored_stance(&self) -> Stance {
+        self.stored().map_or(Stance::Rest, |ledger| ledger.stance)
+    }
+
+    pub fn is_manual(&self) -> bool {
+        let on_delete = self.workload.strategy == OwnStrategy::OnDelete;
+        let trigger = self.policy.as_ref().and_then(|policy| policy.spec.trigger);
+        trigger.map_or(on_delete, |trigger| trigger == Trigger::Manual)
+    }
+
+    /// How many pods may be unavailable for a change that cannot surge.
+    pub fn budget(&self) -> usize {
+        self.budget_with_surge().max(1)
+    }
+
+    /// The same where a new pod comes first, so it may be 0.
+    pub fn budget_with_surge(&self) -> usize {
+        let own =
+            self.policy.as_ref().and_then(|policy| policy.spec.update_strategy.max_unavailable);
+        own.map_or(self.workload.max_unavailable(), |amount| {
+            amount.rounded_up(self.workload.replicas)
+        })
+    }
+
+    /// For messages, such as `UpgradePolicy "web"`.
+    pub fn governor(&self) -> String {
+        match &self.policy {
+            Some(policy) => format!("UpgradePolicy {:?}", policy.meta.name),
+            None => "a policy that no longer applies".into(),
+        }
+    }
+}

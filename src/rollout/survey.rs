@@ -1,0 +1,264 @@
+//! Takes stock of a workload's pods: the revision each is on, what it needs, and whether it is available.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use jiff::SignedDuration;
+
+use super::{Cause, Method, Rollout, Subject, clock::Clock, health};
+use crate::{
+    api::{Grant, Labels, Stance},
+    strategy::{Ranked, Vitals},
+    workload::{Fit, Kind, Placement, Pod, Revision},
+};
+
+/// Far longer than a watch lags.
+pub const DEPARTURE_MEMORY: SignedDuration = SignedDuration::from_mins(2);
+
+pub struct Survey<'a> {
+    pub rollout: &'a Rollout,
+    pub subject: &'a Subject,
+    pub clock: &'a Clock,
+    pub target: Option<&'a Revision>,
+    /// The last completed revision, before this plan.
+    pub completed: Option<&'a str>,
+    pub balancer: Option<&'a str>,
+    /// The live pods.
+    pub members: Vec<Member<'a>>,
+    /// The old revisions in use, each with its way to the target.
+    pub sources: BTreeMap<Option<&'a str>, Rc<Method>>,
+    /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
+    pub duplicates: BTreeSet<String>,
+}
+
+pub struct Member<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub revision: Option<&'a str>,
+    /// Absent on the target.
+    pub method: Option<Rc<Method>>,
+    pub grant: Option<&'a Grant>,
+    pub available: bool,
+    /// Stopping it would take a working pod away.
+    pub serving: bool,
+    /// Its node is missing or not ready.
+    pub stranded: bool,
+    /// `Unwanted` if its controller is about to delete it for a reason other than its revision.
+    pub fit: Fit,
+}
+
+impl Member<'_> {
+    pub fn name(&self) -> &str {
+        &self.pod.meta.name
+    }
+
+    /// Any one trace is enough, since the caches of ledger and pod can each be behind.
+    pub fn in_turn(&self) -> bool {
+        self.grant.is_some() || self.pod.open_turn().is_some() || self.pod.is_in_flight()
+    }
+
+    pub fn uses_budget(&self) -> bool {
+        self.in_turn() || !self.available
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        matches!(self.method.as_deref(), Some(Method::Replace(_)))
+    }
+
+    /// The pod was changed in the turn that it is in.
+    pub fn is_patched(&self) -> bool {
+        let serial = self.grant.map(|it| it.serial).or(self.pod.open_turn().map(|it| it.serial));
+        self.pod.is_in_flight()
+            || self.pod.record.as_ref().is_some_and(|it| Some(it.turn) == serial)
+    }
+}
+
+impl Ranked for Member<'_> {
+    fn labels(&self) -> &Labels {
+        &self.pod.meta.labels
+    }
+
+    fn vitals(&self) -> Vitals {
+        let Pod { scheduled, phase, ready, ready_since, .. } = **self.pod;
+        Vitals {
+            scheduled,
+            phase,
+            ready,
+            ready_since,
+            restarts: self.pod.restarts(),
+            created: self.pod.meta.created,
+        }
+    }
+
+    fn ordinal(&self) -> Option<u32> {
+        self.pod.ordinal()
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(rollout: &'a Rollout, clock: &'a Clock) -> Self {
+        let subject = &rollout.subject;
+        let stored = subject.stored();
+        let has_departed = |pod: &Pod| {
+            let at = stored.and_then(|ledger| ledger.departed.get(&pod.meta.uid));
+            at.is_some_and(|at| !clock.elapsed(*at, DEPARTURE_MEMORY))
+        };
+        let pods: Vec<_> =
+            rollout.pods.iter().filter(|pod| pod.is_live() && !has_departed(pod)).collect();
+        let target = subject.target();
+        let mut survey = Self {
+            rollout,
+            subject,
+            clock,
+            target,
+            completed: stored
+                .and_then(|it| it.completed.as_deref())
+                .or_else(|| infer_completed(subject, &pods)),
+            balancer: match pods.is_empty() {
+                true => stored.and_then(|ledger| ledger.balancer.as_deref()),
+                false => pods.iter().find_map(|pod| pod.balancer.as_deref()),
+            },
+            members: Vec::with_capacity(pods.len()),
+            sources: BTreeMap::new(),
+            duplicates: BTreeSet::new(),
+        };
+        let placement = (subject.workload.kind == Kind::DaemonSet)
+            .then(|| Placement::of(&subject.workload.template));
+        for pod in pods {
+            let member = survey.member(pod, placement.as_ref());
+            survey.members.push(member);
+        }
+        survey.add_empty_sets();
+        if placement.is_some() {
+            survey.mark_duplicates();
+        }
+        survey
+    }
+
+    pub fn target_id(&self) -> Option<&'a str> {
+        self.target.map(|target| &*target.id)
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.completed.is_some() && self.completed == self.target_id()
+    }
+
+    /// The members that the workload means to keep.
+    pub fn kept(&self) -> impl Iterator<Item = &Member<'a>> + Clone {
+        self.members.iter().filter(|member| member.fit != Fit::Unwanted)
+    }
+
+    /// The grants whose pods are no longer live, by UID.
+    pub fn vacated(&self) -> Vec<(&'a String, &'a Grant)> {
+        let granted = self.members.iter().filter(|member| self.stored_grant(member.pod).is_some());
+        let live: BTreeSet<&String> = granted.map(|member| &member.pod.meta.uid).collect();
+        let grants = self.subject.stored().into_iter().flat_map(|ledger| &ledger.turns);
+        grants.filter(|(uid, _)| !live.contains(uid)).collect()
+    }
+
+    pub fn missing(&self) -> usize {
+        let present = self.members.iter().filter(|member| member.fit == Fit::Wanted).count();
+        self.subject.workload.replicas.saturating_sub(present)
+    }
+
+    fn stored_grant(&self, pod: &Pod) -> Option<&'a Grant> {
+        self.subject.stored()?.turns.get(&pod.meta.uid)
+    }
+
+    fn member(&mut self, pod: &'a Arc<Pod>, placement: Option<&Placement>) -> Member<'a> {
+        let (workload, clock) = (&self.subject.workload, self.clock);
+        let revision = self.subject.revision_of(pod);
+        let node = pod.node.as_ref().map(|name| self.rollout.nodes.get(name));
+        let node_is_gone = matches!(node, Some(None)) && self.rollout.knows_every_node;
+        let fit = match (placement, node.flatten()) {
+            (Some(placement), Some(node)) => placement.fit(node),
+            (Some(_), None) if node_is_gone => Fit::Unwanted,
+            _ if workload.kind == Kind::StatefulSet
+                && pod.ordinal().is_some_and(|ordinal| workload.index_of(ordinal).is_none()) =>
+            {
+                Fit::Unwanted
+            }
+            _ => Fit::Wanted,
+        };
+        let is_condemned = self.subject.stored().is_some_and(|ledger| {
+            ledger.target.as_deref() == self.target_id() && ledger.condemned.contains(&pod.meta.uid)
+        });
+        let method = match () {
+            () if fit == Fit::Unwanted => None,
+            () if is_condemned => Some(Rc::new(Method::Replace(Cause::Fallback))),
+            () => self.method_from(revision),
+        };
+        let has_ended = |grant: &&Grant| {
+            pod.turn.as_ref().is_some_and(|it| !it.open && it.serial >= grant.serial)
+        };
+        let proven = self.completed.is_none() || revision == self.completed;
+        Member {
+            pod,
+            revision,
+            method,
+            grant: self.stored_grant(pod).filter(|grant| !has_ended(grant)),
+            available: health::is_available(pod, workload.min_ready, proven, clock),
+            serving: pod.healthy && health::old_containers_gone(pod, clock),
+            stranded: node_is_gone || node.flatten().is_some_and(|node| !node.ready),
+            fit,
+        }
+    }
+
+    fn method_from(&mut self, revision: Option<&'a str>) -> Option<Rc<Method>> {
+        if revision.is_some() && revision == self.target_id() {
+            return None;
+        }
+        let (subject, balancer) = (self.subject, self.balancer);
+        let method = self.sources.entry(revision).or_insert_with(|| {
+            let template = revision.and_then(|id| subject.template(id));
+            Rc::new(template.map_or(Method::Replace(Cause::UnknownRevision), |it| {
+                subject.method(&it, balancer)
+            }))
+        });
+        Some(method.clone())
+    }
+
+    /// An old ReplicaSet that has lost its last pod still has a place under a hold.
+    fn add_empty_sets(&mut self) {
+        let subject = self.subject;
+        if subject.stored_stance() == Stance::Engaged
+            || subject.steers_replacements(self.is_rollback())
+        {
+            for set in subject.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0))
+            {
+                self.method_from(Some(&set.id));
+            }
+        }
+    }
+
+    /// A DaemonSet keeps one pod a node, or one old and one new when it surges.
+    fn mark_duplicates(&mut self) {
+        let surges = self.subject.workload.surges_per_node();
+        let mut by_seniority: Vec<_> =
+            self.members.iter_mut().filter(|it| it.pod.node.is_some()).collect();
+        by_seniority.sort_by_key(|member| (!member.pod.scheduled, member.pod.meta.created));
+        let mut taken = BTreeSet::new();
+        for member in by_seniority {
+            let pod: &'a Pod = member.pod;
+            if !taken.insert((&pod.node, surges && member.method.is_none())) {
+                (member.fit, member.method) = (Fit::Unwanted, None);
+                self.duplicates.insert(pod.meta.uid.clone());
+            }
+        }
+    }
+}
+
+/// With nothing on record: the old revision with the most ready pods, else the target if it has any.
+fn infer_completed<'a>(subject: &'a Subject, pods: &[&'a Arc<Pod>]) -> Option<&'a str> {
+    let target = subject.target().map(|target| &*target.id);
+    let mut ready: BTreeMap<&str, usize> = BTreeMap::new();
+    for pod in pods.iter().filter(|pod| pod.healthy && !pod.is_in_flight()) {
+        *ready.entry(subject.known_as(pod).unwrap_or_default()).or_default() += 1;
+    }
+    let has_old_pods = pods.iter().any(|pod| subject.known_as(pod) != target);
+    let eligible = ready.into_iter().filter(|(id, _)| !has_old_pods || Some(*id) != target);
+    let is_current = |id: &str| subject.workload.current_revision.as_deref() == Some(id);
+    eligible.max_by_key(|(id, count)| (is_current(id), *count)).map(|(id, _)| id)
+}

@@ -1,0 +1,222 @@
+//! One pod's turn: the next write for it, given the state that it is in.
+
+use jiff::SignedDuration;
+
+use super::{
+    Method, PodEdit, PodWrite, health,
+    survey::{Member, Survey},
+    upgrade::{self, Pace},
+};
+use crate::{
+    api::{Grant, PolicySpec, marks},
+    change::{Change, reload_target},
+    workload::{Fit, Gate, Kind, Pod, Record, Revision, Turn},
+};
+
+const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
+/// How long a change in flight that cannot go on is waited for, besides the pod's grace period.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+/// Takes a pod whose grant is stored towards the target.
+pub fn start(
+    survey: &Survey,
+    policy: &PolicySpec,
+    member: &Member,
+    grant: &Grant,
+) -> Option<PodWrite> {
+    let (subject, pod, target) = (survey.subject, member.pod, survey.target?);
+    let is_marked =
+        pod.open_turn().is_some_and(|it| it.serial == grant.serial && it.revision == target.id);
+    let mark = |gate_open, rehearsal| PodWrite::Mark {
+        turn: Some(copy(survey, grant, true)),
+        gate_open,
+        rehearsal,
+    };
+    let begin = |change, pace| upgrade::begin(subject, pod, target, change, pace, survey.clock.now);
+
+    let change = match member.method.as_deref()? {
+        Method::InPlace(change) if !subject.is_manual() => change,
+        _ if !is_marked => return Some(mark(None, None)),
+        Method::InPlace(change) => {
+            let edit = begin(change, Pace::AtOnce);
+            return is_done_by_hand(pod, change, &edit, target).then_some(PodWrite::Edit(edit));
+        }
+        Method::Replace(_) => {
+            let ours_to_delete = !subject.is_manual() && !subject.workload.surges_per_node();
+            return (ours_to_delete && !is_backing_off(survey, pod)).then_some(PodWrite::Delete);
+        }
+    };
+    if is_backing_off(survey, pod) {
+        return (pod.gate == Gate::Closed && !pod.is_in_flight()).then(PodWrite::open_gate);
+    }
+
+    let edit = begin(change, Pace::Staged);
+    let disruptive = edit.record.as_ref().is_some_and(|record| record.disruptive);
+    let drain = policy.drain.wait().filter(|_| disruptive && pod.gate != Gate::Absent);
+    if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
+        // Another webhook may refuse the change, and that must show before the pod leaves service.
+        let mut rehearsal = begin(change, Pace::AtOnce);
+        rehearsal.resources =
+            upgrade::resizes_left(pod, rehearsal.record.as_ref()?, &target.template);
+        return Some(mark(drain.map(|_| false), Some(rehearsal)));
+    }
+    let is_drained =
+        |wait| !pod.healthy || pod.seen_unready.is_some_and(|at| survey.clock.elapsed(at, wait));
+    drain.is_none_or(is_drained).then_some(PodWrite::Edit(edit))
+}
+
+/// The user has already made the whole change, so only the bookkeeping is left.
+fn is_done_by_hand(pod: &Pod, change: &Change, edit: &PodEdit, target: &Revision) -> bool {
+    edit.images.is_empty()
+        && edit.annotations.is_empty()
+        && change.labels.iter().all(|(key, value)| pod.meta.labels.get(key) == value.as_ref())
+        && edit
+            .record
+            .as_ref()
+            .is_some_and(|it| upgrade::resizes_left(pod, it, &target.template).is_empty())
+}
+
+/// Sees a turn to its end without starting anything. Unless `patient`, Kubernetes is waiting to take over.
+pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) -> Option<PodWrite> {
+    let pod = member.pod;
+    let patient = patient && member.fit != Fit::Unwanted;
+    if pod.is_in_flight() {
+        let write = fly(survey, member, patient)?;
+        return (!write.tries_the_change() || !is_backing_off(survey, pod)).then_some(write);
+    }
+    if pod.gate == Gate::Closed {
+        return Some(PodWrite::open_gate());
+    }
+    let was_restarted = member.is_patched() && pod.record.as_ref().is_some_and(|it| it.disruptive);
+    if patient && member.is_patched() && pending_reload(survey, member).is_some() {
+        return reload(survey, member);
+    }
+    let has_recovered = if was_restarted && patient {
+        member.available
+    } else {
+        pod.ready || !pod.healthy || member.stranded
+    };
+    has_recovered.then(|| PodWrite::Mark {
+        turn: Some(copy(survey, grant, false)),
+        gate_open: None,
+        rehearsal: None,
+    })
+}
+
+/// The rest of a change that has begun.
+fn fly(survey: &Survey, member: &Member, patient: bool) -> Option<PodWrite> {
+    let (subject, pod, clock) = (survey.subject, member.pod, survey.clock);
+    let is_deployment = subject.workload.kind == Kind::Deployment;
+    let Some(record) = pod.record.as_deref() else { return Some(abandon(survey)) };
+    let is_out_of_time = || clock.elapsed(record.at, pod.termination_grace + PATIENCE);
+    let needs_move = is_deployment && subject.known_as(pod) != Some(&record.to);
+    // The revision may be gone, or only not in the cache yet.
+    let template = subject
+        .template(&record.to)
+        .filter(|_| !needs_move || subject.revision(&record.to).is_some());
+    let Some(template) = template else { return is_out_of_time().then(|| abandon(survey)) };
+    // A StatefulSet's controller would wait for ever for an unready pod, even on a template that was given up.
+    let is_in_the_way = !patient && !pod.healthy && survey.target_id() != Some(&record.to);
+    if is_in_the_way && subject.workload.kind == Kind::StatefulSet && !subject.is_manual() {
+        return Some(PodWrite::Delete);
+    }
+    // Without the webhooks, nothing would keep the sets' controllers still during a move.
+    if (needs_move && !subject.enabled) || (!patient && is_out_of_time()) {
+        return Some(abandon(survey));
+    }
+
+    let resizes = upgrade::resizes_left(pod, record, &template);
+    if !resizes.is_empty() {
+        return Some(PodWrite::Resize(resizes));
+    }
+    if !upgrade::resizes_landed(pod, record) {
+        return None;
+    }
+    if !record.images_left.is_empty() {
+        let due = upgrade::due_images(pod, record, clock);
+        let edit = || {
+            upgrade::with_images(
+                PodEdit::default(),
+                pod,
+                record.clone(),
+                &due,
+                &template,
+                clock.now,
+            )
+        };
+        return (!due.is_empty()).then(|| PodWrite::Edit(edit()));
+    }
+    if !health::old_containers_gone(pod, clock) {
+        return None;
+    }
+    if pod.gate == Gate::Closed {
+        return Some(PodWrite::open_gate());
+    }
+    if patient && pending_reload(survey, member).is_some() {
+        return reload(survey, member);
+    }
+    // A Deployment's pod moves even if it crashes: in the old set, an undo without Pitstop would leave it be.
+    let is_up = health::patched(pod).all(|(container, _)| container.state.ready);
+    (is_up || is_deployment || !patient)
+        .then(|| PodWrite::Edit(upgrade::hand_over(subject, pod, &record.to)))
+}
+
+/// Leaves a half-changed pod to be replaced.
+fn abandon(survey: &Survey) -> PodWrite {
+    if survey.subject.workload.kind == Kind::Deployment {
+        return PodWrite::Delete;
+    }
+    let mut edit = PodEdit::default();
+    edit.label(marks::IN_FLIGHT, None);
+    edit.label(marks::REVISION_HASH, Some(marks::NO_REVISION));
+    PodWrite::Edit(edit)
+}
+
+/// Sends a setting to a container that does not have it: not yet, or not since a restart brought the old back.
+pub fn reload(survey: &Survey, member: &Member) -> Option<PodWrite> {
+    pending_reload(survey, member).filter(|_| !is_backing_off(survey, member.pod))
+}
+
+fn pending_reload(survey: &Survey, member: &Member) -> Option<PodWrite> {
+    let record = member.pod.record.as_deref().filter(|record| !record.reloads.is_empty())?;
+    let rules = &survey.subject.policy.as_ref()?.spec.change_rules;
+    let template = survey.subject.template(member.revision?)?;
+    record.reloads.iter().find_map(|(name, sent_to)| {
+        let target = reload_target(rules, name, &template)?;
+        let state = &member.pod.container(&target.container)?.state;
+        (state.ready && state.id != *sent_to).then(|| {
+            let mut record: Record = record.clone();
+            record.reloads.insert(name.clone(), state.id.clone());
+            PodWrite::Reload(target, PodEdit { record: Some(record), ..PodEdit::default() })
+        })
+    })
+}
+
+/// In place has had its time for this pod. A new pod could not pull the image either.
+pub fn is_overdue(survey: &Survey, policy: &PolicySpec, member: &Member) -> bool {
+    let (pod, clock) = (member.pod, survey.clock);
+    let Some(after) = policy.replace_after().filter(|_| !survey.subject.is_manual()) else {
+        return false;
+    };
+    if !member.in_turn() || member.stranded || health::cannot_pull(pod) {
+        return false;
+    }
+    if let Some(refusal) = survey.rollout.refusals.get(&pod.meta.uid) {
+        return clock.elapsed(refusal.first, after);
+    }
+    let is_stuck =
+        member.method.is_none() && member.is_patched() && (pod.is_in_flight() || !pod.healthy);
+    let probe = pod.containers.iter().filter_map(|container| container.startup_allowance).max();
+    let allowed = after.max(probe.filter(|_| pod.trouble().is_none()).unwrap_or_default());
+    is_stuck && pod.record.as_ref().is_some_and(|record| clock.elapsed(record.at, allowed))
+}
+
+fn is_backing_off(survey: &Survey, pod: &Pod) -> bool {
+    let refusal = survey.rollout.refusals.get(&pod.meta.uid);
+    refusal.is_some_and(|refusal| !survey.clock.elapsed(refusal.latest, RETRY_REFUSED))
+}
+
+fn copy(survey: &Survey, grant: &Grant, open: bool) -> Turn {
+    let workload_version = survey.subject.workload.meta.version;
+    Turn { open, serial: grant.serial, revision: grant.revision.clone(), workload_version }
+}

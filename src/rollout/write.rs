@@ -1,0 +1,99 @@
+//! Writes as data, so that the driver, the webhooks and the simulation act on the same decisions.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+
+use crate::{
+    api::{LedgerSpec, marks},
+    change::{Entries, ReloadTarget, ResourceKey},
+    workload::{Owner, Pod, Record, Revision, Turn},
+};
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Holds only if the ledger is still the one that was planned from.
+    Ledger {
+        spec: Box<LedgerSpec>,
+        /// Pods, by name, whose grants end because they seem gone. The cache may just not have them yet.
+        presumed_gone: Vec<String>,
+        /// Sent first.
+        nudge: Option<Nudge>,
+    },
+    /// The same precondition.
+    DropLedger,
+    /// Holds only if the pod is unchanged.
+    Pod(Arc<Pod>, Box<PodWrite>),
+    /// Holds only if the ReplicaSet's spec is unchanged.
+    Scale { set: Arc<Revision>, size: usize },
+    /// Restarts a Deployment's progress deadline.
+    ReportProgress,
+}
+
+/// An object to touch, by name, so that a controller in back-off looks again.
+#[derive(Clone, Debug)]
+pub enum Nudge {
+    Pod(String),
+    ReplicaSet(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum PodWrite {
+    /// Sets Pitstop's conditions, if a dry run of `rehearsal` passes.
+    Mark {
+        turn: Option<Turn>,
+        gate_open: Option<bool>,
+        rehearsal: Option<PodEdit>,
+    },
+    Edit(PodEdit),
+    Resize(Vec<ResourceEdit>),
+    /// Sends the request, then notes that on the pod.
+    Reload(ReloadTarget, PodEdit),
+    Delete,
+}
+
+impl PodWrite {
+    pub fn open_gate() -> Self {
+        Self::Mark { turn: None, gate_open: Some(true), rehearsal: None }
+    }
+
+    /// A refusal of this write is a refusal of the upgrade, and its success lifts one.
+    pub fn tries_the_change(&self) -> bool {
+        !matches!(self, Self::Mark { rehearsal: None, .. })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodEdit {
+    pub labels: Entries,
+    pub annotations: Entries,
+    pub record: Option<Record>,
+    /// By container.
+    pub images: BTreeMap<String, String>,
+    /// On a running pod these go through `pods/resize`, apart from the rest.
+    pub resources: Vec<ResourceEdit>,
+    /// The ReplicaSet that takes the pod over.
+    pub owner: Option<Owner>,
+    pub add_gate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResourceEdit {
+    pub container: String,
+    pub key: ResourceKey,
+    /// As the template spells it; `None` removes it.
+    pub amount: Option<Value>,
+}
+
+impl PodEdit {
+    pub fn label(&mut self, key: &str, value: Option<&str>) {
+        self.labels.insert(key.into(), value.map(Into::into));
+    }
+
+    /// With the record among them.
+    pub fn all_annotations(&self) -> Entries {
+        let record = self.record.as_ref().and_then(|record| serde_json::to_string(record).ok());
+        let record = record.map(|json| (marks::RECORD.into(), Some(json)));
+        self.annotations.clone().into_iter().chain(record).collect()
+    }
+}

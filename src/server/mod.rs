@@ -1,0 +1,180 @@
+//! The HTTPS server, its certificates and its life cycle.
+
+mod authority;
+mod reviewer;
+mod routes;
+mod secret;
+mod tls;
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use axum_server::{
+    Handle,
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{Api, Client};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+pub use tls::TlsFiles;
+
+use self::reviewer::Reviewer;
+use crate::{
+    cluster::{self, Cache},
+    driver::{self, Installation, Lease},
+    rollout::Snapshot,
+};
+
+/// The API server goes on calling a replica until it has seen its endpoint go.
+const ENDPOINT_LAG: Duration = Duration::from_secs(5);
+const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub tls_files: Option<TlsFiles>,
+}
+
+pub async fn serve(
+    client: Client,
+    installation: Installation,
+    identity: &str,
+    options: Options,
+) -> anyhow::Result<()> {
+    let server = cluster::describe_server(&client, Some(installation.namespace.clone())).await;
+    let mut snapshot = Snapshot::default();
+    snapshot.server = Some(server.context("cannot reach the API server")?);
+    let cache = Arc::new(Cache::new(snapshot));
+    let reviewer = Reviewer::in_cluster(cache.clone(), client.clone(), own_user(&client).await?);
+    let lease =
+        Arc::new(Lease::new(client.clone(), &installation.namespace, &installation.name, identity));
+
+    let mut tasks = JoinSet::new();
+    let tls = match &options.tls_files {
+        Some(files) => files.follow(&mut tasks)?,
+        None => secret::follow(client.clone(), installation, &mut tasks).await?,
+    };
+    tasks.spawn(cluster::follow(client.clone(), cache.clone()));
+    tasks.spawn(driver::drive(client, cache.clone(), lease.leads(), identity.into()));
+    let ready = Arc::new(AtomicBool::new(false));
+    let mut candidacy = JoinSet::new();
+    candidacy.spawn({
+        let (ready, lease) = (ready.clone(), lease.clone());
+        async move {
+            while !cache.read().is_filled() {
+                sleep(Duration::from_millis(50)).await;
+            }
+            ready.store(true, Ordering::Relaxed);
+            lease.compete().await;
+        }
+    });
+
+    let farewell = async {
+        candidacy.shutdown().await;
+        let (resigned, ()) =
+            tokio::join!(timeout(ENDPOINT_LAG, lease.resign()), sleep(ENDPOINT_LAG));
+        if !matches!(resigned, Ok(Ok(()))) {
+            tracing::warn!(?resigned, "the Lease is left to expire");
+        }
+    };
+    listen(&options, tls, reviewer, ready, tasks, farewell).await
+}
+
+/// The same webhooks, over a fixed state and with no cluster.
+pub async fn serve_standalone(
+    snapshot: Snapshot,
+    ca_out: Option<PathBuf>,
+    options: Options,
+) -> anyhow::Result<()> {
+    if let Some(open) =
+        [options.listen, options.admin_listen].iter().find(|it| !it.ip().is_loopback())
+    {
+        bail!("--standalone listens on loopback only, not on {open}");
+    }
+    let mut tasks = JoinSet::new();
+    let tls = match &options.tls_files {
+        Some(files) => files.follow(&mut tasks)?,
+        None => {
+            let issued =
+                authority::issue(vec!["localhost".into(), options.listen.ip().to_string()])?;
+            if let Some(path) = ca_out {
+                std::fs::write(&path, &issued.ca_certificate)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+            RustlsConfig::from_config(tls::config(
+                issued.certificate.as_bytes(),
+                issued.key.as_bytes(),
+            )?)
+        }
+    };
+    listen(&options, tls, Reviewer::standalone(snapshot), Arc::new(true.into()), tasks, async {})
+        .await
+}
+
+/// Serves until a signal comes. Then it turns unready, waits for `farewell` and finishes the open requests.
+async fn listen(
+    options: &Options,
+    tls: RustlsConfig,
+    reviewer: Reviewer,
+    ready: Arc<AtomicBool>,
+    mut tasks: JoinSet<()>,
+    farewell: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let bind = async |address| {
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    };
+    let (webhooks, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tracing::info!(webhooks = %webhooks.local_addr()?, admin = %admin.local_addr()?, "listening");
+
+    let handle = Handle::new();
+    let webhooks = axum_server::from_tcp(webhooks.into_std()?)?
+        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new()))
+        .handle(handle.clone())
+        .serve(routes::webhooks(reviewer).into_make_service());
+    let admin = axum::serve(admin, routes::admin(ready.clone()));
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        ready.store(false, Ordering::Relaxed);
+        farewell.await;
+        handle.graceful_shutdown(Some(LONGEST_FAREWELL));
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = webhooks => outcome.context("the webhook server failed"),
+        outcome = admin => outcome.context("the admin server failed"),
+        // A replica with a dead watch would answer from a frozen cache.
+        Some(outcome) = tasks.join_next() => bail!("a background task ended: {outcome:?}"),
+        never = shutdown => never,
+    }
+}
+
+async fn own_user(client: &Client) -> anyhow::Result<String> {
+    let review = Api::<SelfSubjectReview>::all(client.clone())
+        .create(&Default::default(), &Default::default())
+        .await;
+    let status = review.context("cannot ask the API server who we are")?.status;
+    status
+        .and_then(|status| status.user_info?.username)
+        .context("the API server names no user for us")
+}

@@ -1,0 +1,130 @@
+//! Runs a review, and makes the live reads that it asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::Client;
+use tokio::time::timeout;
+
+use crate::{
+    admission::{Decision, Freshness, Hook, LiveRead, Plans, Request, Verdict, View, review},
+    cluster::{self, Cache},
+    rollout::{Object, Snapshot, plan},
+};
+
+/// The API server gives up after 3 s and admits the request, so a verdict from the cache is better than none.
+const LIVE_READ_LIMIT: Duration = Duration::from_millis(2500);
+
+pub(super) struct Reviewer {
+    cache: Arc<Cache>,
+    cluster: Option<Cluster>,
+}
+
+struct Cluster {
+    client: Client,
+    own_user: String,
+}
+
+impl Reviewer {
+    pub fn in_cluster(cache: Arc<Cache>, client: Client, own_user: String) -> Self {
+        Self { cache, cluster: Some(Cluster { client, own_user }) }
+    }
+
+    pub fn standalone(snapshot: Snapshot) -> Self {
+        let cache = Cache::new(snapshot.clone());
+        for (key, plan) in plan_all(&snapshot) {
+            cache.publish(&key, Some(plan));
+        }
+        Self { cache: cache.into(), cluster: None }
+    }
+
+    pub async fn review(&self, hook: Hook, request: &Request) -> Verdict {
+        if let Some(cluster) = &self.cluster {
+            let is_known = self.cache.read().knows(&request.meta().namespace);
+            let freshness = if is_known { Freshness::Cached } else { Freshness::Partial };
+            let read = match self.review_cached(hook, request, freshness) {
+                Decision::Verdict(verdict) => return verdict,
+                Decision::ReadLive(read) => read,
+            };
+            match timeout(LIVE_READ_LIMIT, self.review_live(&cluster.client, hook, request, read))
+                .await
+            {
+                Ok(Ok(verdict)) => return verdict,
+                Ok(Err(error)) => {
+                    tracing::warn!(%error, "a live read failed, so the cache decides")
+                }
+                Err(_) => tracing::warn!("a live read took too long, so the cache decides"),
+            }
+        }
+        settled(self.review_cached(hook, request, Freshness::Live))
+    }
+
+    fn review_cached(&self, hook: Hook, request: &Request, freshness: Freshness) -> Decision {
+        let state = self.cache.read();
+        review(hook, request, &self.view(&state.snapshot, &state.plans, freshness))
+    }
+
+    async fn review_live(
+        &self,
+        client: &Client,
+        hook: Hook,
+        request: &Request,
+        read: LiveRead,
+    ) -> kube::Result<Verdict> {
+        let key = &read.workload;
+        let [workload, node] =
+            cluster::read_workload_only(client, key, read.node.as_deref()).await?;
+        let node = node.and_then(Object::into_node);
+        let mut snapshot = {
+            let state = self.cache.read();
+            if read.is_confirmed(
+                &state.snapshot,
+                &state.plans,
+                workload.as_ref().map(Object::meta),
+                node.as_deref(),
+            ) && let Decision::Verdict(verdict) = review(
+                hook,
+                request,
+                &self.view(&state.snapshot, &state.plans, Freshness::Confirmed),
+            ) {
+                return Ok(verdict);
+            }
+            state.snapshot.blank()
+        };
+        if let Some(name) = &read.node {
+            snapshot.set_node(name, node);
+        }
+        workload.into_iter().for_each(|workload| snapshot.insert(workload));
+        cluster::read_workload(client, key, &mut snapshot).await?;
+        Ok(settled(review(
+            hook,
+            request,
+            &self.view(&snapshot, &plan_all(&snapshot), Freshness::Live),
+        )))
+    }
+
+    fn view<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        plans: &'a Plans,
+        freshness: Freshness,
+    ) -> View<'a> {
+        let driver = self.cluster.as_ref().map(|cluster| &*cluster.own_user);
+        View { snapshot, plans, freshness, driver, now: Timestamp::now() }
+    }
+}
+
+fn plan_all(snapshot: &Snapshot) -> Plans {
+    let now = Timestamp::now();
+    let rollouts =
+        snapshot.managed(None).into_iter().filter_map(|key| Some((snapshot.rollout(&key)?, key)));
+    rollouts.map(|(rollout, key)| (key, plan(&rollout, now).into())).collect()
+}
+
+/// A review of a live view asks for nothing more.
+fn settled(decision: Decision) -> Verdict {
+    match decision {
+        Decision::Verdict(verdict) => verdict,
+        Decision::ReadLive(_) => Verdict::allow(),
+    }
+}

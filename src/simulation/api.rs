@@ -1,0 +1,171 @@
+//! The API server: preconditions, admission and storage.
+
+use std::sync::Arc;
+
+use super::{
+    Guard,
+    replica::{DRIVER, Planned},
+    world::{NAMESPACE, World},
+};
+use crate::{
+    admission::{Action, Hook, Patch, Request},
+    api::marks,
+    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Write},
+    workload::{Gate, Ledger, Pod, Revision},
+};
+
+pub enum Failure {
+    Denied,
+    /// Anything else, which a client tries again at once.
+    Transient,
+}
+
+impl World {
+    /// Returns the action as mutated. It may be reviewed twice, and may be admitted and still not stored.
+    pub fn admit(&mut self, user: &str, action: Action) -> Result<Action, Failure> {
+        let mut request = Request { user: user.into(), dry_run: false, action };
+        if self.lacks(Guard::ShareCheck) && user.ends_with("replicaset-controller") {
+            return Ok(request.action);
+        }
+        if self.rng.u8(..10) == 0 {
+            self.review(Hook::Mutate, &request);
+        }
+        let verdict = self.review(Hook::Mutate, &request);
+        match (verdict.patch, &mut request.action) {
+            (
+                Some(Patch::Pod(edit)),
+                Action::CreatePod(pod) | Action::UpdatePod { new: pod, .. },
+            ) => {
+                apply_edit(Arc::make_mut(pod), &edit);
+            }
+            (Some(Patch::SetSize(size)), Action::WriteReplicaSet { new, .. }) => {
+                Arc::make_mut(new).set.as_mut().unwrap().size = size;
+            }
+            _ => {}
+        }
+        if verdict.denial.is_some() || self.review(Hook::Validate, &request).denial.is_some() {
+            return Err(Failure::Denied);
+        }
+        if self.is_eventful && self.rng.u8(..20) == 0 {
+            Err(Failure::Transient)
+        } else {
+            Ok(request.action)
+        }
+    }
+
+    pub fn set(&self, name: &str) -> Option<Arc<Revision>> {
+        self.stored.get(Resource::ReplicaSets, NAMESPACE, name).cloned()?.into_revision()
+    }
+
+    pub fn terminate(&mut self, mut pod: Arc<Pod>) -> Object {
+        Arc::make_mut(&mut pod).meta.terminating = true;
+        self.put(Object::Pod(pod))
+    }
+
+    /// Returns the stored object, or `None` if the write failed.
+    pub fn apply(&mut self, replica: usize, planned: &Planned) -> Option<Object> {
+        let Planned { subject, write, .. } = planned;
+        let ledger = self.rollout().subject.ledger;
+        let version = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().map(|it| it.meta.version);
+        let ledger_holds =
+            version(&ledger) == version(&subject.ledger) || self.lacks(Guard::LedgerCompareAndSwap);
+        match write {
+            Write::Ledger { spec, presumed_gone, nudge } => {
+                let mut alive = presumed_gone.iter().filter_map(|name| self.pod(name));
+                if alive.any(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid)) {
+                    return None;
+                }
+                let touched = match nudge {
+                    Some(Nudge::Pod(name)) => self.pod(name).map(Object::Pod),
+                    Some(Nudge::ReplicaSet(name)) => self.set(name).map(Object::Revision),
+                    None => None,
+                };
+                touched.map(|object| self.put(object));
+                ledger_holds.then_some(())?;
+                let turns: Vec<_> =
+                    spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
+                self.note(format_args!(
+                    "{replica}: ledger {:?} {:?} -> {:?} {turns:?} {:?}",
+                    spec.stance, spec.completed, spec.target, spec.slots
+                ));
+                let meta = ledger.map_or_else(
+                    || self.new_meta(&subject.workload.meta.uid),
+                    |it| it.meta.clone(),
+                );
+                Some(self.put(Object::Ledger(Ledger { meta, spec: *spec.clone() }.into())))
+            }
+            Write::DropLedger => {
+                self.erase(Object::Ledger(ledger.filter(|_| ledger_holds)?));
+                None
+            }
+            Write::Scale { set, size } => {
+                let mut stored = self
+                    .set(&set.meta.name)
+                    .filter(|it| it.meta.generation == set.meta.generation)?;
+                let revision = Arc::make_mut(&mut stored);
+                let counts = revision.set.as_mut()?;
+                revision.meta.generation += i64::from(counts.size != *size);
+                (counts.size, counts.desired_replicas) = (*size, Some(subject.workload.replicas));
+                self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
+                Some(self.put(Object::Revision(stored)))
+            }
+            Write::ReportProgress => None,
+            Write::Pod(pod, write) => {
+                let is_unchanged = |it: &Arc<Pod>| {
+                    it.meta.version == pod.meta.version || self.lacks(Guard::PodPrecondition)
+                };
+                let stored = self.pod(&pod.meta.name).filter(is_unchanged)?;
+                let written = self.write_pod(stored.clone(), write)?;
+                self.note(format_args!("{replica}: {}", super::invariants::describe(&written)));
+                self.check_own_write(planned, &stored, &written);
+                Some(self.put(Object::Pod(written)))
+            }
+        }
+    }
+
+    fn write_pod(&mut self, old: Arc<Pod>, write: &PodWrite) -> Option<Arc<Pod>> {
+        let mut pod = Pod::clone(&old);
+        match write {
+            PodWrite::Mark { turn, gate_open, .. } => {
+                pod.turn = turn.clone().or(pod.turn);
+                pod.gate =
+                    gate_open.map_or(pod.gate, |open| if open { Gate::Open } else { Gate::Closed });
+            }
+            PodWrite::Delete => pod.meta.terminating = true,
+            PodWrite::Edit(edit) => {
+                apply_edit(&mut pod, edit);
+                let Action::UpdatePod { new, .. } =
+                    self.admit(DRIVER, Action::UpdatePod { old, new: pod.into() }).ok()?
+                else {
+                    unreachable!()
+                };
+                return Some(new);
+            }
+            PodWrite::Resize(_) | PodWrite::Reload(..) => {
+                unreachable!("the model's templates differ in neither")
+            }
+        }
+        Some(pod.into())
+    }
+}
+
+fn apply_edit(pod: &mut Pod, edit: &PodEdit) {
+    for (key, value) in &edit.labels {
+        match value {
+            Some(value) => pod.meta.labels.insert(key.clone(), value.clone()),
+            None => pod.meta.labels.remove(key),
+        };
+    }
+    for container in &mut pod.containers {
+        if let Some(image) = edit.images.get(&container.name) {
+            container.image = image.clone();
+            pod.spec_observed = false;
+        }
+    }
+    pod.record = edit.record.clone().map(Box::new).or(pod.record.take());
+    pod.meta.owner = edit.owner.clone().or(pod.meta.owner.take());
+    if edit.add_gate {
+        assert!(edit.labels.contains_key(marks::GATED));
+        pod.gate = Gate::Unset;
+    }
+}

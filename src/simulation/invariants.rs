@@ -1,0 +1,151 @@
+//! What must hold, judged from the stored state alone.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{
+    controllers::ENV,
+    replica::Planned,
+    user::name_of,
+    world::{LONGEST_LAG, World},
+};
+use crate::{
+    api::Stance,
+    rollout::Subject,
+    workload::{Gate, Pod},
+};
+
+#[derive(Default)]
+pub struct Books {
+    pub gates_pods: bool,
+    /// The user makes changes that replace pods, so their comings and goings are not counted.
+    pub allows_recreates: bool,
+    /// What scaling and evictions have asked for.
+    pub may_create: usize,
+    pub may_delete: usize,
+    /// The generations that brought a new template.
+    pub releases: Vec<i64>,
+    /// By pod UID, the release for which its image was last patched.
+    patched_for: BTreeMap<String, usize>,
+    /// When someone else last changed how many pods there are or may be down.
+    disturbed: Timestamp,
+}
+
+/// Taking requests, on the image of its spec.
+fn is_up(pod: &Pod) -> bool {
+    let container = &pod.containers[0];
+    pod.is_live()
+        && pod.ready
+        && pod.gate != Gate::Closed
+        && container.state.image == container.image
+}
+
+pub fn describe(pod: &Pod) -> String {
+    let (container, owner) = (&pod.containers[0], pod.meta.owner.as_ref().map(|owner| &owner.name));
+    let turn = pod.turn.as_ref().map(|turn| (turn.open, turn.serial, &turn.revision));
+    let labels: Vec<_> = pod.meta.labels.values().collect();
+    let (name, live, gate, ready) = (&pod.meta.name, pod.is_live(), pod.gate, pod.ready);
+    format!(
+        "{name} {} runs {:?} live={live} ready={ready} gate={gate:?} turn={turn:?} {owner:?} {labels:?}",
+        container.image, container.state.image
+    )
+}
+
+impl World {
+    pub fn disturb(&mut self) {
+        self.books.disturbed = self.now;
+    }
+
+    fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
+        if !holds {
+            self.broken.get_or_insert_with(otherwise);
+        }
+    }
+
+    pub fn check_create(&mut self) {
+        let asked = self.books.allows_recreates || self.books.may_create > 0;
+        self.require(asked, || "a pod was created that nobody asked for".into());
+        self.books.may_create = self.books.may_create.saturating_sub(1);
+    }
+
+    pub fn check_delete(&mut self) {
+        let asked = self.books.allows_recreates || self.books.may_delete > 0;
+        self.require(asked, || "a pod was deleted that nobody asked for".into());
+        self.books.may_delete = self.books.may_delete.saturating_sub(1);
+        self.disturb();
+    }
+
+    /// Runs before `after` is stored.
+    pub fn check_own_write(
+        &mut self,
+        Planned { at, subject, .. }: &Planned,
+        before: &Pod,
+        after: &Pod,
+    ) {
+        let name = &before.meta.name;
+        self.require(after.is_live() || !before.is_live() || self.books.allows_recreates, || {
+            format!("Pitstop deleted {name}")
+        });
+
+        let restarts = before.containers[0].image != after.containers[0].image;
+        if restarts {
+            let release =
+                self.books.releases.partition_point(|it| *it <= subject.workload.meta.generation);
+            let earlier = self.books.patched_for.insert(before.meta.uid.clone(), release);
+            self.require(earlier < Some(release), || {
+                format!("{name} restarts twice for one change")
+            });
+            let drains =
+                subject.policy.as_ref().is_some_and(|policy| policy.spec.drain.wait().is_some());
+            self.require(!(drains && before.ready && before.gate != Gate::Absent), || {
+                format!("{name} restarts while in service")
+            });
+        }
+
+        // No driver can count a loss that it has had no chance to see.
+        if self.books.disturbed + LONGEST_LAG >= *at || subject.policy.is_none() {
+            return;
+        }
+        if is_up(before) && !is_up(after) {
+            let up = self.pods().iter().filter(|pod| is_up(pod)).count() - 1;
+            let (down, budget) = (self.wanted().saturating_sub(up), subject.budget());
+            self.require(down <= budget, || {
+                format!("stopping {name} makes {down} pods down on a budget of {budget}")
+            });
+        }
+    }
+
+    /// What keeps the world from being at rest.
+    pub fn unrest(&self) -> Option<String> {
+        let rollout = self.rollout();
+        let Subject { workload, revisions, policy, ledger, .. } = &rollout.subject;
+        let (template, id) = (&workload.template, name_of(&workload.template));
+        let is_done = |pod: &Arc<Pod>| {
+            is_up(pod)
+                && Some(&*pod.containers[0].image) == template.image("app")
+                && ["version", ENV]
+                    .iter()
+                    .all(|key| pod.meta.labels.get(*key).map(|it| &**it) == template.label(key))
+                && rollout.subject.known_as(pod) == Some(&id)
+                && !pod.is_in_flight()
+                && pod.open_turn().is_none()
+        };
+        if let Some(pod) = self.pods().iter().find(|pod| !is_done(pod)) {
+            return Some(describe(pod));
+        }
+        let share = |set: &str| if set == id { self.wanted() } else { 0 };
+        if rollout.pods.len() != self.wanted()
+            || revisions.iter().any(|it| it.set.is_some_and(|set| set.size != share(&it.id)))
+        {
+            return Some("the counts are wrong".into());
+        }
+        let is_at_rest = match (policy, ledger) {
+            (Some(_), Some(ledger)) => {
+                ledger.spec.stance == Stance::Rest && ledger.spec.completed == Some(id)
+            }
+            (policy, ledger) => policy.is_none() && ledger.is_none(),
+        };
+        (!is_at_rest).then(|| format!("the ledger says {:?}", ledger.as_ref().map(|it| &it.spec)))
+    }
+}

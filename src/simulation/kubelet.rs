@@ -1,0 +1,74 @@
+//! The kubelet, one small step at a time, so that a pod's status trails its spec.
+
+use std::sync::Arc;
+
+use super::{user::CRASHING, world::World};
+use crate::{
+    rollout::Object,
+    strategy::PodPhase,
+    workload::{ContainerState, Gate, Pod},
+};
+
+impl World {
+    pub fn run_kubelet(&mut self) {
+        for stored in self.pods() {
+            if self.rng.bool() {
+                continue;
+            }
+            if stored.meta.terminating {
+                self.erase(Object::Pod(stored));
+            } else if needs_sync(&stored) {
+                let mut pod = Arc::unwrap_or_clone(stored);
+                self.sync(&mut pod);
+                self.put(Object::Pod(pod.into()));
+            }
+        }
+    }
+
+    fn sync(&mut self, pod: &mut Pod) {
+        let container = &mut pod.containers[0];
+        let state = &mut container.state;
+        if pod.gate == Gate::Unset {
+            // Really the work of any replica.
+            pod.gate = Gate::Open;
+        } else if !pod.spec_observed {
+            pod.spec_observed = true;
+        } else if state.image != container.image && state.running_since.is_some() && self.rng.bool()
+        {
+            (state.running_since, state.ready) = (None, false);
+        } else if state.image != container.image
+            || (state.running_since.is_none() && state.trouble.is_none())
+        {
+            *state = ContainerState {
+                restarts: state.restarts + u32::from(state.id.is_some()),
+                id: Some(self.next_version().to_string()),
+                image: container.image.clone(),
+                image_id: Some(container.image.clone()),
+                running_since: Some(self.now),
+                ..ContainerState::default()
+            };
+            pod.phase = PodPhase::Running;
+        } else if container.image == CRASHING {
+            (state.running_since, state.trouble) = (None, Some("CrashLoopBackOff".into()));
+        } else {
+            state.ready = true;
+        }
+        pod.healthy = state.ready;
+        if pod.ready != should_be_ready(pod) {
+            (pod.ready, pod.ready_since) = (!pod.ready, Some(self.now));
+        }
+    }
+}
+
+fn should_be_ready(pod: &Pod) -> bool {
+    pod.containers[0].state.ready && matches!(pod.gate, Gate::Open | Gate::Absent)
+}
+
+fn needs_sync(pod: &Pod) -> bool {
+    let (image, state) = (&pod.containers[0].image, &pod.containers[0].state);
+    let has_settled = state.image == *image && (state.ready || state.trouble.is_some());
+    !has_settled
+        || !pod.spec_observed
+        || pod.gate == Gate::Unset
+        || pod.ready != should_be_ready(pod)
+}

@@ -1,0 +1,145 @@
+//! One Pitstop process: it plans from its cache, sends its writes late, and answers reviews.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Guard,
+    world::{LONGEST_LAG, Watcher, World},
+};
+use crate::{
+    admission::{Decision, Freshness, Hook, Plans, Request, Verdict, View, review},
+    rollout::{Resource, Snapshot, Subject, Write, plan},
+};
+
+pub const DRIVER: &str = "pitstop";
+
+pub struct Replica {
+    pub watcher: Watcher,
+    plans: Plans,
+    /// The cache has changed since the last plan.
+    is_stale: bool,
+    outbox: Vec<Planned>,
+}
+
+pub struct Planned {
+    pub at: Timestamp,
+    pub subject: Arc<Subject>,
+    pub write: Write,
+}
+
+impl Replica {
+    pub fn new(cache: Snapshot) -> Self {
+        Self {
+            watcher: Watcher::new(cache),
+            plans: Plans::new(),
+            is_stale: true,
+            outbox: Vec::new(),
+        }
+    }
+}
+
+impl World {
+    pub fn crash(&mut self, index: usize) {
+        self.note(format_args!("replica {index} restarts"));
+        self.replicas[index] = Replica::new(self.stored.clone());
+        for pod in self.stored.list(Resource::Pods, None) {
+            self.replicas[index].watcher.store(pod.clone(), self.now);
+        }
+    }
+
+    pub fn deliver_overdue(&mut self) {
+        let now = self.now;
+        for replica in &mut self.replicas {
+            replica.is_stale |= !replica.watcher.deliver(now, || now - LONGEST_LAG).is_empty();
+        }
+        self.controllers.deliver(now, || now - LONGEST_LAG);
+    }
+
+    pub fn deliver_some(&mut self, index: usize) {
+        let (now, rng, replica) = (self.now, &mut self.rng, &mut self.replicas[index]);
+        let until =
+            || now - SignedDuration::from_millis(if rng.bool() { 0 } else { rng.i64(0..3000) });
+        replica.is_stale |= !replica.watcher.deliver(now, until).is_empty();
+    }
+
+    /// Plans if anything has changed or is due. The writes of an earlier plan may still be on their way.
+    fn replan(&mut self, index: usize) {
+        let (now, replica) = (self.now, &mut self.replicas[index]);
+        let is_due =
+            replica.plans.get(&self.key).and_then(|plan| plan.wake_at).is_some_and(|at| at <= now);
+        if !std::mem::take(&mut replica.is_stale) && !is_due {
+            return;
+        }
+        let cache = &replica.watcher.cache;
+        let Some(rollout) = cache.rollout(&self.key).filter(|_| cache.is_managed(&self.key)) else {
+            return replica.plans.clear();
+        };
+        let mut plan = plan(&rollout, now);
+        let (writes, subject) = (std::mem::take(&mut plan.writes), Arc::new(rollout.subject));
+        if replica.outbox.is_empty() {
+            replica.outbox = writes
+                .into_iter()
+                .map(|write| Planned { at: now, subject: subject.clone(), write })
+                .collect();
+        }
+        replica.plans.insert(self.key.clone(), plan.into());
+    }
+
+    pub fn send_write(&mut self, index: usize) {
+        if self.replicas[index].outbox.is_empty() {
+            self.replan(index);
+        }
+        let outbox = &mut self.replicas[index].outbox;
+        if outbox.is_empty() {
+            return;
+        }
+        let planned = outbox.swap_remove(self.rng.usize(..outbox.len()));
+        let answer = self.apply(index, &planned);
+        let replica = &mut self.replicas[index];
+        replica.is_stale = true;
+        let is_known = |object: &crate::rollout::Object| {
+            let known = replica.watcher.cache.get(
+                object.resource(),
+                &object.meta().namespace,
+                &object.meta().name,
+            );
+            known.is_some_and(|known| known.meta().uid == object.meta().uid)
+        };
+        if let Some(object) = answer.filter(is_known) {
+            replica.watcher.store(object, self.now);
+        }
+    }
+
+    /// As the server does it, by any replica.
+    pub fn review(&mut self, hook: Hook, request: &Request) -> Verdict {
+        let index = self.rng.usize(..self.replicas.len());
+        self.replan(index);
+        let Replica { watcher: Watcher { cache, .. }, plans, .. } = &self.replicas[index];
+        let decide = |snapshot, plans, freshness| {
+            review(
+                hook,
+                request,
+                &View { snapshot, plans, freshness, driver: Some(DRIVER), now: self.now },
+            )
+        };
+        let freshness =
+            if self.lacks(Guard::LiveReads) { Freshness::Live } else { Freshness::Cached };
+        let read = match decide(cache, plans, freshness) {
+            Decision::Verdict(verdict) => return verdict,
+            Decision::ReadLive(read) => read,
+        };
+        let node = read.node.as_ref().and_then(|name| self.stored.node(name));
+        if read.is_confirmed(cache, plans, Some(&self.workload().meta), node.map(Arc::as_ref))
+            && let Decision::Verdict(verdict) = decide(cache, plans, Freshness::Confirmed)
+        {
+            return verdict;
+        }
+        let live = Plans::from([(self.key.clone(), plan(&self.rollout(), self.now).into())]);
+        match decide(&self.stored, &live, Freshness::Live) {
+            Decision::Verdict(verdict) => verdict,
+            Decision::ReadLive(read) => panic!("a live view was not enough for {read:?}"),
+        }
+    }
+}

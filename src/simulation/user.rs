@@ -1,0 +1,183 @@
+//! What people do to the workload, at any moment.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    controllers::ENV,
+    world::{NAMESPACE, World},
+};
+use crate::{
+    api::marks,
+    change::Template,
+    rollout::{Object, Resource},
+    workload::{Kind, Meta, Namespace, Node, Policy, Workload},
+};
+
+pub const CRASHING: &str = "x";
+const MOST_PODS: usize = 6;
+
+fn template(image: &str, version: &str, env: &str) -> Template {
+    let containers = json!([{"name": "app", "image": image}]);
+    Template::new(
+        json!({"metadata": {"labels": {"version": version, ENV: env}}, "spec": {"containers": containers}}),
+    )
+}
+
+pub fn name_of(template: &Template) -> String {
+    [template.image("app"), template.label("version"), template.label(ENV)]
+        .map(Option::unwrap)
+        .concat()
+}
+
+impl World {
+    pub fn set_up(&mut self) {
+        self.books.gates_pods = self.rng.u8(..4) > 0;
+        self.books.allows_recreates = self.rng.u8(..3) == 0;
+        let labels = [(marks::ENABLED.into(), "true".into())].into();
+        self.put(Object::Namespace(
+            Namespace { meta: Meta { name: NAMESPACE.into(), labels, ..Meta::default() } }.into(),
+        ));
+
+        let strategy = match self.key.kind {
+            Kind::Deployment => {
+                json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": self.rng.usize(0..=2)}})
+            }
+            Kind::StatefulSet | Kind::DaemonSet => json!({}),
+        };
+        let spec =
+            json!({"spec": {"strategy": strategy, "minReadySeconds": self.rng.usize(0..=1)}});
+        let workload = Workload::read(self.key.kind, spec).unwrap();
+        let workload = Workload {
+            meta: self.new_meta("web"),
+            template: template("a", "1", "e"),
+            replicas: 0,
+            ..workload
+        };
+        self.put(Object::Workload(workload.into()));
+        self.add_node(0);
+        self.books.may_create = usize::from(self.key.kind == Kind::DaemonSet);
+        let replicas = self.rng.usize(2..=MOST_PODS);
+        self.scale(replicas);
+        self.write_policy(false);
+    }
+
+    pub fn meddle(&mut self) {
+        match self.rng.u8(..20) {
+            0..8 => {
+                let image = *self.rng.choice(&["a", "a", "b", "b", "c", CRASHING]).unwrap();
+                self.release(image);
+            }
+            8..11 => {
+                let replicas = self.rng.usize(1..=MOST_PODS);
+                self.scale(replicas);
+            }
+            11..15 => self.evict(),
+            15..19 => self.write_policy(true),
+            _ if self.books.allows_recreates => self.delete_policy(),
+            _ => {}
+        }
+    }
+
+    /// A good image and no hold, so the rollout must finish.
+    pub fn make_peace(&mut self) {
+        if self.workload().template.image("app") == Some(CRASHING) {
+            let image = *self.rng.choice(&["a", "b"]).unwrap();
+            self.release(image);
+        }
+        if self.stored.list(Resource::Policies, None).next().is_some() {
+            self.write_policy(false);
+        }
+    }
+
+    fn edit_workload(&mut self, edit: impl FnOnce(&mut Workload)) {
+        let mut stored = self.workload();
+        let workload = Arc::make_mut(&mut stored);
+        edit(workload);
+        workload.meta.generation += 1;
+        self.put(Object::Workload(stored));
+    }
+
+    fn release(&mut self, image: &str) {
+        let version = if self.rng.u8(..4) == 0 { "2" } else { "1" };
+        let env = if self.books.allows_recreates && self.rng.bool() { "f" } else { "e" };
+        let template = template(image, version, env);
+        if template != self.workload().template {
+            self.note(format_args!("USER releases {}", name_of(&template)));
+            self.edit_workload(|workload| workload.template = template);
+            self.books.releases.push(self.workload().meta.generation);
+        }
+    }
+
+    fn add_node(&mut self, index: usize) {
+        let meta = Meta { name: format!("node{index}"), ..Meta::default() };
+        self.put(Object::Node(
+            Node { meta, ready: true, taints: Vec::new(), kubelet_minor: None }.into(),
+        ));
+    }
+
+    pub fn wanted(&self) -> usize {
+        match self.key.kind {
+            Kind::DaemonSet => self.stored.list(Resource::Nodes, None).count(),
+            Kind::Deployment | Kind::StatefulSet => self.workload().replicas,
+        }
+    }
+
+    fn scale(&mut self, replicas: usize) {
+        self.note(format_args!("USER scales {:?} to {replicas}", self.key.kind));
+        let before = self.wanted();
+        self.books.may_create += replicas.saturating_sub(before);
+        self.books.may_delete += before.saturating_sub(replicas);
+        self.disturb();
+        if self.key.kind != Kind::DaemonSet {
+            return self.edit_workload(|workload| workload.replicas = replicas);
+        }
+        (before..replicas).for_each(|index| self.add_node(index));
+        for index in replicas..before {
+            self.erase(
+                self.stored.get(Resource::Nodes, "", &format!("node{index}")).unwrap().clone(),
+            );
+        }
+    }
+
+    fn evict(&mut self) {
+        let Some(pod) = self.rng.clone().choice(self.live_pods()) else { return };
+        self.note(format_args!("USER evicts {}", pod.meta.name));
+        self.books.may_create += 1;
+        self.disturb();
+        self.terminate(pod);
+    }
+
+    fn write_policy(&mut self, may_hold: bool) {
+        let holds = may_hold && self.rng.bool();
+        let scatter = (self.rng.u8(..4) == 0).then(|| json!({"key": "version", "value": "*"}));
+        let spec = json!({
+            "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind, "name": "web"},
+            "drain": {"enabled": self.rng.u8(..4) > 0, "seconds": self.rng.usize(0..=1)},
+            "updateStrategy": {
+                "maxUnavailable": self.rng.usize(1..=2),
+                "partition": if holds { self.rng.usize(0..=3) } else { 0 },
+                "paused": holds && self.rng.u8(..4) == 0,
+                "scatterStrategy": Vec::from_iter(scatter),
+            },
+        });
+        self.note(format_args!("USER applies {} {}", spec["updateStrategy"], spec["drain"]));
+        let policy = Policy {
+            meta: self.new_meta("web"),
+            ..Policy::deserialize(json!({"spec": spec})).unwrap()
+        };
+        assert_eq!(policy.violations, []);
+        self.put(Object::Policy(policy.into()));
+        self.disturb();
+    }
+
+    fn delete_policy(&mut self) {
+        if let Some(policy) = self.stored.get(Resource::Policies, NAMESPACE, "web") {
+            self.note(format_args!("USER deletes the policy"));
+            self.erase(policy.clone());
+            self.disturb();
+        }
+    }
+}

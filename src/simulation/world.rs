@@ -1,0 +1,202 @@
+//! The stored state, and the watches that lag behind it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
+};
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Guard, controllers::Controllers, invariants::Books, replica::Replica};
+use crate::{
+    rollout::{Object, Resource, Rollout, Server, Snapshot},
+    workload::{Kind, Meta, Pod, Version, Workload, WorkloadKey},
+};
+
+/// How late a watch event can be. Pitstop waits longer than this before a rollout's first move.
+pub const LONGEST_LAG: SignedDuration = SignedDuration::from_millis(1500);
+pub const NAMESPACE: &str = "shop";
+
+pub struct World {
+    pub rng: Rng,
+    pub now: Timestamp,
+    pub key: WorkloadKey,
+    pub stored: Snapshot,
+    pub replicas: Vec<Replica>,
+    pub controllers: Controllers,
+    pub books: Books,
+    pub without: Option<Guard>,
+    /// Replicas crash and writes get lost.
+    pub is_eventful: bool,
+    pub broken: Option<String>,
+    version: u64,
+    verbose: bool,
+}
+
+/// Someone's cache. Each resource arrives in order, but the resources overtake each other.
+#[derive(Clone)]
+pub struct Watcher {
+    pub cache: Snapshot,
+    pending: BTreeMap<Resource, VecDeque<Event>>,
+}
+
+#[derive(Clone)]
+struct Event {
+    at: Timestamp,
+    object: Object,
+    exists: bool,
+}
+
+impl Watcher {
+    pub fn new(cache: Snapshot) -> Self {
+        Self { cache, pending: BTreeMap::new() }
+    }
+
+    pub fn store(&mut self, object: Object, now: Timestamp) {
+        self.cache.insert(match object {
+            Object::Pod(pod) => {
+                let earlier = self
+                    .cache
+                    .get(Resource::Pods, NAMESPACE, &pod.meta.name)
+                    .cloned()
+                    .and_then(Object::into_pod);
+                Object::Pod(Arc::unwrap_or_clone(pod).observed(earlier.as_deref(), now).into())
+            }
+            other => other,
+        });
+    }
+
+    /// Delivers each resource's events up to the time that `until` picks, and returns the resources that had any.
+    pub fn deliver(
+        &mut self,
+        now: Timestamp,
+        mut until: impl FnMut() -> Timestamp,
+    ) -> Vec<Resource> {
+        let mut due = Vec::new();
+        for events in self.pending.values_mut().filter(|events| !events.is_empty()) {
+            let until = until();
+            due.extend(events.drain(..events.partition_point(|event| event.at <= until)));
+        }
+        let resources = due.iter().map(|event| event.object.resource()).collect();
+        for Event { object, exists, .. } in due {
+            match exists {
+                true => self.store(object, now),
+                false => drop(self.cache.remove(
+                    object.resource(),
+                    &object.meta().namespace,
+                    &object.meta().name,
+                )),
+            }
+        }
+        resources
+    }
+
+    /// Everything up to that version of the resource has arrived.
+    pub fn has_seen(&self, resource: Resource, version: Version) -> bool {
+        self.pending
+            .get(&resource)
+            .and_then(VecDeque::front)
+            .is_none_or(|next| next.object.meta().version > version)
+    }
+}
+
+impl World {
+    pub fn new(seed: u64, without: Option<Guard>, verbose: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut stored = Snapshot::default();
+        stored.server = Some(Server { minor: 34, serves_resize: true, own_namespace: None });
+        let kind = *rng
+            .choice(&[Kind::Deployment, Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet])
+            .unwrap();
+        let mut world = Self {
+            now: Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1),
+            key: WorkloadKey { namespace: NAMESPACE.into(), kind, name: "web".into() },
+            replicas: (0..rng.usize(2..=3)).map(|_| Replica::new(stored.clone())).collect(),
+            controllers: Controllers::new(stored.clone()),
+            books: Books::default(),
+            is_eventful: false,
+            broken: None,
+            version: 0,
+            rng,
+            stored,
+            without,
+            verbose,
+        };
+        world.set_up();
+        world
+    }
+
+    pub fn note(&self, what: fmt::Arguments) {
+        if self.verbose {
+            println!("{:8.2} {what}", self.now.as_millisecond() as f64 / 1000.0 - 3600.0);
+        }
+    }
+
+    pub fn lacks(&self, guard: Guard) -> bool {
+        self.without == Some(guard)
+    }
+
+    pub fn new_meta(&mut self, name: &str) -> Meta {
+        let (name, uid) = (name.into(), format!("uid-{}", self.next_version()));
+        Meta {
+            name,
+            uid,
+            namespace: NAMESPACE.into(),
+            generation: 1,
+            created: Some(self.now),
+            ..Meta::default()
+        }
+    }
+
+    pub fn next_version(&mut self) -> Version {
+        self.version += 1;
+        Version(self.version)
+    }
+
+    pub fn put(&mut self, mut object: Object) -> Object {
+        object.meta_mut().version = self.next_version();
+        self.stored.insert(object.clone());
+        self.announce(&object, true);
+        object
+    }
+
+    pub fn erase(&mut self, mut object: Object) {
+        object.meta_mut().version = self.next_version();
+        self.stored.remove(object.resource(), &object.meta().namespace, &object.meta().name);
+        self.announce(&object, false);
+    }
+
+    fn announce(&mut self, object: &Object, exists: bool) {
+        let event = Event { at: self.now, object: object.clone(), exists };
+        for watcher in self
+            .replicas
+            .iter_mut()
+            .map(|it| &mut it.watcher)
+            .chain([&mut self.controllers.watcher])
+        {
+            watcher.pending.entry(object.resource()).or_default().push_back(event.clone());
+        }
+    }
+
+    pub fn workload(&self) -> Arc<Workload> {
+        self.stored.workload(&self.key).unwrap().clone()
+    }
+
+    pub fn rollout(&self) -> Rollout {
+        self.stored.rollout(&self.key).unwrap()
+    }
+
+    pub fn pod(&self, name: &str) -> Option<Arc<Pod>> {
+        self.stored.get(Resource::Pods, NAMESPACE, name).cloned()?.into_pod()
+    }
+
+    pub fn pods(&self) -> Vec<Arc<Pod>> {
+        self.stored.list(Resource::Pods, None).cloned().filter_map(Object::into_pod).collect()
+    }
+
+    pub fn live_pods(&self) -> Vec<Arc<Pod>> {
+        self.pods().into_iter().filter(|pod| pod.is_live()).collect()
+    }
+}

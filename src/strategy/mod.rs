@@ -1,0 +1,15 @@
+//! The order of an upgrade and its arithmetic, with OpenKruise's meanings. Nothing here knows what a pod is
+//! beyond [`Ranked`].
+
+mod budget;
+mod order;
+mod priority;
+mod scatter;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use budget::{Cost, partition, take};
+pub use order::{BaseOrder, PodPhase, Ranked, Vitals, order};
+pub use priority::{explain, lacks_ordered_keys, rank};
+pub use validate::{check_label_key, validate};

@@ -1,0 +1,58 @@
+use std::cmp::Reverse;
+
+use crate::api::{Labels, PriorityStrategy, WeightTerm};
+
+/// A pod's priority. The lowest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    weight: Reverse<i64>,
+    level: Option<usize>,
+    number: Reverse<i64>,
+}
+
+pub fn rank(priority: &PriorityStrategy, labels: &Labels) -> Rank {
+    let ordered = ordered_label(priority, labels);
+    Rank {
+        weight: Reverse(matching(priority, labels).map(|term| i64::from(term.weight)).sum()),
+        level: ordered.map(|(level, ..)| level),
+        number: Reverse(ordered.map_or(0, |(.., value)| trailing_number(value))),
+    }
+}
+
+/// Why a pod has its rank, such as `weight 100: role=follower`.
+pub fn explain(priority: &PriorityStrategy, labels: &Labels) -> Option<String> {
+    if let Some((_, key, value)) = ordered_label(priority, labels) {
+        return Some(format!("{key}={value}"));
+    }
+    let terms: Vec<_> =
+        matching(priority, labels).map(|term| term.match_selector.to_string()).collect();
+    let weight = || rank(priority, labels).weight.0;
+    (!terms.is_empty()).then(|| format!("weight {}: {}", weight(), terms.join("; ")))
+}
+
+/// Such a pod goes first, which surprises people.
+pub fn lacks_ordered_keys(priority: &PriorityStrategy, labels: &Labels) -> bool {
+    !priority.order_priority.is_empty() && ordered_label(priority, labels).is_none()
+}
+
+fn matching<'a>(
+    priority: &'a PriorityStrategy,
+    labels: &'a Labels,
+) -> impl Iterator<Item = &'a WeightTerm> {
+    priority.weight_priority.iter().filter(|term| term.match_selector.matches(labels))
+}
+
+fn ordered_label<'a>(
+    priority: &PriorityStrategy,
+    labels: &'a Labels,
+) -> Option<(usize, &'a str, &'a str)> {
+    priority.order_priority.iter().enumerate().find_map(|(level, term)| {
+        let (key, value) = labels.get_key_value(&term.ordered_key)?;
+        Some((level, key.as_str(), value.as_str()))
+    })
+}
+
+fn trailing_number(value: &str) -> i64 {
+    let stem = value.trim_end_matches(|character: char| character.is_ascii_digit());
+    value[stem.len()..].parse().unwrap_or(0)
+}

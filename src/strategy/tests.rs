@@ -1,0 +1,96 @@
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::*;
+use crate::api::{Amount, Labels, UpdateStrategy};
+
+#[derive(Deserialize)]
+struct Case {
+    id: String,
+    strategy: UpdateStrategy,
+    pods: Vec<CasePod>,
+    expect: Expected,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CasePod {
+    name: String,
+    labels: Labels,
+    node: String,
+    phase: PodPhase,
+    ready: bool,
+    ready_since: Option<Timestamp>,
+    restarts: u32,
+    created: Timestamp,
+    updated: bool,
+    upgradable: bool,
+    consistent: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Expected {
+    order: Vec<String>,
+    next: Vec<String>,
+    pitstop_next: Option<Vec<String>>,
+    not_upgradable: Vec<String>,
+}
+
+impl Ranked for CasePod {
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    fn vitals(&self) -> Vitals {
+        Vitals {
+            scheduled: !self.node.is_empty(),
+            phase: self.phase,
+            ready: self.ready,
+            ready_since: self.ready_since,
+            restarts: self.restarts,
+            created: Some(self.created),
+        }
+    }
+
+    fn ordinal(&self) -> Option<u32> {
+        None
+    }
+}
+
+fn names(pods: &[&CasePod]) -> Vec<String> {
+    pods.iter().map(|pod| pod.name.clone()).collect()
+}
+
+#[test]
+fn reproduces_every_sidecar_order_of_openkruise() {
+    let cases = include_str!("../../tests/vectors/order.jsonl").lines();
+    assert_eq!(cases.clone().count(), 240);
+    for line in cases {
+        let Case { id, strategy, pods, expect } = serde_json::from_str(line).unwrap();
+        let selector = strategy.selector.clone().unwrap_or_default();
+        let old = pods.iter().filter(|pod| !pod.updated && selector.matches(&pod.labels));
+        let (waiting, stuck): (Vec<_>, Vec<_>) =
+            old.partition(|pod| pod.upgradable && pod.consistent);
+        let line = order(&strategy, BaseOrder::LeastSettledFirst, &pods, waiting);
+        assert_eq!(names(&line), expect.order, "{id}");
+
+        let kept = partition(strategy.partition, pods.len()).saturating_sub(stuck.len());
+        let budget = strategy.max_unavailable.map_or(1, |amount| amount.rounded_up(pods.len()));
+        let used = pods.iter().filter(|pod| !pod.ready || pod.updated && !pod.consistent).count();
+        let candidates = line[..line.len().saturating_sub(kept)].iter();
+        let priced =
+            candidates.map(|pod| (*pod, if pod.ready { Cost::OnePod } else { Cost::Free }));
+        let next = take(priced, budget.max(1) as i64 - used as i64);
+        assert_eq!(names(&next), expect.pitstop_next.unwrap_or(expect.next), "{id}");
+
+        let refused: Vec<_> = stuck.into_iter().filter(|pod| !pod.upgradable).collect();
+        assert_eq!(names(&refused), expect.not_upgradable, "{id}");
+    }
+}
+
+#[test]
+fn a_partition_below_100_percent_upgrades_at_least_one_pod() {
+    let upgraded = [99, 100, 1, 0].map(|percent| 3 - partition(Some(Amount::Percent(percent)), 3));
+    assert_eq!(upgraded, [1, 0, 2, 3]);
+}

@@ -1,0 +1,21 @@
+//! Compact views of the Kubernetes objects that Pitstop reads. Each deserializes straight from the object's
+//! JSON and keeps only what a decision needs.
+
+mod meta;
+mod node;
+mod placement;
+mod pod;
+mod pod_wire;
+mod policy;
+mod record;
+mod revision;
+mod view;
+
+pub use meta::{Meta, Owner, Version};
+pub use node::{Namespace, Node, minor_version};
+pub use placement::{Fit, Placement};
+pub use pod::{Container, ContainerState, Gate, Pod, is_balancer_gate};
+pub use policy::{Ledger, Policy};
+pub use record::{Instance, Record, Turn};
+pub use revision::{ReplicaSet, Revision};
+pub use view::{Kind, OwnStrategy, Workload, WorkloadKey};

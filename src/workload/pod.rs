@@ -1,0 +1,140 @@
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::{Meta, Record, Turn, pod_wire::WirePod};
+use crate::{
+    api::marks,
+    change::{Resources, Role},
+    strategy::PodPhase,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "WirePod")]
+pub struct Pod {
+    pub meta: Meta,
+    /// Where the pod runs, or the one node that it is waiting for.
+    pub node: Option<String>,
+    pub scheduled: bool,
+    pub phase: PodPhase,
+    /// Absent on the host's network, where it would be the node's.
+    pub own_ip: Option<IpAddr>,
+    pub always_restarts: bool,
+    pub termination_grace: SignedDuration,
+    /// Init containers first.
+    pub containers: Vec<Container>,
+    pub ready: bool,
+    pub ready_since: Option<Timestamp>,
+    /// Nothing keeps the pod from being Ready, except perhaps Pitstop's gate.
+    pub healthy: bool,
+    /// When this process first saw the pod out of service. The node's clock would not do for a drain.
+    pub seen_unready: Option<Timestamp>,
+    pub gate: Gate,
+    /// The readiness gate of a load balancer that ignores Ready.
+    pub balancer: Option<String>,
+    pub turn: Option<Turn>,
+    pub record: Option<Box<Record>>,
+    /// The kubelet has taken up the current spec. Before Kubernetes 1.34 it never says so.
+    pub spec_observed: bool,
+    /// Why the kubelet cannot finish a resize.
+    pub resize_trouble: Option<String>,
+    /// Kubernetes has marked the pod for eviction or clean-up.
+    pub disrupted: bool,
+    /// A JSON patch must create these before it adds to them.
+    pub has_annotations: bool,
+    pub has_readiness_gates: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Gate {
+    /// The pod was created without it.
+    #[default]
+    Absent,
+    Unset,
+    Open,
+    Closed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub name: String,
+    pub role: Role,
+    /// Its place in its own list of the spec.
+    pub index: usize,
+    pub image: String,
+    pub resources: Resources,
+    pub has_readiness_probe: bool,
+    /// How long its startup probe lets it take.
+    pub startup_allowance: Option<SignedDuration>,
+    pub state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ContainerState {
+    pub id: Option<String>,
+    pub image: String,
+    pub image_id: Option<String>,
+    pub running_since: Option<Timestamp>,
+    pub ready: bool,
+    pub restarts: u32,
+    /// Such as `CrashLoopBackOff` or `ErrImagePull`.
+    pub trouble: Option<String>,
+    pub resources: Option<Resources>,
+}
+
+pub fn is_balancer_gate(condition: &str) -> bool {
+    condition.starts_with("target-health.elbv2.k8s.aws/")
+        || condition == "cloud.google.com/load-balancer-neg-ready"
+}
+
+impl Pod {
+    pub fn container(&self, name: &str) -> Option<&Container> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    /// The containers that run for as long as the pod does.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().filter(|container| container.role != Role::Init)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.meta.terminating && !self.is_finished()
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.meta.labels.contains_key(marks::IN_FLIGHT)
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.meta.labels.get(marks::IGNORE).is_some_and(|value| value == "true")
+    }
+
+    pub fn open_turn(&self) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| turn.open)
+    }
+
+    pub fn ordinal(&self) -> Option<u32> {
+        self.meta.name.rsplit_once('-')?.1.parse().ok()
+    }
+
+    pub fn restarts(&self) -> u32 {
+        self.lasting_containers().map(|container| container.state.restarts).max().unwrap_or(0)
+    }
+
+    pub fn trouble(&self) -> Option<(&str, &str)> {
+        self.containers.iter().find_map(|it| Some((it.name.as_str(), it.state.trouble.as_deref()?)))
+    }
+
+    /// Notes when the pod was first seen unready, carrying that over from its `earlier` state.
+    pub fn observed(mut self, earlier: Option<&Pod>, now: Timestamp) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.meta.uid == self.meta.uid);
+        self.seen_unready =
+            (!self.ready).then(|| earlier.and_then(|it| it.seen_unready).unwrap_or(now));
+        self
+    }
+}

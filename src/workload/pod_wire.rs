@@ -1,0 +1,208 @@
+//! A pod's JSON, as far as Pitstop reads it.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Container, ContainerState, Gate, Meta, Pod, Turn, is_balancer_gate,
+    meta::{WireCondition, WireMeta},
+    placement::Affinity,
+};
+use crate::{
+    api::marks,
+    change::{Resources, Role},
+    strategy::PodPhase,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WirePod {
+    metadata: WireMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Spec {
+    node_name: String,
+    affinity: Affinity,
+    host_network: bool,
+    restart_policy: Option<String>,
+    termination_grace_period_seconds: Option<i64>,
+    readiness_gates: Vec<ReadinessGate>,
+    init_containers: Vec<ContainerSpec>,
+    containers: Vec<ContainerSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ReadinessGate {
+    condition_type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerSpec {
+    name: String,
+    image: String,
+    restart_policy: Option<String>,
+    resources: Resources,
+    readiness_probe: Option<IgnoredAny>,
+    startup_probe: Option<Probe>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Probe {
+    initial_delay_seconds: Option<u32>,
+    period_seconds: Option<u32>,
+    failure_threshold: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Status {
+    phase: PodPhase,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    observed_generation: i64,
+    conditions: Vec<WireCondition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerStatus {
+    name: String,
+    #[serde(rename = "containerID")]
+    id: String,
+    image: String,
+    #[serde(rename = "imageID")]
+    image_id: String,
+    state: State,
+    ready: bool,
+    restart_count: u32,
+    resources: Option<Resources>,
+}
+
+#[derive(Default, Deserialize)]
+struct State {
+    running: Option<Running>,
+    waiting: Option<Stopped>,
+    terminated: Option<Stopped>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stopped {
+    reason: String,
+}
+
+fn non_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Capped, so that adding it to a time cannot overflow.
+fn seconds(count: i64) -> SignedDuration {
+    SignedDuration::from_secs(count.clamp(0, u32::MAX.into()))
+}
+
+impl From<ContainerStatus> for ContainerState {
+    fn from(status: ContainerStatus) -> Self {
+        let stopped = status.state.waiting.or(status.state.terminated).map(|it| it.reason);
+        let harmless = ["", "ContainerCreating", "PodInitializing", "Completed"];
+        Self {
+            id: non_empty(status.id),
+            image: status.image,
+            image_id: non_empty(status.image_id),
+            running_since: status.state.running.map(|it| it.started_at.unwrap_or_default()),
+            ready: status.ready,
+            restarts: status.restart_count,
+            trouble: stopped.filter(|reason| !harmless.contains(&reason.as_str())),
+            resources: status.resources,
+        }
+    }
+}
+
+fn containers(
+    specs: Vec<ContainerSpec>,
+    mut statuses: Vec<ContainerStatus>,
+    in_init_list: bool,
+) -> impl Iterator<Item = Container> {
+    specs.into_iter().enumerate().map(move |(index, spec)| {
+        let status = statuses.iter().position(|status| status.name == spec.name);
+        Container {
+            role: Role::of(in_init_list, spec.restart_policy.as_deref()),
+            name: spec.name,
+            index,
+            image: spec.image,
+            resources: spec.resources,
+            has_readiness_probe: spec.readiness_probe.is_some(),
+            startup_allowance: spec.startup_probe.map(|probe| {
+                let tries = probe.failure_threshold.unwrap_or(3);
+                let probing = probe.period_seconds.unwrap_or(10).saturating_mul(tries);
+                seconds(probing.saturating_add(probe.initial_delay_seconds.unwrap_or(0)).into())
+            }),
+            state: status.map(|at| statuses.swap_remove(at).into()).unwrap_or_default(),
+        }
+    })
+}
+
+impl From<WirePod> for Pod {
+    fn from(WirePod { metadata, spec, status }: WirePod) -> Self {
+        let condition = |kind: &str| status.conditions.iter().find(|it| it.kind == kind);
+        let holds = |kind: &str| condition(kind).is_some_and(WireCondition::holds);
+        let gates = || spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
+        let gate = match condition(marks::GATE) {
+            _ if gates().all(|gate| gate != marks::GATE) => Gate::Absent,
+            None => Gate::Unset,
+            Some(condition) if condition.holds() => Gate::Open,
+            Some(_) => Gate::Closed,
+        };
+        let only_gated = gate != Gate::Absent
+            && holds("ContainersReady")
+            && gates().all(|gate| gate == marks::GATE || holds(gate));
+        let stalled = condition("PodResizePending")
+            .or(condition("PodResizeInProgress").filter(|it| it.reason == "Error"));
+        let record = metadata.annotations.get(marks::RECORD);
+        let record = record.and_then(|json| serde_json::from_str(json).ok());
+        let has_annotations = !metadata.annotations.is_empty();
+        let meta = Meta::from(metadata);
+        Self {
+            scheduled: !spec.node_name.is_empty(),
+            phase: status.phase,
+            own_ip: status.pod_ip.parse().ok().filter(|_| !spec.host_network),
+            always_restarts: spec.restart_policy.is_none_or(|policy| policy == "Always"),
+            termination_grace: seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
+            ready: holds("Ready"),
+            ready_since: condition("Ready").and_then(|it| it.last_transition_time),
+            healthy: holds("Ready") || only_gated,
+            seen_unready: None,
+            gate,
+            balancer: gates().find(|gate| is_balancer_gate(gate)).map(Into::into),
+            turn: condition(marks::TURN).and_then(|condition| {
+                let turn = serde_json::from_str(&condition.message).ok()?;
+                Some(Turn { open: condition.holds(), ..turn })
+            }),
+            record,
+            spec_observed: meta.generation > 0 && status.observed_generation >= meta.generation,
+            resize_trouble: stalled.map(|it| format!("{}: {}", it.reason, it.message)),
+            disrupted: holds("DisruptionTarget"),
+            has_annotations,
+            has_readiness_gates: !spec.readiness_gates.is_empty(),
+            node: non_empty(spec.node_name).or_else(|| spec.affinity.pinned_node()),
+            containers: containers(spec.init_containers, status.init_container_statuses, true)
+                .chain(containers(spec.containers, status.container_statuses, false))
+                .collect(),
+            meta,
+        }
+    }
+}

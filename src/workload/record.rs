@@ -1,0 +1,67 @@
+//! Pitstop's bookkeeping on a pod. Both formats are stored JSON: add fields with defaults, and change none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Version;
+use crate::change::ResourceKey;
+
+/// The pod's copy of its grant, as the message of a status condition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    /// The condition's status.
+    #[serde(skip)]
+    pub open: bool,
+    pub serial: u32,
+    pub revision: String,
+    /// The workload as the driver saw it. A driver that sees an older one waits.
+    pub workload_version: Version,
+}
+
+/// The latest in-place change, as an annotation. Anyone who can edit the pod can write it, so it names
+/// containers and revisions, and values always come from the templates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Record {
+    /// The revision that the pod's controller knew it by when the change began.
+    pub from: String,
+    pub to: String,
+    pub at: Timestamp,
+    /// The serial of the turn that made the change.
+    pub turn: u32,
+    /// The change restarts a container.
+    pub disruptive: bool,
+    /// What each container was running when its image was patched.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replaced: BTreeMap<String, Instance>,
+    /// The containers whose image is yet to be patched.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub images_left: BTreeSet<String>,
+    /// No image is patched earlier, so that the kubelet refreshes the volumes first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resizes: BTreeMap<String, BTreeSet<ResourceKey>>,
+    /// By reload rule, the ID of the container that has been sent the current value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reloads: BTreeMap<String, Option<String>>,
+    /// The containers that someone gave an image of their own choosing.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub hotfixed: BTreeSet<String>,
+}
+
+/// One run of a container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Instance {
+    pub id: Option<String>,
+    /// The image in the spec that it was started from.
+    pub image: String,
+    /// Absent when another image may have started unseen, so that a different ID proves nothing.
+    pub image_id: Option<String>,
+    pub restarts: u32,
+    pub patched_at: Timestamp,
+}

@@ -1,0 +1,77 @@
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::meta::{Meta, WireMeta};
+use crate::{api::marks, change::Template};
+
+/// One template of a workload: a ControllerRevision or a ReplicaSet.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Revision {
+    pub meta: Meta,
+    /// The value of the hash label on the revision's pods.
+    pub id: String,
+    pub number: i64,
+    pub template: Template,
+    pub set: Option<ReplicaSet>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ReplicaSet {
+    pub size: usize,
+    /// How many pods the ReplicaSet's controller last counted.
+    pub counted: usize,
+    pub observed_generation: i64,
+    /// The Deployment's size when this set was last scaled.
+    pub desired_replicas: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: WireMeta,
+    revision: i64,
+    data: Value,
+    spec: Option<SetSpec>,
+    status: SetStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SetSpec {
+    replicas: Option<u32>,
+    template: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct SetStatus {
+    replicas: u32,
+    observed_generation: i64,
+}
+
+impl From<Wire> for Revision {
+    fn from(Wire { metadata, revision, mut data, spec, status }: Wire) -> Self {
+        let annotation = |key| metadata.annotations.get(key)?.parse::<u32>().ok();
+        let number = annotation(marks::SET_REVISION).map_or(revision, i64::from);
+        let set = spec.as_ref().map(|spec| ReplicaSet {
+            size: spec.replicas.unwrap_or(1) as usize,
+            counted: status.replicas as usize,
+            observed_generation: status.observed_generation,
+            desired_replicas: annotation(marks::DESIRED_REPLICAS).map(|count| count as usize),
+        });
+        let template = match spec {
+            Some(spec) => spec.template,
+            None => data.pointer_mut("/spec/template").map(Value::take).unwrap_or_default(),
+        };
+        let meta = Meta::from(metadata);
+        // A StatefulSet's pods carry the revision's whole name.
+        let hash = match meta.owner.as_ref().map(|owner| owner.kind.as_str()) {
+            Some("StatefulSet") => None,
+            _ if set.is_some() => meta.labels.get(marks::TEMPLATE_HASH),
+            _ => meta.labels.get(marks::REVISION_HASH),
+        };
+        let id = hash.unwrap_or(&meta.name).clone();
+        Self { meta, id, number, template: Template::new(template), set }
+    }
+}

@@ -1,0 +1,162 @@
+use serde_json::{Value, json};
+
+use crate::{Run, json_lines, list, merged, pitstop, workload};
+
+fn diff(old: &Value, new: &Value, options: &str) -> Run {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, old.to_string()).unwrap();
+    pitstop(&format!("diff {} - {options}", file.path().display()), new.to_string())
+}
+
+fn with_container(kind: &str, spec: Value, container: Value) -> Value {
+    workload(kind, merged(spec, json!({"template": {"spec": {"containers": [container]}}})))
+}
+
+#[test]
+fn a_recreate_names_each_path_and_no_value() {
+    let app = json!({"name": "app", "image": "app:3", "env": [{"name": "TOKEN", "value": "hunter2"}], "tty": true});
+    let run = diff(
+        &workload("StatefulSet", json!({})),
+        &with_container("StatefulSet", json!({}), app),
+        "",
+    );
+    let expected = "\
+Recreate: every pod is replaced, because
+  spec.containers[app].env[TOKEN] is added
+  spec.containers[app].tty is added
+";
+    assert_eq!((run.code, &*run.stdout), (0, expected));
+}
+
+#[test]
+fn an_in_place_change_that_rolls_natively_keeps_its_mode_and_warns() {
+    let new = with_container(
+        "Deployment",
+        json!({"replicas": 1}),
+        json!({"name": "app", "image": "app:3"}),
+    );
+    let report = diff(&workload("Deployment", json!({})), &new, "-o json").json(0);
+    assert_eq!(
+        (&report["mode"], &report["actions"]),
+        (&json!("InPlace"), &json!([{"type": "image", "container": "app"}]))
+    );
+    assert!(report["warnings"][0].as_str().unwrap().contains("the only replica"));
+}
+
+#[test]
+fn a_file_must_hold_exactly_one_workload() {
+    let one = workload("Deployment", json!({}));
+    diff(&one, &list([one.clone(), one.clone()]).parse().unwrap(), "").assert_unusable("found 2");
+}
+
+fn arangodb(mode: &str, old: &Value, new: &Value) -> Value {
+    let pod =
+        |spec| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "db"}, "spec": spec});
+    diff(&pod(old), &pod(new), &format!("--policy examples/arangodb/init-{mode}.yaml -o json"))
+        .json(0)
+}
+
+#[test]
+fn the_arangodb_examples_reproduce_its_rotation_rules() {
+    let cases = json_lines("tests/vectors/change.jsonl");
+    assert_eq!(cases.len(), 41);
+    for case in cases {
+        let expected = case["expect"]
+            .to_string()
+            .replace("Skipped", "Unchanged")
+            .replace("Graceful", "Recreate");
+        let report =
+            arangodb(case["initContainersMode"].as_str().unwrap(), &case["old"], &case["new"]);
+        let found = json!({"mode": report["mode"], "actions": report["actions"]});
+        assert_eq!(
+            found.to_string(),
+            expected.replace("logLevel", "reload"),
+            "{}: {report}",
+            case["id"]
+        );
+    }
+}
+
+#[test]
+fn the_arangodb_examples_cover_the_rules_that_have_no_vector() {
+    let server = |fields: Value| json!({"containers": [merged(json!({"name": "server", "image": "db:1"}), fields)]});
+    let command = |entries: &[&str]| server(json!({"command": entries}));
+    let managed = |grace: Value| {
+        let probe = json!({"exec": {"command": ["/lifecycle/tools/arangodb_operator"]}, "terminationGracePeriodSeconds": grace});
+        server(json!({"readinessProbe": probe, "livenessProbe": probe}))
+    };
+    let sources = |names: &[&str]| {
+        server(
+            json!({"envFrom": Vec::from_iter(names.iter().map(|it| json!({"secretRef": {"name": it}})))}),
+        )
+    };
+    let env = |names: &[&str]| {
+        server(json!({"env": Vec::from_iter(names.iter().map(|it| json!({"name": it})))}))
+    };
+    let pod = |fields: Value| merged(server(json!({})), fields);
+    let init = |names: &[&str]| {
+        pod(json!({"initContainers": Vec::from_iter(names.iter().map(|it| json!({"name": it})))}))
+    };
+    let cases = [
+        (server(json!({})), server(json!({"image": "db:2"})), "Recreate"),
+        (
+            command(&["--log.level=a", "--log.level=b"]),
+            command(&["--log.level=b", "--log.level=a"]),
+            "InPlace",
+        ),
+        (
+            command(&["-x", "-y", "--log.level=a"]),
+            command(&["-y", "-x", "--log.level=b"]),
+            "Recreate",
+        ),
+        (command(&[" --log.level=a"]), command(&[" --log.level=b"]), "Recreate"),
+        (command(&["-x", "--log.level=a"]), command(&["--log.level=a", "-x"]), "Recreate"),
+        (
+            command(&["-x", "--server.early-connections"]),
+            command(&["--server.early-connections", "-x"]),
+            "Silent",
+        ),
+        (
+            sources(&["a", "b"]),
+            sources(&["b", "a", "arangodb-operator-feature-config-map"]),
+            "Silent",
+        ),
+        (env(&["A", "NODE_NAME"]), env(&["NODE_NAME", "A"]), "Recreate"),
+        (env(&["A"]), env(&["A", "MY_POD_NAME", "ARANGODB_OVERRIDE_VERSION"]), "Silent"),
+        (managed(5.into()), managed(Value::Null), "Silent"),
+        (managed(5.into()), managed(6.into()), "Recreate"),
+        (pod(json!({})), pod(json!({"securityContext": {}})), "Silent"),
+        (
+            pod(json!({})),
+            pod(json!({"terminationGracePeriodSeconds": 1, "affinity": {"nodeAffinity": {}}})),
+            "Silent",
+        ),
+        (init(&["uuid", "mine", "upgrade"]), init(&["mine", "uuid", "upgrade"]), "Silent"),
+    ];
+    for (old, new, mode) in cases {
+        assert_eq!(arangodb("update", &old, &new)["mode"], mode, "{old} to {new}");
+    }
+    assert_eq!(arangodb("ignore", &init(&["mine"]), &init(&["yours"]))["mode"], "Silent");
+}
+
+#[test]
+#[ignore = "needs the chart releases, which are not ours to publish, in the file that CHART_UPGRADES names"]
+fn real_chart_releases_get_their_expected_mode() {
+    let cases = json_lines(&std::env::var("CHART_UPGRADES").unwrap());
+    assert_eq!(cases.len(), 35);
+    for case in cases {
+        let report = diff(&case["old"], &case["new"], "-o json").json(0);
+        println!("{} {} {}", case["id"], report["mode"], report["warnings"]);
+        assert_eq!(report["mode"], case["expect"]["mode"], "{}: {report}", case["id"]);
+
+        let (spec, restarts) =
+            (&case["new"]["spec"], report["actions"].to_string().contains("image"));
+        let is_single =
+            case["new"]["kind"] == "Deployment" && spec["replicas"].as_u64().unwrap_or(1) == 1;
+        if report["mode"] == "InPlace"
+            && (spec["strategy"]["type"] == "Recreate" || (restarts && is_single))
+        {
+            assert!(report["warnings"].to_string().contains("roll natively"), "{}", case["id"]);
+        }
+    }
+}

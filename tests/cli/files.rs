@@ -1,0 +1,73 @@
+//! Input as people really have it.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{STATE, merged, pitstop, policy};
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_files_result() {
+    let clean = fs::read_to_string(STATE).unwrap();
+    let expected = pitstop("plan -f - -o json", &clean);
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let unrelated = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {mode: 0644, a: 1, a: 2}\n---\n";
+    let variants = [
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+        format!("---\n# Source: empty.yaml\n---\n{clean}\n---\n").into_bytes(),
+        format!("{}{clean}", unrelated.repeat(1500)).into_bytes(),
+        clean
+            .replace(
+                "metadata: {name: web}",
+                "metadata: {name: web, labels: , creationTimestamp: null}",
+            )
+            .into_bytes(),
+    ];
+    assert_eq!(expected.json(0)["rollouts"][0]["next"][0]["name"], "web-1-b");
+    for variant in variants {
+        assert_eq!(pitstop("plan -f - -o json", variant), expected);
+    }
+}
+
+#[test]
+fn a_folder_is_read_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("nested")).unwrap();
+    fs::write(folder.path().join("README.md"), "not: [yaml").unwrap();
+    for (index, document) in fs::read_to_string(STATE).unwrap().split("---").enumerate() {
+        fs::write(folder.path().join(format!("nested/{index}.yml")), document).unwrap();
+    }
+    assert_eq!(
+        pitstop(&format!("plan -f {}", folder.path().display()), ""),
+        pitstop(&format!("plan -f {STATE}"), "")
+    );
+}
+
+#[test]
+fn unusable_input_names_the_place_and_the_cause() {
+    let cases: [(&[u8], &str); 5] = [
+        (b"kind: Pod\nmetadata: [unclosed\nspec: {}\n", "line 3"),
+        (b"name: caf\xe9\n", "not UTF-8"),
+        (b"replicaCount: 2\n", "document 1: this is not a Kubernetes object"),
+        (b"{apiVersion: pitstop.dev/v1, kind: UpgradePolicy}", "a policy is UpgradePolicy of pitstop.dev/v1alpha1"),
+        (b"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: many}}", "(Deployment \"web\"): spec.replicas: invalid type"),
+    ];
+    for (input, cause) in cases {
+        pitstop("validate -f -", input).assert_unusable(cause);
+    }
+    pitstop("plan -f missing.yaml", "").assert_unusable("missing.yaml: No such file");
+}
+
+#[test]
+fn text_from_a_file_cannot_steer_the_terminal() {
+    let hostile = merged(
+        policy("Deployment", json!({"\u{1b}[2J": 1})),
+        json!({"metadata": {"name": "a\u{1b}[31m\nb"}}),
+    );
+    let run = pitstop("validate -f -", hostile.to_string());
+    assert!(
+        run.code == 1 && !run.stdout.contains('\u{1b}') && run.stdout.lines().count() == 2,
+        "{run:?}"
+    );
+}

@@ -1,0 +1,129 @@
+use serde_json::{Value, json};
+
+use crate::{STATE, json_lines, list, merged, pitstop, policy, workload};
+
+fn pod(name: &str, patch: Value) -> Value {
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"app": "web"}},
+        "spec": {"containers": [{"name": "app", "image": "app:1"}]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    merged(pod, patch)
+}
+
+fn rollouts(objects: impl IntoIterator<Item = Value>) -> Value {
+    pitstop("plan -f - -o json", list(objects)).json(0)["rollouts"].take()
+}
+
+fn names(pods: &Value) -> Value {
+    pods.as_array().unwrap().iter().map(|pod| pod["name"].clone()).collect()
+}
+
+#[test]
+fn the_text_shows_batches_and_reasons() {
+    let expected = "\
+Deployment default/web: Upgrading: upgrading pod \"web-1-b\" in place
+  0 of 3 pods updated, maxUnavailable 1
+  now             web-1-b  weight 100: role=follower
+  batch 2         web-1-c  weight 100: role=follower
+  batch 3         web-1-a
+";
+    let run = pitstop(&format!("plan -f {STATE}"), "");
+    assert_eq!((run.code, &*run.stdout, &*run.stderr), (0, expected, ""));
+}
+
+#[test]
+fn a_stateful_set_goes_by_descending_ordinal_then_priority() {
+    let follower = json!({"metadata": {"labels": {"role": "follower"}}});
+    let pods = (0..12).map(|ordinal| {
+        pod(&format!("web-{ordinal}"), if ordinal == 2 { follower.clone() } else { json!({}) })
+    });
+    let weights = json!({"weightPriority": [{"weight": 1, "matchSelector": {"matchLabels": {"role": "follower"}}}]});
+    let strategy =
+        json!({"updateStrategy": {"maxUnavailable": "25%", "priorityStrategy": weights}});
+    let plan = &rollouts(pods.chain([
+        workload("StatefulSet", json!({"replicas": 12})),
+        policy("StatefulSet", strategy),
+    ]))[0];
+    assert_eq!(
+        names(&plan["order"]),
+        json!([2, 11, 10, 9, 8, 7, 6, 5, 4, 3, 1, 0].map(|it| format!("web-{it}")))
+    );
+    assert_eq!(plan["next"][2], json!({"namespace": "default", "name": "web-10"}));
+    assert_eq!(plan["next"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn only_nodes_that_the_files_hold_constrain_the_plan() {
+    let dead = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "dead"}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    let pods = ["dead", "unlisted"].map(|node| pod(node, json!({"spec": {"nodeName": node}})));
+    let plan = &rollouts(pods.into_iter().chain([
+        dead,
+        workload("DaemonSet", json!({})),
+        policy("DaemonSet", json!({})),
+    ]))[0];
+    assert_eq!(
+        (names(&plan["next"]), names(&plan["notUpgradable"])),
+        (json!(["unlisted"]), json!(["dead"]))
+    );
+}
+
+#[test]
+fn a_real_dump_at_rest_has_nothing_to_do() {
+    let policy =
+        merged(policy("Deployment", json!({})), json!({"metadata": {"namespace": "bench"}}));
+    let plan = pitstop(
+        "plan -f tests/vectors/reviews/state.json -f - -n bench -o json",
+        policy.to_string(),
+    )
+    .json(0);
+    assert_eq!(plan["rollouts"][0]["name"], "web");
+    assert_eq!(plan["rollouts"][0]["order"], json!([]));
+}
+
+/// The cases that a Deployment can express, each in a namespace of its own, through the whole planner.
+#[test]
+fn a_deployment_follows_openkruises_sidecar_order() {
+    let is_expressible = |case: &Value| {
+        let is_plain = |pod: &Value| pod["upgradable"] == true && pod["consistent"] == true;
+        case["pods"].as_array().unwrap().iter().all(is_plain)
+    };
+    let cases: Vec<_> =
+        json_lines("tests/vectors/order.jsonl").into_iter().filter(is_expressible).collect();
+    let objects = cases.iter().flat_map(|case| {
+        let pods = case["pods"].as_array().unwrap();
+        let strategy = merged(json!({"maxUnavailable": 1}), case["strategy"].clone());
+        let head = [workload("Deployment", json!({"replicas": pods.len()})), policy("Deployment", json!({"updateStrategy": strategy}))];
+        let pods = pods.iter().map(|it| {
+            let ready = json!({"type": "Ready", "status": if it["ready"] == true { "True" } else { "False" }, "lastTransitionTime": it["readySince"]});
+            let patch = json!({
+                "metadata": {"labels": it["labels"], "creationTimestamp": it["created"]},
+                "spec": {"nodeName": it["node"], "containers": [{"name": "app", "image": if it["updated"] == true { "app:2" } else { "app:1" }}]},
+                "status": {"phase": it["phase"], "conditions": [ready], "containerStatuses": [{"name": "app", "restartCount": it["restarts"]}]},
+            });
+            pod(it["name"].as_str().unwrap(), patch)
+        });
+        head.into_iter().chain(pods).map(|object| merged(object, json!({"metadata": {"namespace": case["id"]}})))
+    });
+    let plans = rollouts(objects);
+
+    assert!(cases.len() > 100, "{}", cases.len());
+    for (case, plan) in cases.iter().zip(plans.as_array().unwrap()) {
+        let expected = &case["expect"];
+        assert_eq!(plan["namespace"], case["id"]);
+        assert_eq!(names(&plan["order"]), expected["order"], "{}", case["id"]);
+        assert_eq!(
+            &names(&plan["next"]),
+            expected.get("pitstopNext").unwrap_or(&expected["next"]),
+            "{}",
+            case["id"]
+        );
+    }
+}
+
+#[test]
+fn with_no_files_and_no_cluster_it_says_so() {
+    pitstop("plan", "").assert_unusable("no cluster is configured");
+}

@@ -1,0 +1,167 @@
+use serde_json::{Value, json};
+
+use crate::{list, merged, pitstop, policy, workload};
+
+fn validate(code: i32, objects: impl IntoIterator<Item = Value>) -> Value {
+    pitstop("validate -f - -o json", list(objects)).json(code)["results"].take()
+}
+
+#[track_caller]
+fn assert_violations(result: &Value, expected: &[(&str, &str)]) {
+    let found = result["violations"].as_array().unwrap();
+    for (field, cause) in expected {
+        let is_it =
+            |it: &Value| it["field"] == *field && it["message"].as_str().unwrap().contains(cause);
+        assert!(found.iter().any(is_it), "no {field}: {cause} in {result:#}");
+    }
+    assert!(found.len() == expected.len() && result["allowed"] == false, "{result:#}");
+}
+
+#[test]
+fn every_violation_is_named_at_once_with_its_path() {
+    let terms = json!([{"key": "a", "operator": "Has"}, {"key": "b", "operator": "In"}, {"key": "c", "operator": "Exists", "values": ["x"]}]);
+    let strategy = json!({
+        "paused": "yes",
+        "partition": -1,
+        "maxUnavailable": "0%",
+        "maxSurge": 1,
+        "selector": {"matchLabels": {"not a key": "x"}, "matchExpressions": terms},
+        "priorityStrategy": {"weightPriority": [7, {"weight": 101}], "orderPriority": [{"orderedKey": ""}]},
+        "scatterStrategy": [{"key": "zone", "value": "*"}, {"key": "zone", "value": "*"}],
+    });
+    let spec =
+        json!({"trigger": "Later", "fallback": {"after": "soon"}, "updateStrategy": strategy});
+    assert_violations(
+        &validate(1, [policy("CronJob", spec)])[0],
+        &[
+            ("spec.targetRef.kind", "not \"CronJob\""),
+            ("spec.trigger", "expected `Automatic` or `Manual`"),
+            ("spec.fallback.after", "must be a duration"),
+            ("spec.updateStrategy.paused", "expected a boolean"),
+            ("spec.updateStrategy.partition", "not -1"),
+            ("spec.updateStrategy.maxUnavailable", "must not be 0"),
+            ("spec.updateStrategy.maxSurge", "unknown field"),
+            ("spec.updateStrategy.selector.matchLabels", "is not a label key"),
+            ("spec.updateStrategy.selector.matchExpressions[0].operator", "unknown variant `Has`"),
+            ("spec.updateStrategy.selector.matchExpressions[1].values", "must not be empty"),
+            ("spec.updateStrategy.selector.matchExpressions[2].values", "must be empty"),
+            ("spec.updateStrategy.priorityStrategy", "not both"),
+            ("spec.updateStrategy.priorityStrategy.weightPriority[0]", "invalid type"),
+            ("spec.updateStrategy.priorityStrategy.weightPriority[1].weight", "from 0 to 100"),
+            (
+                "spec.updateStrategy.priorityStrategy.weightPriority[1].matchSelector",
+                "must not be empty",
+            ),
+            (
+                "spec.updateStrategy.priorityStrategy.orderPriority[0].orderedKey",
+                "must not be empty",
+            ),
+            ("spec.updateStrategy.scatterStrategy[1]", "repeats"),
+        ],
+    );
+}
+
+#[test]
+fn a_rule_cannot_make_an_immutable_field_mutable() {
+    let reload = json!({"name": "a/b", "http": {"port": 80, "path": "@evil.example/"}});
+    let rules = json!([
+        {"containers": ["app"], "field": "env", "treatAs": "InPlace"},
+        {"field": "metadata.labels", "names": ["pod-template-hash"], "treatAs": "InPlace"},
+        {"field": "env", "treatAs": "Silent"},
+        {"containers": ["*"], "field": "ports", "treatAs": "Reload", "reload": reload},
+        {"field": "spec.affinity"},
+    ]);
+    assert_violations(
+        &validate(1, [policy("Deployment", json!({"changeRules": rules}))])[0],
+        &[
+            ("spec.changeRules[0].field", "cannot be made InPlace"),
+            ("spec.changeRules[1].names", "is immutable"),
+            ("spec.changeRules[2].field", "must start with metadata. or spec."),
+            ("spec.changeRules[3].field", "command, args or env"),
+            ("spec.changeRules[3].names", "which entries"),
+            ("spec.changeRules[3].containers", "exactly one"),
+            ("spec.changeRules[3].reload.name", "is not a label key"),
+            ("spec.changeRules[3].reload.http.path", "must start with a slash"),
+            ("spec.changeRules[4].treatAs", "is required"),
+        ],
+    );
+}
+
+#[test]
+fn the_second_policy_for_a_workload_is_refused() {
+    let second = merged(policy("StatefulSet", json!({})), json!({"metadata": {"name": "another"}}));
+    let results = validate(1, [policy("StatefulSet", json!({})), second]);
+    assert_eq!((&results[0]["name"], &results[0]["allowed"]), (&json!("web"), &json!(true)));
+    assert_violations(
+        &results[1],
+        &[("spec.targetRef", "already the target of UpgradePolicy \"web\"")],
+    );
+}
+
+#[test]
+fn a_workloads_own_strategy_must_suit_its_policy() {
+    let surging =
+        workload("DaemonSet", json!({"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}));
+    let results = validate(1, [surging, policy("DaemonSet", json!({"mode": "InPlaceOnly"}))]);
+    assert_violations(
+        &results[0],
+        &[("spec.updateStrategy.rollingUpdate.maxSurge", "is InPlaceOnly")],
+    );
+    assert_violations(&results[1], &[("spec.mode", "has a maxSurge")]);
+}
+
+#[test]
+fn what_is_legal_but_surprising_gets_a_warning() {
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}});
+    let ungated = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web-0", "labels": {"app": "web"}}});
+    let cases = [
+        ("Deployment", json!({"replicas": 1}), json!({}), None, "will roll natively"),
+        (
+            "StatefulSet",
+            json!({}),
+            json!({"updateStrategy": {"maxUnavailable": 3}}),
+            None,
+            "takes every pod",
+        ),
+        (
+            "StatefulSet",
+            json!({"updateStrategy": {"type": "OnDelete"}}),
+            json!({}),
+            None,
+            "the trigger is Manual",
+        ),
+        ("StatefulSet", json!({}), json!({}), Some(ungated), "cannot be drained"),
+        ("StatefulSet", json!({}), json!({}), Some(namespace), "is not enabled"),
+    ];
+    for (kind, own, spec, more, warning) in cases {
+        let results =
+            validate(0, [policy(kind, spec), workload(kind, own)].into_iter().chain(more));
+        let warnings = results[0]["warnings"].as_array().unwrap();
+        assert!(
+            warnings.len() == 1 && warnings[0].as_str().unwrap().contains(warning),
+            "{results:#}"
+        );
+    }
+}
+
+#[test]
+fn every_example_is_allowed() {
+    let files = [
+        "deployment",
+        "statefulset",
+        "standalone/state",
+        "arangodb/init-ignore",
+        "arangodb/init-update",
+    ];
+    for file in files {
+        let report = pitstop(&format!("validate -f examples/{file}.yaml -o json"), "").json(0);
+        assert!(
+            report["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|it| it["kind"] == "UpgradePolicy" && it["warnings"] == json!([]))
+        );
+    }
+}
