@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it, which source it.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+TOOLS=${CLUSTER_TOOLS:-/var/tmp/pitstop-tools}
+KUBERNETES=${CLUSTER_KUBERNETES:-1.34.3}
+export PATH=$TOOLS/bin:$PATH:/usr/sbin
+
+say() { printf '\n== %s\n' "$*"; }
+
+fail() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+has_docker() { has docker && docker info >/dev/null 2>&1; }
+
+# await WHAT COMMAND... runs COMMAND until it succeeds.
+await() {
+  local what=$1
+  local -i deadline=$((SECONDS + 120))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || fail "timed out waiting for $what"
+    sleep 0.3
+  done
+}
+
+install_packages() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  if ((EUID != 0)) || ! has apt-get; then fail "install these first: $*"; fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# Installs each program that is missing, from the Debian package of its name.
+need() {
+  local program
+  for program; do has "$program" || install_packages "$program"; done
+}
+
+need_rust() {
+  has cargo || fail "install Rust 1.95 or later first, with rustup"
+  has cc || install_packages build-essential
+}
+
+conda_client() { command -v micromamba || command -v mamba || command -v conda; }
+
+need_kubernetes() {
+  [[ -x $TOOLS/bin/kubelet ]] ||
+    "$(conda_client)" create -y -q -p "$TOOLS" -c conda-forge kubernetes-{client,node,server}="$KUBERNETES" kubernetes-helm
+}
+
+# static_binary dev|release builds Pitstop with no shared libraries, and prints its path.
+static_binary() {
+  need_rust
+  (cd "$ROOT" && cargo rustc --locked --profile "$1" --bin pitstop -- -C target-feature=+crt-static) >&2
+  echo "$TARGET/${1/#dev/debug}/pitstop"
+}
+
+# install_chart NAME:TAG [HELM OPTION...] installs Pitstop in the throwaway cluster, under the restricted level.
+install_chart() {
+  local image=$1 cluster=$ROOT/scripts/cluster
+  shift
+  "$cluster" exec kubectl apply -f - >/dev/null <<YAML
+{apiVersion: v1, kind: Namespace, metadata: {name: pitstop-system, labels: {pod-security.kubernetes.io/enforce: restricted}}}
+YAML
+  "$cluster" exec helm upgrade --install pitstop "$ROOT/charts/pitstop" --namespace pitstop-system --wait --timeout 2m \
+    --set-string "image.repository=${image%:*},image.tag=${image##*:}" "$@" >/dev/null
+}

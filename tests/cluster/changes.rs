@@ -1,0 +1,405 @@
+//! Changes other than a regular container's image.
+
+use serde_json::{Value, json};
+
+use crate::{
+    every_kind::rank_pods,
+    lab::{
+        Kind::{self, Deployment, StatefulSet},
+        Lab, Pod, and, app_with, container, image, webhook,
+    },
+    turns::{scripted, started_at},
+};
+
+cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet, daemon_set: DaemonSet => [
+    a_resize_restarts_nothing_and_changes_the_cgroup,
+    an_env_change_keeps_the_order_and_stops_at_the_partition,
+    an_undo_that_fails_in_place_replaces_the_pod,
+]);
+cluster_tests![
+    a_native_sidecar_changes_alone_or_before_the_app,
+    a_silent_change_restarts_nothing_and_finishes,
+    a_reload_reaches_the_pod_and_again_after_a_restart,
+    a_checksum_recreates_alone_and_goes_in_place_with_an_image,
+    in_place_only_refuses_a_recreate_until_it_is_overridden,
+    on_host_an_injected_container_is_untouched,
+    an_init_containers_image_recreates_unless_a_rule_accepts_it,
+    a_resize_lands_before_the_image_and_one_restart_reads_the_new_label,
+    a_resize_that_restarts_its_container_is_drained,
+    a_resize_that_cannot_be_done_blocks_with_its_reason,
+    a_pod_whose_node_is_too_full_is_replaced,
+    a_single_replica_is_replaced_with_a_surge_when_its_resize_is_refused,
+    a_crashing_replacement_stops_within_surge_and_budget,
+];
+
+fn resources(cpu: &str, memory: &str) -> Value {
+    json!({"resources": {"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": cpu, "memory": memory}}})
+}
+
+async fn memory_limit(lab: &Lab, pod: &str) -> u64 {
+    let script = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; true";
+    lab.exec(pod, script).await.parse::<u64>().unwrap() >> 20
+}
+
+async fn a_resize_restarts_nothing_and_changes_the_cgroup(kind: Kind) {
+    let lab = Lab::start_with(kind, app_with(resources("500m", "64Mi")), json!({})).await;
+    let pods = lab.pods().await;
+    let by_hand =
+        r#"{"spec":{"containers":[{"name":"app","resources":{"requests":{"memory":"24Mi"}}}]}}"#;
+    lab.kubectl(&format!("patch pod {} --subresource=resize -p {by_hand}", pods[1].name())).await;
+
+    lab.edit_app(resources("600m", "96Mi")).await;
+    for pod in lab.rolled_out().await {
+        assert_eq!(
+            pod.status_of("app")["resources"]["limits"],
+            json!({"cpu": "600m", "memory": "96Mi"})
+        );
+    }
+    let history = lab.finishes_in_place_on("v1", 0).await;
+    history.assert_restarts("app", 0);
+    assert_eq!(memory_limit(&lab, pods[0].name()).await, 96);
+    assert_eq!(history.current()[1].spec_of("app")["resources"]["requests"]["memory"], "24Mi");
+
+    lab.delete("v1", "Pod", pods[0].name()).await;
+    let successor =
+        lab.pod_where("a new pod", |new| pods.iter().all(|old| old.uid() != new.uid())).await;
+    assert_eq!(successor.spec_of("app")["resources"], resources("600m", "96Mi")["resources"]);
+}
+
+async fn an_env_change_keeps_the_order_and_stops_at_the_partition(kind: Kind) {
+    let lab = Lab::start(kind, json!({"updateStrategy": {"partition": 2}})).await;
+    let order = rank_pods(&lab).await;
+    lab.kubectl("set env {web} MODE=new").await.assert_warns("in the policy's order");
+    lab.says("Held", "partition is 2").await;
+    let canary = lab.pod_where("the new pod", |pod| pod.env("MODE").is_some() && pod.is_up()).await;
+    assert_eq!(lab.history().await.deleted(), order[..1]);
+
+    // The canary now differs only by its image, and the others by their env too.
+    lab.steer(json!({"paused": true})).await;
+    lab.set_image("v2").await;
+    lab.steer(json!({"paused": false, "partition": 0})).await;
+    let pods = lab.finishes_on("v2").await;
+    assert!(pods.iter().any(|pod| pod.uid() == canary.uid() && pod.restarts("app") == 1));
+    let history = lab.history().await;
+    assert_eq!((history.deleted(), history.created().len()), (order, 3));
+    assert!(
+        history.most_down() <= 1 && history.most_pods() == if kind == Deployment { 4 } else { 3 }
+    );
+}
+
+async fn an_undo_that_fails_in_place_replaces_the_pod(kind: Kind) {
+    let poison = "[ -e /scratch/lock ] && exit 1; touch /scratch/lock";
+    let lab =
+        Lab::start_with(kind, scripted(poison), json!({"fallback": {"action": "Block"}})).await;
+    lab.set_image("v2").await;
+    lab.says("Blocked", "is failing").await;
+    lab.kubectl("rollout undo {web}").await;
+    lab.pods_where("the undo", |pods| pods.iter().all(|pod| pod.tag() == "v1")).await;
+    lab.says("Blocked", "is failing").await;
+    lab.history().await.assert_in_place();
+
+    lab.apply(kind.policy(json!({"fallback": {"after": "5s"}}))).await;
+    lab.finishes_on("v1").await;
+    let history = lab.history().await;
+    assert_eq!((history.created().len(), history.most_down()), (1, 1));
+}
+
+async fn a_native_sidecar_changes_alone_or_before_the_app() {
+    let sidecar = and(container("proxy", "v1"), json!({"restartPolicy": "Always"}));
+    let lab = Lab::start_with(
+        StatefulSet,
+        json!({"replicas": 2, "template": {"spec": {"initContainers": [sidecar]}}}),
+        json!({}),
+    )
+    .await;
+    let before = lab.pods().await;
+    lab.kubectl("set image {web} proxy=demo.local/app:v2").await;
+    for (before, after) in before.iter().zip(lab.finishes_on("v1").await) {
+        assert_eq!(after.status_of("app")["containerID"], before.status_of("app")["containerID"]);
+        assert!(after.status_of("proxy")["image"].as_str().unwrap().contains("v2"));
+    }
+
+    lab.kubectl("set image {web} proxy=demo.local/app:v3 app=demo.local/app:v3").await;
+    let history = lab.finishes_in_place_on("v3", 1).await;
+    history.assert_restarts("proxy", 2);
+    for pod in history.states().filter(|pod| pod.tag() == "v3") {
+        let proxy = pod.status_of("proxy");
+        assert!(proxy["image"] == *image("v3") && proxy["ready"] == true, "{}", pod.0);
+    }
+    assert!(history.current().iter().all(|pod| started_at(pod, "proxy") <= started_at(pod, "app")));
+}
+
+async fn a_silent_change_restarts_nothing_and_finishes() {
+    let rule =
+        json!({"containers": ["app"], "field": "env", "prefixes": ["TRACE_"], "treatAs": "Silent"});
+    let lab = Lab::start(Deployment, json!({"changeRules": [rule]})).await;
+    assert_eq!(lab.kubectl("set env {web} TRACE_RATE=1").await.stderr, "");
+    let history = lab.finishes_in_place_on("v1", 0).await;
+    history.assert_restarts("app", 0);
+
+    lab.delete("v1", "Pod", history.current()[0].name()).await;
+    lab.pod_where("a new pod with the change", |pod| pod.env("TRACE_RATE") == Some("1")).await;
+}
+
+async fn a_reload_reaches_the_pod_and_again_after_a_restart() {
+    let handler = r#"mkdir /www/cgi-bin; printf '#!/bin/sh\nhead -c $CONTENT_LENGTH >/tmp/level; echo; echo' >/www/cgi-bin/level; chmod +x /www/cgi-bin/level"#;
+    let mut spec = and(scripted(handler), json!({"replicas": 2}));
+    let app = &mut spec["template"]["spec"]["containers"][0];
+    (app["args"], app["ports"]) =
+        (json!(["--log.level=info"]), json!([{"name": "http", "containerPort": 8080}]));
+    let reload = json!({"name": "log-level", "http": {"port": "http", "path": "/cgi-bin/level"}});
+    let rule = json!({"containers": ["app"], "field": "args", "prefixes": ["--log.level"], "treatAs": "Reload", "reload": reload});
+    let lab = Lab::start_with(StatefulSet, spec, json!({"changeRules": [rule]})).await;
+
+    lab.edit_app(json!({"args": ["--log.level=debug"]})).await;
+    for pod in lab.rolled_out().await {
+        assert_eq!(lab.exec(pod.name(), "cat /tmp/level").await, "--log.level=debug");
+        assert_eq!(
+            pod.0["metadata"]["annotations"]["reload.pitstop.dev/log-level"],
+            "--log.level=debug"
+        );
+    }
+    lab.finishes_in_place_on("v1", 0).await.assert_restarts("app", 0);
+
+    lab.try_kubectl("exec web-0 -- kill 1").await;
+    lab.pod_where("the restart", |pod| pod.restarts("app") == 1 && pod.is_up()).await;
+    lab.until("the second reload", async || {
+        lab.exec("web-0", "cat /tmp/level; true").await == "--log.level=debug"
+    })
+    .await;
+}
+
+async fn a_checksum_recreates_alone_and_goes_in_place_with_an_image() {
+    let lab = Lab::empty(StatefulSet).await;
+    let configure = async |level: &str| {
+        lab.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "web"}, "data": {"level": level}})).await;
+        json!({"template": {"metadata": {"annotations": {"checksum/config": level}}}})
+    };
+    let mut spec = and(
+        scripted("cat /scratch/level >/tmp/read"),
+        and(configure("one").await, json!({"replicas": 2})),
+    );
+    spec["template"]["spec"]["volumes"] =
+        json!([{"name": "scratch", "configMap": {"name": "web"}}]);
+    lab.deploy(spec).await;
+    lab.govern(json!({})).await;
+
+    let new_image =
+        json!({"template": {"spec": {"containers": [{"name": "app", "image": image("v2")}]}}});
+    lab.edit(and(configure("two").await, new_image)).await;
+    for pod in lab.finishes_in_place_on("v2", 1).await.current() {
+        assert_eq!(lab.exec(pod.name(), "cat /tmp/read").await, "two");
+    }
+
+    lab.edit(configure("three").await).await;
+    lab.finishes_on("v2").await;
+    assert_eq!(lab.history().await.created().len(), 2);
+}
+
+async fn in_place_only_refuses_a_recreate_until_it_is_overridden() {
+    let lab =
+        Lab::start_with(StatefulSet, json!({"replicas": 2}), json!({"mode": "InPlaceOnly"})).await;
+    let refusal = lab.try_kubectl("set env {web} ONE=1 TWO=2").await;
+    let refusal = refusal
+        .assert_refused("spec.template.spec.containers[app].env[ONE]")
+        .assert_refused("env[TWO]");
+    let annotation = refusal
+        .stderr
+        .split_whitespace()
+        .find(|word| word.starts_with("pitstop.dev/allow-recreate="))
+        .unwrap();
+
+    lab.kubectl(&format!("annotate {{web}} {annotation}")).await;
+    lab.kubectl("set env {web} ONE=1 TWO=2").await;
+    assert!(lab.finishes_on("v1").await.iter().all(|pod| pod.env("TWO").is_some()));
+    lab.try_kubectl("set env {web} THREE=3").await.assert_refused("env[THREE]");
+
+    lab.kubectl("rollout restart {web}").await;
+    lab.finishes_on("v1").await;
+    assert_eq!(lab.history().await.created().len(), 4);
+}
+
+async fn on_host_an_injected_container_is_untouched() {
+    let lab = Lab::empty(Deployment).await;
+    webhook::on_create(
+        &lab,
+        |_| json!([{"op": "add", "path": "/spec/containers/0", "value": container("mesh", "v1")}]),
+    )
+    .await;
+    lab.deploy(and(app_with(resources("500m", "64Mi")), json!({"replicas": 2}))).await;
+    lab.govern(json!({})).await;
+    let injected = lab.pods().await[0].0["spec"]["containers"][0].clone();
+
+    lab.set_image("v2").await;
+    lab.finishes_on("v2").await;
+    lab.edit_app(resources("700m", "64Mi")).await;
+    let history = lab.finishes_in_place_on("v2", 1).await;
+    history.assert_restarts("mesh", 0);
+    let pod = &history.current()[0];
+    assert_eq!(
+        (&pod.0["spec"]["containers"][0], &pod.spec_of("app")["resources"]["limits"]["cpu"]),
+        (&injected, &json!("700m"))
+    );
+}
+
+async fn an_init_containers_image_recreates_unless_a_rule_accepts_it() {
+    let init = json!({"name": "migrate", "image": image("v1"), "command": ["true"]});
+    let lab = Lab::start_with(
+        StatefulSet,
+        json!({"replicas": 2, "template": {"spec": {"initContainers": [init]}}}),
+        json!({}),
+    )
+    .await;
+    lab.kubectl("set image {web} *=demo.local/app:v2")
+        .await
+        .assert_warns("spec.initContainers[migrate].image");
+    lab.finishes_on("v2").await;
+    assert_eq!(lab.history().await.created().len(), 2);
+
+    lab.govern(json!({"changeRules": [{"initContainers": ["migrate"], "field": "image", "treatAs": "Silent"}]})).await;
+    lab.kubectl("set image {web} *=demo.local/app:v3").await;
+    lab.finishes_in_place_on("v3", 1).await.assert_restarts("migrate", 0);
+}
+
+async fn a_resize_lands_before_the_image_and_one_restart_reads_the_new_label() {
+    let label = |version: &str| json!({"replicas": 2, "template": {"metadata": {"labels": {"version": version}}}});
+    let env = json!({"env": [{"name": "VERSION", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['version']"}}}]});
+    let lab = Lab::start_with(
+        StatefulSet,
+        and(app_with(and(resources("500m", "64Mi"), env)), label("1")),
+        json!({}),
+    )
+    .await;
+
+    let app = and(resources("800m", "64Mi"), json!({"name": "app", "image": image("v2")}));
+    lab.edit(and(label("2"), json!({"template": {"spec": {"containers": [app]}}}))).await;
+    let history = lab.finishes_in_place_on("v2", 1).await;
+    history.assert_restarts("app", 1);
+    assert!(history.states().all(
+        |pod| pod.tag() == "v1" || pod.status_of("app")["resources"]["limits"]["cpu"] != "500m"
+    ));
+    assert_eq!(lab.exec("web-0", "echo $VERSION").await, "2");
+}
+
+async fn a_resize_that_restarts_its_container_is_drained() {
+    let restarting =
+        json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]});
+    let spec = and(app_with(and(resources("500m", "64Mi"), restarting)), json!({"replicas": 2}));
+    let lab = Lab::start_with(StatefulSet, spec, json!({})).await;
+    lab.edit_app(resources("500m", "48Mi")).await;
+    let history = lab.finishes_in_place_on("v1", 1).await;
+    history.assert_restarts("app", 1);
+    assert_eq!((history.drains("web-0"), memory_limit(&lab, "web-0").await), (1, 48));
+}
+
+async fn a_resize_that_cannot_be_done_blocks_with_its_reason() {
+    let hog = "head -c 20000000 /dev/zero >/dev/shm/hog";
+    let mut spec = scripted(hog);
+    spec["template"]["spec"]["containers"][0]["resources"] =
+        json!({"requests": {"cpu": "5m", "memory": "8Mi"}, "limits": {"memory": "64Mi"}});
+    let lab = Lab::start_with(StatefulSet, spec, json!({})).await;
+    let request =
+        |resource: &str, amount: &str| json!({"resources": {"requests": {resource: amount}}});
+    lab.edit_app(request("memory", "10Mi")).await;
+    lab.finishes_in_place_on("v1", 0).await;
+
+    for (edit, reason) in [
+        (request("cpu", "500"), "Infeasible"),
+        (json!({"resources": {"limits": {"memory": "12Mi"}}}), "memory"),
+    ] {
+        lab.forget().await;
+        lab.edit_app(edit).await;
+        lab.says("Blocked", reason).await;
+        assert_eq!(lab.history().await.order_of(Pod::has_turn), ["web-2"]);
+        lab.kubectl("rollout undo {web}").await;
+        lab.finishes_in_place_on("v1", 0).await.assert_restarts("app", 0);
+    }
+
+    let guaranteed = "set resources {web} --requests=cpu=200m,memory=64Mi --limits=cpu=200m,memory=64Mi --dry-run=server";
+    lab.kubectl(guaranteed).await.assert_warns("the QoS class goes from Burstable to Guaranteed");
+}
+
+async fn a_pod_whose_node_is_too_full_is_replaced() {
+    let requesting = |memory: String| json!({"resources": {"requests": {"memory": memory}}});
+    let lab = Lab::start_with(
+        StatefulSet,
+        app_with(requesting("16Mi".into())),
+        json!({"fallback": {"after": "20s"}}),
+    )
+    .await;
+    let before = lab.pods().await;
+    let is_alone =
+        |pod: &&Pod| before.iter().filter(|other| other.node() == pod.node()).count() == 1;
+    let full = before.iter().find(is_alone).unwrap_or(&before[0]).node();
+    let allocatable =
+        lab.find("v1", "Node", full).await.unwrap()["status"]["allocatable"]["memory"].clone();
+    let share = |percent: u64| {
+        format!(
+            "{}Ki",
+            allocatable.as_str().unwrap().trim_end_matches("Ki").parse::<u64>().unwrap() * percent
+                / 100
+        )
+    };
+    let filler = json!({"nodeName": full, "containers": [and(container("app", "v1"), requesting(share(75)))]});
+    lab.apply(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "filler"}, "spec": filler}),
+    )
+    .await;
+    lab.kubectl("wait --for=condition=Ready pod/filler --timeout=180s").await;
+
+    lab.edit_app(requesting(share(30))).await;
+    lab.says("Blocked", "Deferred").await;
+    for (before, after) in before.iter().zip(lab.finishes_on("v1").await) {
+        assert_eq!(
+            (after.uid() != before.uid(), after.restarts("app")),
+            (before.node() == full, 0)
+        );
+    }
+    assert_eq!(lab.history().await.most_down(), 1);
+}
+
+async fn a_single_replica_is_replaced_with_a_surge_when_its_resize_is_refused() {
+    let spec = and(app_with(resources("500m", "64Mi")), json!({"replicas": 1}));
+    let lab = Lab::start_with(Deployment, spec, json!({"fallback": {"after": "3s"}})).await;
+    // The pod now asks for more than the next template lets it have.
+    let by_hand =
+        r#"{"spec":{"containers":[{"name":"app","resources":{"requests":{"memory":"60Mi"}}}]}}"#;
+    lab.kubectl(&format!(
+        "patch pod {} --subresource=resize -p {by_hand}",
+        lab.pods().await[0].name()
+    ))
+    .await;
+
+    lab.edit_app(resources("500m", "32Mi")).await;
+    let pods = lab.finishes_on("v1").await;
+    assert_eq!(memory_limit(&lab, pods[0].name()).await, 32);
+    let history = lab.history().await;
+    assert_eq!((history.created().len(), history.most_down()), (1, 0));
+}
+
+async fn a_crashing_replacement_stops_within_surge_and_budget() {
+    let lab = Lab::start_with(
+        Deployment,
+        json!({"replicas": 4}),
+        json!({"updateStrategy": {"partition": 1}}),
+    )
+    .await;
+    lab.edit_app(json!({"image": image("crash"), "env": [{"name": "MODE", "value": "new"}]})).await;
+    lab.says("Blocked", "is failing").await;
+    lab.until("one pod of surge and one of budget", async || {
+        lab.tags().await == ["crash", "crash", "v1", "v1", "v1"]
+    })
+    .await;
+
+    lab.kubectl("rollout undo {web}").await;
+    lab.finishes_on("v1").await;
+    let history = lab.history().await;
+    assert_eq!(
+        (
+            history.order_of(|pod| pod.tag() == "crash").len(),
+            history.most_down(),
+            history.most_pods()
+        ),
+        (2, 1, 5)
+    );
+}

@@ -1,0 +1,46 @@
+//! What lies outside the test's namespace.
+
+use serde_json::{Value, json};
+
+use super::Lab;
+
+impl Lab {
+    /// For a cluster-scoped object that should go when the namespace does.
+    pub async fn owned_metadata(&self) -> Value {
+        let uid = &self.find("v1", "Namespace", &self.namespace).await.unwrap()["metadata"]["uid"];
+        json!({"name": self.namespace, "ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": uid}]})
+    }
+
+    /// The names of the nodes that take ordinary pods.
+    pub async fn workers(&self) -> Vec<String> {
+        let nodes = self
+            .list("v1", "Node")
+            .await
+            .into_iter()
+            .filter(|node| node["spec"]["taints"].is_null());
+        nodes.map(|node| node["metadata"]["name"].as_str().unwrap().into()).collect()
+    }
+
+    /// Sets or removes the label `NAMESPACE=picked`, which no other test looks at.
+    pub async fn pick_node(&self, node: &str, picked: bool) {
+        let labels = json!({"metadata": {"labels": {&self.namespace: picked.then_some("picked")}}});
+        self.patch("v1", "Node", node, labels).await.unwrap();
+    }
+
+    /// Pitstop's requests about this namespace so far, such as `get deployments`, from the native cluster's audit log.
+    pub fn requests(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(format!(
+            "{}/log/audit",
+            std::env::var("CLUSTER_STATE").unwrap()
+        ))
+        .unwrap();
+        let events = log
+            .lines()
+            .filter(|line| line.contains(&self.namespace))
+            .filter_map(|line| line.parse::<Value>().ok());
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        events
+            .map(|it| format!("{} {}", text(&it["verb"]), text(&it["objectRef"]["resource"])))
+            .collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! Every state of the workload's pods, as a watch saw them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::StreamExt;
+use kube::{
+    Api,
+    api::DynamicObject,
+    runtime::watcher::{Config, Event, watcher},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::Pod;
+
+type Pods = BTreeMap<String, Arc<Pod>>;
+
+#[derive(Clone, Default)]
+pub struct History {
+    /// The live pods by name, after each event.
+    moments: Vec<Pods>,
+    version: u64,
+}
+
+pub async fn record(pods: Api<DynamicObject>, history: Arc<Mutex<History>>) {
+    let mut events = watcher(pods, Config::default()).boxed();
+    while !matches!(events.next().await.unwrap().unwrap(), Event::InitDone) {}
+    tokio::spawn(async move {
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                    history.lock().note(Pod(json!(pod)), true)
+                }
+                Ok(Event::Delete(pod)) => history.lock().note(Pod(json!(pod)), false),
+                _ => {}
+            }
+        }
+    });
+}
+
+impl History {
+    fn note(&mut self, pod: Pod, exists: bool) {
+        self.version = self.version.max(pod.version());
+        let mut pods = self.moments.last().cloned().unwrap_or_default();
+        pods.remove(pod.name());
+        if exists && pod.is_live_member() {
+            pods.insert(pod.name().into(), pod.into());
+        }
+        self.moments.push(pods);
+    }
+
+    pub(super) fn has_seen(&self, pods: &[Value]) -> bool {
+        pods.iter().all(|pod| Pod(pod.clone()).version() <= self.version)
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.moments.drain(..self.moments.len().saturating_sub(1));
+    }
+
+    pub fn current(&self) -> Vec<Pod> {
+        self.moments.last().into_iter().flat_map(Pods::values).map(|pod| Pod::clone(pod)).collect()
+    }
+
+    pub fn moments(&self) -> impl Iterator<Item = Vec<&Pod>> {
+        self.moments.iter().map(|pods| pods.values().map(Arc::as_ref).collect())
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &Pod> {
+        self.moments().flatten()
+    }
+
+    /// The most pods that were missing or not up at once, out of as many as there were at first.
+    pub fn most_down(&self) -> usize {
+        let up = self.moments().map(|pods| pods.iter().filter(|pod| pod.is_up()).count());
+        self.moments[0].len().saturating_sub(up.min().unwrap())
+    }
+
+    pub fn most_pods(&self) -> usize {
+        self.moments.iter().map(Pods::len).max().unwrap()
+    }
+
+    /// The names of the pods, in the order in which each first met a condition.
+    pub fn order_of(&self, holds: impl Fn(&Pod) -> bool) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        self.states()
+            .filter(|pod| holds(pod) && seen.insert(pod.uid()))
+            .map(|pod| pod.name().into())
+            .collect()
+    }
+
+    fn uids(pods: &Pods) -> BTreeSet<&str> {
+        pods.values().map(|pod| pod.uid()).collect()
+    }
+
+    pub fn created(&self) -> Vec<String> {
+        let original = Self::uids(&self.moments[0]);
+        self.order_of(|pod| !original.contains(pod.uid()))
+    }
+
+    /// In the order in which they went.
+    pub fn deleted(&self) -> Vec<String> {
+        let steps = self.moments.windows(2).flat_map(|pair| {
+            let kept = Self::uids(&pair[1]);
+            pair[0].values().filter(move |pod| !kept.contains(pod.uid()))
+        });
+        steps.map(|pod| pod.name().into()).collect()
+    }
+
+    /// How often the pod's gate went from open to closed.
+    pub fn drains(&self, name: &str) -> usize {
+        let closed: Vec<_> =
+            self.moments.iter().filter_map(|pods| Some(pods.get(name)?.is_gated())).collect();
+        closed.windows(2).filter(|pair| pair == &[false, true]).count()
+    }
+
+    #[track_caller]
+    pub fn assert_in_place(&self) {
+        assert_eq!(
+            (self.created(), self.deleted()),
+            (vec![], vec![]),
+            "pods were created or deleted"
+        );
+        for (before, after) in self.moments[0].values().zip(self.current()) {
+            assert_eq!((before.uid(), before.ip()), (after.uid(), after.ip()));
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_restarts(&self, container: &str, each: u64) {
+        for (before, after) in self.moments[0].values().zip(self.current()) {
+            assert_eq!(
+                after.restarts(container) - before.restarts(container),
+                each,
+                "{container} of {}",
+                after.name()
+            );
+        }
+    }
+}

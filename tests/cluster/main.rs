@@ -1,0 +1,38 @@
+//! Tests against a real cluster with the chart installed, each in a namespace of its own. `scripts/test` sets that up.
+//!
+//! Those in `disruptive` disturb nodes or Pitstop itself, and run one at a time. Those named `on_host_…` need the
+//! native cluster, for its registry, its audit log or a webhook on its loopback.
+
+/// Turns async functions into tests that plain `cargo test` names as ignored.
+macro_rules! cluster_tests {
+    ($($name:ident),* $(,)?) => {
+        mod cases {
+            $(cluster_tests!(@case $name, super::$name());)*
+        }
+    };
+    (for $($module:ident: $kind:ident),* => $names:tt) => {
+        $(cluster_tests!(@kind $module, $kind, $names);)*
+    };
+    (@kind $module:ident, $kind:ident, [$($name:ident),* $(,)?]) => {
+        mod $module {
+            $(cluster_tests!(@case $name, super::$name(crate::lab::Kind::$kind));)*
+        }
+    };
+    (@case $name:ident, $run:expr) => {
+        #[tokio::test]
+        #[ignore = "needs a cluster: run scripts/test"]
+        async fn $name() {
+            $run.await
+        }
+    };
+}
+
+mod admission;
+mod changes;
+mod daemon_sets;
+mod deployments;
+mod disruptive;
+mod every_kind;
+mod lab;
+mod stateful_sets;
+mod turns;
