@@ -3,6 +3,7 @@
 use super::{CONTROLLER_MANAGER, Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
     api::Stance,
+    rollout::WATCH_LAG,
     workload::{Fit, Kind, Placement, Pod},
 };
 
@@ -15,9 +16,7 @@ pub(super) fn review(request: &Request, pod: &Pod, plain: bool, view: &View) -> 
     let Some(case) = view.controllers_case(request, pod)? else { return Ok(Verdict::allow()) };
     let allowed = match case.key.kind {
         Kind::Deployment => is_above_share(&case, pod, view)?,
-        Kind::StatefulSet | Kind::DaemonSet => {
-            is_unwanted(&case, pod, view) || may_roll(&case, pod, view)?
-        }
+        Kind::StatefulSet | Kind::DaemonSet => may_go(&case, pod, view)?,
     };
     Ok(if allowed {
         Verdict::allow()
@@ -68,11 +67,21 @@ fn is_unwanted(case: &Case, pod: &Pod, view: &View) -> bool {
     }
 }
 
-fn may_roll(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
+fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     let subject = &case.subject;
+    let is_upgraded =
+        subject.target().is_some_and(|target| subject.known_as(pod) == Some(&target.id));
+    // The cache may not know yet of the scale-up, or the node, that a young pod was made for.
+    let is_settled = pod.meta.created.is_none_or(|at| view.now.duration_since(at) > WATCH_LAG);
+    if is_settled && is_upgraded && !case.is_engaged() && is_unwanted(case, pod, view) {
+        return Ok(true);
+    }
     // After a refusal the controller backs off, so a stale one would stall a scale-down.
     let node = pod.node.as_ref().filter(|_| case.key.kind == Kind::DaemonSet);
     view.require(Freshness::Confirmed, &case.key, node)?;
+    if is_unwanted(case, pod, view) {
+        return Ok(true);
+    }
     if case.plan.stance == Stance::Engaged {
         return Ok(subject.workload.surges_per_node() && pod.open_turn().is_some());
     }
@@ -80,7 +89,5 @@ fn may_roll(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         view.require(Freshness::Live, &case.key, node)?;
     }
     // The controller deletes by name from a cache, so this may be meant for the pod as it was.
-    let is_upgraded =
-        subject.target().is_some_and(|target| subject.known_as(pod) == Some(&target.id));
     Ok(!is_upgraded)
 }

@@ -34,7 +34,17 @@ pub(super) fn review(
     if promotes || !(holds || case.is_left_to_kubernetes()) {
         view.require(Freshness::Live, &case.key, None)?;
     }
-    if !holds {
+    // After a quick undo the controller may still be rolling out the template that was given up.
+    let workload = &case.subject.workload;
+    let is_outdated = match new.template == workload.template {
+        true => {
+            wanted.size < stored.size.min(workload.replicas)
+                && wanted.desired_replicas == Some(workload.replicas)
+        }
+        false => wanted.size > stored.size,
+    };
+    if !holds && !(is_outdated && case.plan.stance == Stance::Rest && case.subject.policy.is_some())
+    {
         return Ok(Verdict::allow());
     }
     // Once this set is the newest, `kubectl rollout status` takes its Ready pods for done.

@@ -31,6 +31,9 @@ pub struct LedgerSpec {
     /// When the stance was taken.
     #[schemars(with = "String")]
     pub since: Timestamp,
+    /// Since when a Deployment's ReplicaSets have been in order, with nothing left to do but let go.
+    #[schemars(with = "Option<String>")]
+    pub quiet_since: Option<Timestamp>,
     /// The revision that the stance is about.
     pub target: Option<String>,
     /// The last revision that every pod ran.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Nudge, Write,
@@ -19,6 +19,7 @@ const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Entry {
     pub stance: Stance,
+    pub quiet_since: Option<Timestamp>,
     pub complete: bool,
     pub turns: BTreeMap<String, Grant>,
     pub condemned: BTreeSet<String>,
@@ -49,15 +50,15 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
         }
     }
     if entry.stance != spec.stance {
-        spec.nudges = match spec.stance {
-            Stance::Engaged => vec![now, now + SECOND_NUDGE],
-            Stance::Rest | Stance::Native => Vec::new(),
-        };
+        if spec.stance == Stance::Engaged {
+            spec.nudges = vec![now, now + SECOND_NUDGE];
+        }
         (spec.stance, spec.since) = (entry.stance, now);
     }
     spec.target = survey.target_id().map(Into::into);
     spec.completed =
         if entry.complete { spec.target.clone() } else { survey.completed.map(Into::into) };
+    spec.quiet_since = entry.quiet_since;
     spec.balancer = survey.balancer.map(Into::into);
     (spec.turns, spec.condemned) = (entry.turns, entry.condemned);
     note_slots(survey, &mut spec, entry.complete);

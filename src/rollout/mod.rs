@@ -28,7 +28,7 @@ mod write;
 pub use checks::{Findings, check_policy, check_template_change, check_workload, not_enabled};
 pub use method::{Cause, Method};
 pub use object::{Object, Resource};
-pub use plan::{Place, Plan, plan};
+pub use plan::{Place, Plan, WATCH_LAG, plan};
 pub use snapshot::{Server, Snapshot};
 pub use subject::{Refusal, Rollout, Subject};
 pub use write::{Nudge, PodEdit, PodWrite, ResourceEdit, Write};

@@ -21,6 +21,11 @@ use crate::{
 /// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
 const FIRST_MOVE_DELAY: SignedDuration = SignedDuration::from_secs(2);
 
+/// And the sets stay guarded after the last move, until a driver that had not seen it can no longer resize one.
+const LAST_MOVE_DELAY: SignedDuration = SignedDuration::from_secs(3);
+/// How far behind a cache is taken to be at most, where nothing else can tell.
+pub const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
+
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// Of the workload.
@@ -90,8 +95,13 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         grants
             .extend(survey.vacated().into_iter().map(|(uid, grant)| (uid.clone(), grant.clone())));
     }
-    let is_unsettled = holds_sets && !shares.values().all(Share::is_settled);
-    let stance = if !grants.is_empty() || is_unsettled { Stance::Engaged } else { wanted };
+    let is_busy = wanted == Stance::Engaged
+        || !grants.is_empty()
+        || (holds_sets && !shares.values().all(Share::is_settled));
+    let quiet_since = subject.stored().filter(|_| !is_busy && holds_sets && !shares.is_empty());
+    let quiet_since = quiet_since.map(|ledger| ledger.quiet_since.unwrap_or(now));
+    let quiet_since = quiet_since.filter(|since| !clock.elapsed(*since, LAST_MOVE_DELAY));
+    let stance = if is_busy || quiet_since.is_some() { Stance::Engaged } else { wanted };
 
     let mut plan = describe(&survey, queue.as_ref(), stance);
     plan.progress = report::progress(&survey, queue.as_ref(), wanted, complete);
@@ -113,8 +123,10 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         plan.writes.extend(progress_write(&survey, plan.progress.phase));
     }
     let condemned = policy.map(|policy| condemned(&survey, policy)).unwrap_or_default();
-    plan.writes
-        .extend(ledger::write(&survey, Entry { stance, complete, turns: grants, condemned }));
+    plan.writes.extend(ledger::write(
+        &survey,
+        Entry { stance, quiet_since, complete, turns: grants, condemned },
+    ));
     if is_behind(&survey) {
         plan.writes.clear();
     }
@@ -156,7 +168,7 @@ fn wanted_stance(survey: &Survey, complete: bool) -> Stance {
     }
 }
 
-/// Another driver has acted on a newer workload, or on a revision, that this one has not seen yet.
+/// Another driver or a controller has acted on a workload, or on a revision, that this one has not seen yet.
 fn is_behind(survey: &Survey) -> bool {
     let workload = &survey.subject.workload;
     let by_ledger = survey.subject.stored().is_some_and(|ledger| {
@@ -165,7 +177,15 @@ fn is_behind(survey: &Survey) -> bool {
             || (survey.target.is_none() && its_template == Some(&workload.template.0))
     });
     let mut turns = survey.members.iter().filter_map(|member| member.pod.turn.as_ref());
-    by_ledger || turns.any(|turn| turn.workload_version > workload.meta.version)
+    let is_from_newer_template = |member: &Member| {
+        let revision = member.revision.and_then(|id| survey.subject.revision(id));
+        member.pod.record.is_none()
+            && revision.zip(survey.target).is_none_or(|(its, target)| its.number > target.number)
+            && member.pod.meta.created.is_some_and(|at| !survey.clock.elapsed(at, WATCH_LAG))
+    };
+    by_ledger
+        || turns.any(|turn| turn.workload_version > workload.meta.version)
+        || survey.members.iter().any(is_from_newer_template)
 }
 
 #[derive(Default)]
@@ -183,21 +203,19 @@ fn turns<'s, 'a>(
     let chosen: BTreeSet<&str> =
         driving.iter().flat_map(|(_, queue)| queue.chosen()).map(Member::name).collect();
     // The budget of a turn that is being withdrawn is not free until that is done.
-    let is_withdrawing = driving.is_some_and(|(_, queue)| {
-        queue
-            .candidates()
-            .iter()
-            .any(|it| it.in_turn() && it.serving && !chosen.contains(it.name()))
-    });
+    let candidates = driving.iter().flat_map(|(_, queue)| queue.candidates());
+    let withdrawn: Vec<_> =
+        candidates.filter(|it| it.in_turn() && it.serving && !chosen.contains(it.name())).collect();
+    let is_returning = withdrawn.iter().any(|member| !member.is_patched());
     let mut turns = Turns::default();
     for member in &survey.members {
         let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
         let (grant, write) = match driving.zip(destination) {
-            Some(((policy, _), target)) if member.in_turn() || !is_withdrawing => {
+            Some(((policy, _), target)) if member.in_turn() || withdrawn.is_empty() => {
                 let grant = grant_for(member, target);
-                let is_stored = member.grant == Some(&grant);
+                let may_start = member.grant == Some(&grant) && !(is_returning && member.pod.ready);
                 let write =
-                    is_stored.then(|| turn::start(survey, policy, member, &grant)).flatten();
+                    may_start.then(|| turn::start(survey, policy, member, &grant)).flatten();
                 (Some(grant), write)
             }
             _ if member.in_turn() => {

@@ -79,7 +79,7 @@ fn is_done_by_hand(pod: &Pod, change: &Change, edit: &PodEdit, target: &Revision
 /// Sees a turn to its end without starting anything. Unless `patient`, Kubernetes is waiting to take over.
 pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) -> Option<PodWrite> {
     let pod = member.pod;
-    let patient = patient && member.fit != Fit::Unwanted;
+
     if pod.is_in_flight() {
         let write = fly(survey, member, patient)?;
         return (!write.tries_the_change() || !is_backing_off(survey, pod)).then_some(write);
@@ -91,7 +91,7 @@ pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) ->
     if patient && member.is_patched() && pending_reload(survey, member).is_some() {
         return reload(survey, member);
     }
-    let has_recovered = if was_restarted && patient {
+    let has_recovered = if was_restarted && patient && member.fit != Fit::Unwanted {
         member.available
     } else {
         pod.ready || !pod.healthy || member.stranded
