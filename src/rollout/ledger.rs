@@ -13,8 +13,8 @@ use crate::{
     workload::Kind,
 };
 
-/// The second nudge is for a replica whose cache was behind, and which refused the controller once more.
-const SECOND_NUDGE: SignedDuration = SignedDuration::from_secs(5);
+/// For a replica whose cache was behind, and which refused the controller once more.
+const LATE_NUDGE: SignedDuration = SignedDuration::from_secs(5);
 const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Entry {
@@ -49,10 +49,14 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
             presumed_gone.push(grant.pod.clone());
         }
     }
+    let was_engaged = spec.stance == Stance::Engaged;
+    let has_changed = entry.stance != spec.stance || spec.target.as_deref() != survey.target_id();
+    match entry.stance {
+        Stance::Rest | Stance::Native if was_engaged => spec.nudges = vec![now, now + LATE_NUDGE],
+        Stance::Native if has_changed => spec.nudges = vec![now + LATE_NUDGE],
+        _ => {}
+    }
     if entry.stance != spec.stance {
-        if spec.stance == Stance::Engaged {
-            spec.nudges = vec![now, now + SECOND_NUDGE];
-        }
         (spec.stance, spec.since) = (entry.stance, now);
     }
     spec.target = survey.target_id().map(Into::into);

@@ -146,7 +146,9 @@ fn is_complete(survey: &Survey) -> bool {
 
 fn wanted_stance(survey: &Survey, complete: bool) -> Stance {
     let subject = survey.subject;
-    let Some(policy) = &subject.policy else { return Stance::Rest };
+    let Some(policy) = &subject.policy else {
+        return if survey.sources.is_empty() { Stance::Rest } else { Stance::Native };
+    };
     let needs_pitstop = |method: &Method| match method {
         Method::InPlace(_) => true,
         Method::Replace(cause) => subject.forbids(cause),
