@@ -21,6 +21,7 @@ pub fn classify(
         rest: [old.comparable(), new.comparable()],
         change: Change::default(),
     };
+    metadata::take_requests(&mut comparison);
     for rule in rules {
         rules::apply(rule, &mut comparison);
     }

@@ -3,6 +3,8 @@ use std::{collections::BTreeSet, fmt};
 use serde::Serialize;
 use serde_json::Value;
 
+pub(super) const REMOVED: &str = "is removed";
+
 /// It never quotes a value, because env values and arguments can be secrets.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
@@ -73,7 +75,7 @@ pub(super) fn differences(path: &str, old: &Value, new: &Value) -> Vec<Differenc
     }
     let message = match (old, new) {
         (Value::Null, _) => "is added",
-        (_, Value::Null) => "is removed",
+        (_, Value::Null) => REMOVED,
         _ => "changes",
     };
     vec![Difference::new(path, message)]

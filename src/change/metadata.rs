@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Role, Template, classify::Comparison, template::entries};
+use super::{Role, Template, classify::Comparison, difference::differences, template::entries};
+use crate::api::marks;
+
+pub(super) const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 const VERSION_LABELS: [&str; 5] = [
     "app.kubernetes.io/version",
@@ -49,6 +52,25 @@ impl Map {
     }
 }
 
+/// No rule may swallow `kubectl rollout restart`, or the pods' opting out.
+pub(super) fn take_requests(comparison: &mut Comparison) {
+    for (map, key) in [(Map::Annotations, RESTARTED_AT), (Map::Labels, marks::IGNORE)] {
+        let [old, new] = remove(comparison, map, key).map(Option::unwrap_or_default);
+        comparison.change.reasons.extend(differences(
+            &format!("{}[{key}]", map.path()),
+            &old,
+            &new,
+        ));
+    }
+}
+
+fn remove(comparison: &mut Comparison, map: Map, key: &str) -> [Option<Value>; 2] {
+    comparison
+        .rest
+        .each_mut()
+        .map(|side| side.get_mut("metadata")?.get_mut(map.name())?.as_object_mut()?.remove(key))
+}
+
 /// Runs last, because it depends on which containers restart.
 pub(super) fn take(comparison: &mut Comparison) {
     take_keys(comparison, Map::Labels, |key| VERSION_LABELS.contains(&key));
@@ -86,9 +108,7 @@ pub(super) fn take_keys(
     let keys: BTreeSet<String> = keys.cloned().collect();
 
     for key in &keys {
-        let [_, value] = comparison.rest.each_mut().map(|side| {
-            side.get_mut("metadata")?.get_mut(map.name())?.as_object_mut()?.remove(key)
-        });
+        let [_, value] = remove(comparison, map, key);
         let entries = match map {
             Map::Labels => &mut comparison.change.labels,
             Map::Annotations => &mut comparison.change.annotations,

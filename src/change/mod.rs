@@ -137,7 +137,7 @@ impl Change {
 
     /// The recreate is the one that `kubectl rollout restart` asks for, and no other.
     pub fn is_restart_request(&self) -> bool {
-        const RESTARTED_AT: &str = "metadata.annotations[kubectl.kubernetes.io/restartedAt]";
-        matches!(&self.reasons[..], [only] if only.path == RESTARTED_AT)
+        let path = format!("metadata.annotations[{}]", metadata::RESTARTED_AT);
+        matches!(&self.reasons[..], [only] if only.path == path && only.message != difference::REMOVED)
     }
 }

@@ -116,7 +116,9 @@ pub(super) fn take(comparison: &mut Comparison) {
     }
     for (container, key) in &resized {
         comparison.change.resizes.entry(container.name.into()).or_default().insert(*key);
-        if restarts_on_resize(*container, *key) {
+        // A running pod keeps the policy that it was created with.
+        let before = comparison.old.container(container.name);
+        if before.into_iter().chain([*container]).any(|it| restarts_on_resize(it, *key)) {
             comparison.change.restarts.insert(container.name.into());
         }
     }

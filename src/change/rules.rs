@@ -74,7 +74,11 @@ fn take(rule: &ChangeRule, path: &str, sides: [&mut Value; 2]) -> Vec<Difference
         Some(Only::EmptyOrAbsent) if is_empty(&old) && is_empty(&new) => {
             differences(path, &old, &new)
         }
-        Some(Only::Reordered) if wholes[0] != wholes[1] && index(&old) == index(&new) => {
+        Some(Only::Reordered)
+            if old.is_array()
+                && wholes[0] != wholes[1]
+                && unordered(&rule.field, &old) == unordered(&rule.field, &new) =>
+        {
             // Without a difference of their own here, the entries are left for later rules.
             let moved = old != new || old_rest == new_rest;
             moved.then(|| Difference::new(path, "is reordered")).into_iter().collect()
@@ -121,10 +125,15 @@ fn name_of(entry: &Value) -> Option<&str> {
     names.into_iter().find_map(Value::as_str)
 }
 
-/// A list without its order. Of entries with one name the last counts, as it does for Kubernetes.
-fn index(list: &Value) -> BTreeMap<String, &Value> {
-    let key = |entry: &Value| name_of(entry).map_or_else(|| entry.to_string(), Into::into);
-    entries(list).iter().map(|entry| (key(entry), entry)).collect()
+/// A list without its order. Of env entries with one name only the last counts, as it does for Kubernetes.
+fn unordered(field: &str, list: &Value) -> Vec<String> {
+    let keyed = entries(list).iter().enumerate().map(|(index, entry)| {
+        let name = name_of(entry).filter(|_| ["env", "envFrom"].contains(&field));
+        (name.ok_or(index), entry.to_string())
+    });
+    let mut entries: Vec<_> = keyed.collect::<BTreeMap<_, _>>().into_values().collect();
+    entries.sort();
+    entries
 }
 
 impl ChangeRule {
@@ -175,16 +184,24 @@ impl ChangeRule {
         }
     }
 
-    /// The container's value of the setting, one entry a line. `None` if it is not literal text.
+    /// The container's value of the setting, one entry a line. `None` if the kubelet has a part in it.
     fn reload(&self, container: TemplateContainer) -> Option<Reload> {
         let name = self.reload.as_ref()?.name.clone();
         let (part, _) = self.split(lookup(container.json, &self.field));
-        let lines = entries(&part).iter().map(|entry| match entry {
-            Value::String(argument) => Some(argument.as_str()),
-            _ if entry["valueFrom"].is_object() => None,
-            _ => Some(entry["value"].as_str().unwrap_or_default()),
+        let names_one = self.names.len() == 1 && self.prefixes.is_empty();
+        let is_expanded_elsewhere =
+            |name: &str| container.json.to_string().contains(&format!("$({name})"));
+        let lines = entries(&part).iter().map(|entry| {
+            let (name, value) = (name_of(entry)?, entry["value"].as_str().unwrap_or_default());
+            match entry {
+                Value::String(argument) => Some(argument.clone()),
+                _ if entry["valueFrom"].is_object() || is_expanded_elsewhere(name) => None,
+                _ if names_one => Some(value.into()),
+                _ => Some(format!("{name}={value}")),
+            }
         });
-        let value = lines.collect::<Option<Vec<_>>>()?.join("\n");
+        let value =
+            Some(lines.collect::<Option<Vec<_>>>()?.join("\n")).filter(|it| !it.contains("$("))?;
         Some(Reload { container: container.name.into(), name, value })
     }
 

@@ -198,6 +198,52 @@ fn no_rule_moves_an_immutable_annotation_in_place() {
     assert_recreates(change, &format!("metadata.annotations[{key}]"), "is added");
 }
 
+#[test]
+fn no_rule_swallows_a_restart_and_undoing_one_is_no_restart() {
+    let restarted = edited(
+        base(),
+        &[("/metadata/annotations", json!({"kubectl.kubernetes.io/restartedAt": "now"}))],
+    );
+    let rules = json!([{"field": "metadata.annotations", "treatAs": "Silent"}]);
+    assert!(compare(&base(), &restarted, rules.clone(), Features::default()).is_restart_request());
+    let undo = compare(&restarted, &base(), rules, Features::default());
+    assert!(undo.mode() == ChangeMode::Recreate && !undo.is_restart_request());
+}
+
+#[test]
+fn reordering_hides_no_other_difference() {
+    let rules =
+        json!([{"containers": ["app"], "field": "args", "only": "Reordered", "treatAs": "Silent"}]);
+    let mode = |args| {
+        compare(
+            &base(),
+            &edited(base(), &[(APP, json!({"args": args}))]),
+            rules.clone(),
+            Features::default(),
+        )
+        .mode()
+    };
+    assert_eq!(mode(json!(["--fast", "--level=info"])), ChangeMode::Silent);
+    assert_eq!(mode(json!(["--fast", "--fast", "--level=info"])), ChangeMode::Recreate);
+}
+
+#[test]
+fn only_literal_values_that_nothing_else_reads_are_reloaded() {
+    let rules = json!([{"containers": ["app"], "field": "env", "prefixes": ["LOG_"], "treatAs": "Reload", "reload": {"name": "log"}}]);
+    let reloads = |value: &str, args: Value| {
+        let old = edited(base(), &[(APP, json!({"args": args}))]);
+        let new =
+            edited(old.clone(), &[(APP, json!({"env": [{"name": "LOG_A", "value": value}]}))]);
+        compare(&old, &new, rules.clone(), Features::default())
+            .reloads
+            .pop()
+            .map(|reload| reload.value)
+    };
+    assert_eq!(reloads("debug", json!([])), Some("LOG_A=debug".into()));
+    assert_eq!(reloads("$(OTHER)", json!([])), None);
+    assert_eq!(reloads("debug", json!(["--level=$(LOG_A)"])), None);
+}
+
 /// The base template, with each in-place or silent part set at random.
 fn varied(rng: &mut Rng) -> Value {
     let mut pick = |options: &[&str]| {

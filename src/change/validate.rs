@@ -54,12 +54,28 @@ fn check_scope(rule: &ChangeRule, add: &mut impl FnMut(&str, &str)) {
             );
         } else if scope_size(rule) == 0 && !in_template(field) {
             add(name, "must start with metadata. or spec., unless the rule names containers");
+        } else if ["spec.template", "spec.containers.", "spec.initContainers."]
+            .iter()
+            .any(|it| field.starts_with(it))
+        {
+            add(
+                name,
+                "starts at the pod template; for a container's field, set containers or initContainers",
+            );
+        } else if field.split('.').any(|step| step.starts_with(char::is_uppercase)) {
+            add(name, "must be spelt as in a manifest, where fields start in lower case");
         } else if scope_size(rule) > 0 && in_template(field) {
             add(name, "must be a field of a container, because the rule names containers");
         }
     }
     if rule.field == "name" {
         add("field", "cannot be name, because containers are matched by it");
+    }
+    if rule.field == "image" && rule.narrows() {
+        add(
+            "names",
+            "picks entries of a list or map, and image is neither; pick containers with containers",
+        );
     }
     if rule.prefixes.iter().any(String::is_empty) {
         add("prefixes", "must not hold an empty prefix");

@@ -4,13 +4,14 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::Args;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Common, output::warning_lines};
 use crate::{
+    api::marks,
     change::{Action, ChangeMode, Difference, Features, Template, classify},
     manifests::{self, Document},
     rollout::{Method, Object, Snapshot},
@@ -38,14 +39,30 @@ struct Report<'a> {
 }
 
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
-    let ((old, _), (new, workload)) =
-        (read_template(&arguments.old)?, read_template(&arguments.new)?);
+    ensure!(
+        [&arguments.old, &arguments.new].iter().any(|it| it.as_os_str() != "-"),
+        "only one side can be standard input"
+    );
+    let (before, after) = (read_side(&arguments.old)?, read_side(&arguments.new)?);
+    let (old, new) = (before.template, after.template);
     let policy = arguments.policy.as_deref().map(read_policy).transpose()?;
     let rules = policy.as_ref().map_or(&[][..], |policy| &policy.spec.change_rules);
     let change = classify(&old, &new, rules, Features::default());
 
-    let mut warnings = Vec::new();
-    if let Some(workload) = workload.filter(|_| old != new) {
+    let doubts = [
+        (before.kind != after.kind, "the two are of different kinds"),
+        (
+            before.is_stored != after.is_stored,
+            "only one side comes from a cluster, so the API server's defaults show as differences",
+        ),
+        (
+            after.workload.as_ref().is_some_and(|it| it.opts_out()),
+            "the pods will still roll natively, because they are labelled pitstop.dev/ignore=true",
+        ),
+    ];
+    let mut warnings: Vec<String> =
+        doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, it)| it.into()).collect();
+    if let Some(workload) = after.workload.filter(|_| old != new) {
         let mut subject = Snapshot::default().subject_for(workload);
         subject.policy = policy.clone();
         match subject.method(&old, None) {
@@ -88,17 +105,55 @@ fn read_one<T>(
     }
 }
 
-fn read_template(path: &Path) -> anyhow::Result<(Template, Option<Arc<Workload>>)> {
-    read_one(path, "Deployment, StatefulSet, DaemonSet or Pod", |Document { json, .. }, object| {
-        match object {
-            Object::Workload(workload) => Some((workload.template.clone(), Some(workload))),
-            Object::Pod(_) => {
-                let metadata = json!({"labels": json["metadata"]["labels"], "annotations": json["metadata"]["annotations"]});
-                Some((Template::new(json!({"metadata": metadata, "spec": json["spec"]})), None))
-            }
-            _ => None,
-        }
-    })
+struct Side {
+    kind: String,
+    is_stored: bool,
+    template: Template,
+    workload: Option<Arc<Workload>>,
+}
+
+fn read_side(path: &Path) -> anyhow::Result<Side> {
+    let side = read_one(path, "Deployment, StatefulSet, DaemonSet or Pod", |document, object| {
+        let template = match &object {
+            Object::Workload(workload) => workload.template.clone(),
+            Object::Pod(_) => template_of_pod(&document.json),
+            _ => return None,
+        };
+        let is_stored = !object.meta().uid.is_empty();
+        Some(Side {
+            kind: document.kind().into(),
+            is_stored,
+            template,
+            workload: object.into_workload(),
+        })
+    })?;
+    ensure!(
+        side.template.0["spec"].is_object(),
+        "{}: the {} has no pod spec",
+        path.display(),
+        side.kind
+    );
+    Ok(side)
+}
+
+/// Without what its controller and Pitstop have written on it.
+fn template_of_pod(pod: &Value) -> Template {
+    let bookkeeping = [
+        marks::REVISION_HASH,
+        marks::TEMPLATE_GENERATION,
+        marks::GATED,
+        marks::IN_FLIGHT,
+        marks::RECORD,
+        marks::NUDGE,
+    ];
+    let [labels, annotations] = ["labels", "annotations"].map(|map| {
+        let mut entries = pod["metadata"][map].as_object().cloned().unwrap_or_default();
+        entries.retain(|key, _| !bookkeeping.contains(&key.as_str()));
+        entries
+    });
+    Template::new(
+        json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": pod["spec"]}),
+    )
 }
 
 fn read_policy(path: &Path) -> anyhow::Result<Arc<Policy>> {

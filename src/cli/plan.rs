@@ -56,13 +56,13 @@ struct PodEntry {
 }
 
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
-    let (snapshot, mut notes) = if arguments.files.is_empty() {
+    let (snapshot, guesses) = if arguments.files.is_empty() {
         let snapshot = block_on(async {
             let (client, namespace) = common.connect().await?;
             let namespace = if arguments.all_namespaces { "" } else { &namespace };
             cluster::read_namespaces(&client, namespace).await.context("cannot read the cluster")
         })?;
-        (snapshot, Vec::new())
+        (snapshot, Default::default())
     } else {
         let manifests = common.load(&arguments.files)?;
         (manifests.snapshot, manifests.warnings)
@@ -70,10 +70,14 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 
     let namespace = common.namespace.as_deref().filter(|_| !arguments.all_namespaces);
     let now = Timestamp::now();
-    let plan = |key| Some(describe(rollout::plan(&snapshot.rollout(&key)?, now), key));
+    let plan = |key| {
+        let mut plan = rollout::plan(&snapshot.rollout(&key)?, now);
+        plan.warnings.extend(guesses.get(&key).cloned());
+        Some(describe(plan, key))
+    };
     let rollouts = snapshot.managed(namespace).into_iter().filter_map(plan).collect();
-    notes.extend(policy_notes(&snapshot, namespace));
-    notes.iter().for_each(|note| eprintln!("pitstop: warning: {}", printable(note)));
+    policy_notes(&snapshot, namespace)
+        .for_each(|note| eprintln!("pitstop: warning: {}", printable(&note)));
     common.output.print(&Report { rollouts }, text)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -85,6 +89,14 @@ fn policy_notes<'a>(
     snapshot.list(Resource::Policies, namespace).filter_map(|object| {
         let policy = object.clone().into_policy()?;
         let why = match policy.target() {
+            Some(key)
+                if snapshot
+                    .policies(&key)
+                    .first()
+                    .is_some_and(|it| it.meta.name != policy.meta.name) =>
+            {
+                format!("an earlier policy names {key}")
+            }
             Some(key) if snapshot.workload(&key).is_some() => {
                 let violation = policy.violations.first()?;
                 return Some(format!(

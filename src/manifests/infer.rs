@@ -15,21 +15,28 @@ use crate::{
 pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<String> {
     let mut subject = snapshot.subject(key)?;
     let workload = subject.workload.clone();
-    if subject.revisions.iter().all(|revision| revision.template != workload.template) {
-        let stated = workload.update_revision.clone().filter(|id| subject.revision(id).is_none());
-        add_revision(&mut subject, stated, workload.template.clone());
-    }
-
     let pods =
         snapshot.list(Resource::Pods, Some(&key.namespace)).filter_map(|it| it.clone().into_pod());
     let pods: Vec<_> = pods.filter(|pod| belongs(snapshot, &workload, pod)).collect();
+    let lacks_revisions = subject.revisions.is_empty();
+    if subject.revisions.iter().all(|revision| revision.template != workload.template) {
+        // In a dump whose template was edited afterwards, the status names the revision of the old pods.
+        let is_edited = workload.update_revision == workload.current_revision
+            && pods.iter().any(|pod| likely_template(&workload.template, pod) != workload.template);
+        let stated = workload
+            .update_revision
+            .clone()
+            .filter(|id| !is_edited && subject.revision(id).is_none());
+        add_revision(&mut subject, stated, workload.template.clone());
+    }
+    let has_pods = !pods.is_empty();
     if key.kind == Kind::DaemonSet && workload.observed_generation == 0 && workload.replicas == 0 {
         snapshot.insert(Object::Workload(Arc::new(Workload {
             replicas: pods.len(),
             ..Workload::clone(&workload)
         })));
     }
-    let mut guessed = false;
+    let mut guessed = lacks_revisions;
     for mut pod in pods {
         let stated =
             subject.known_as(&pod).or(pod.meta.labels.get(marks::TEMPLATE_HASH).map(|it| &**it));
@@ -57,6 +64,9 @@ pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<Stri
         snapshot.insert(Object::Pod(pod));
     }
     subject.revisions.into_iter().for_each(|revision| snapshot.insert(Object::Revision(revision)));
+    if !has_pods {
+        return Some(format!("the files hold no pod of {key}"));
+    }
     let (.., plural) = Resource::revisions_of(key.kind).names();
     guessed.then(|| {
         format!("the files lack {plural} of {key}, so its pods are compared by their images alone")

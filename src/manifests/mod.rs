@@ -3,17 +3,23 @@
 mod infer;
 mod read;
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 
 pub use read::{Document, ReadError, read};
 
-use crate::rollout::{Object, Resource, Snapshot};
+use crate::{
+    rollout::{Object, Resource, Snapshot},
+    workload::WorkloadKey,
+};
 
 pub struct Manifests {
     /// The objects of the kinds that Pitstop reads, in input order.
     pub objects: Vec<Object>,
     pub snapshot: Snapshot,
-    pub warnings: Vec<String>,
+    /// What had to be guessed about a workload.
+    pub warnings: BTreeMap<WorkloadKey, String>,
 }
 
 /// Objects that name no namespace are in `namespace`.
@@ -44,8 +50,8 @@ pub fn load(
     }
     let warnings = snapshot
         .managed(None)
-        .iter()
-        .filter_map(|key| infer::fill_in(&mut snapshot, key))
+        .into_iter()
+        .filter_map(|key| infer::fill_in(&mut snapshot, &key).map(|it| (key, it)))
         .collect();
     Ok(Manifests { objects, snapshot, warnings })
 }

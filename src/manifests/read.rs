@@ -55,6 +55,12 @@ impl Document {
             );
             return if is_ours { Err(error(cause)) } else { Ok(None) };
         };
+        if resource == Resource::Policies
+            && name.is_empty()
+            && !self.json["metadata"]["generateName"].is_string()
+        {
+            return Err(error("metadata.name is required".into()));
+        }
         let mut track = serde_path_to_error::Track::new();
         let object =
             Object::read(resource, serde_path_to_error::Deserializer::new(&self.json, &mut track));
@@ -76,6 +82,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ReadError> {
                 unpack(format!("{name}, document {}", index + 1), json, &mut documents)?;
             }
         }
+    }
+    if documents.is_empty() {
+        let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        return Err(ReadError::new(paths.join(", "), "the input holds no object"));
     }
     Ok(documents)
 }

@@ -35,12 +35,12 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
         let message = format!("{key} is already the target of UpgradePolicy {:?}", first.meta.name);
         found.violations.push(Violation::new("spec.targetRef", message));
     }
-    let Some(mut rollout) = snapshot.rollout(&key) else {
-        if matches!(strategy.max_unavailable, Some(Amount::Percent(100..))) {
-            found.warnings.push("maxUnavailable 100% takes every pod down at once".into());
-        }
-        return found;
-    };
+    let rollout = snapshot.rollout(&key);
+    let has_pods = rollout.as_ref().is_some_and(|it| it.subject.workload.replicas > 0);
+    if !has_pods && matches!(strategy.max_unavailable, Some(Amount::Percent(100..))) {
+        found.warnings.push("maxUnavailable 100% takes every pod down at once".into());
+    }
+    let Some(mut rollout) = rollout else { return found };
     rollout.subject.policy = Some(policy.clone());
     let plan = super::plan(&rollout, now);
     if let Some(cause) = conflict(&rollout.subject) {
@@ -142,6 +142,18 @@ fn surprises(subject: &Subject, balancer: Option<&str>) -> Vec<String> {
             "the pods of {key} are labelled {}=true, so the policy has no effect",
             marks::IGNORE
         ));
+    }
+    for (index, rule) in policy.spec.change_rules.iter().enumerate() {
+        for (list, names) in
+            [("containers", &rule.containers), ("initContainers", &rule.init_containers)]
+        {
+            let is_elsewhere = |name: &&String| {
+                workload.template.container(name).is_some_and(|it| it.role.list() != list)
+            };
+            warnings.extend(names.iter().filter(is_elsewhere).map(|name| {
+            format!("changeRules[{index}] does not cover {name:?}, which is not among the {list} of {key}")
+        }));
+        }
     }
     if workload.partition() > 0 {
         warnings.push(format!(

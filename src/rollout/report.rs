@@ -190,9 +190,14 @@ pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
         waiting().filter(|member| has_rewritten_image(survey, member)).collect(),
         "got another image than the template names, as from a mirror; that is lost unless its webhook also acts on updates",
     );
-    warnings.extend(
-        replacement_cause(survey).map(|cause| format!("pods are replaced, because {cause}")),
-    );
+    let forbidden =
+        queue.and_then(|queue| queue.not_upgradable.iter().find(|(member, _)| !member.stranded));
+    warnings.extend(match forbidden {
+        Some((_, why)) => Some(why.clone()),
+        None => {
+            replacement_cause(survey).map(|cause| format!("pods are replaced, because {cause}"))
+        }
+    });
     warnings
 }
 

@@ -1,4 +1,6 @@
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
@@ -82,12 +84,18 @@ struct WirePolicy {
     metadata: WireMeta,
     spec: Option<Value>,
     status: Value,
+    #[serde(flatten)]
+    rest: BTreeMap<String, IgnoredAny>,
 }
 
 impl From<WirePolicy> for Policy {
     fn from(wire: WirePolicy) -> Self {
         let spec = wire.spec.unwrap_or(Value::Object(Default::default()));
         let (spec, mut violations): (PolicySpec, _) = read_leniently("spec", spec);
+        let strays = wire.rest.keys().filter(|key| !["apiVersion", "kind"].contains(&key.as_str()));
+        violations.extend(
+            strays.map(|key| Violation::new(key, "unknown field; does it belong under spec?")),
+        );
         let of_rules = change::validate_rules(&spec.change_rules, "spec.changeRules");
         let defect = violations.first().or(of_rules.first()).cloned();
         // A field that could not be read has no further faults worth naming.

@@ -46,7 +46,8 @@ fn a_folder_is_read_whole() {
 
 #[test]
 fn unusable_input_names_the_place_and_the_cause() {
-    let cases: [(&[u8], &str); 5] = [
+    let cases: [(&[u8], &str); 6] = [
+(b"# nothing\n---\n", "holds no object"),
         (b"kind: Pod\nmetadata: [unclosed\nspec: {}\n", "line 3"),
         (b"name: caf\xe9\n", "not UTF-8"),
         (b"replicaCount: 2\n", "document 1: this is not a Kubernetes object"),

@@ -56,6 +56,16 @@ fn a_stateful_set_goes_by_descending_ordinal_then_priority() {
 }
 
 #[test]
+fn a_dump_whose_image_was_edited_shows_the_rollout_and_what_was_guessed() {
+    let status = json!({"status": {"currentRevision": "web-1a", "updateRevision": "web-1a"}});
+    let old = pod("web-0", json!({"metadata": {"labels": {"controller-revision-hash": "web-1a"}}}));
+    let edited = merged(workload("StatefulSet", json!({"replicas": 1})), status);
+    let plan = &rollouts([old, edited, policy("StatefulSet", json!({}))])[0];
+    assert_eq!(names(&plan["next"]), json!(["web-0"]));
+    assert!(plan["warnings"].to_string().contains("compared by their images alone"));
+}
+
+#[test]
 fn only_nodes_that_the_files_hold_constrain_the_plan() {
     let dead = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "dead"}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     let pods = ["dead", "unlisted"].map(|node| pod(node, json!({"spec": {"nodeName": node}})));

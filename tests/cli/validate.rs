@@ -88,6 +88,13 @@ fn a_rule_cannot_make_an_immutable_field_mutable() {
 }
 
 #[test]
+fn a_field_that_slipped_out_of_the_spec_is_refused() {
+    let slipped =
+        merged(policy("Deployment", json!({})), json!({"updateStrategy": {"paused": true}}));
+    assert_violations(&validate(1, [slipped])[0], &[("updateStrategy", "unknown field")]);
+}
+
+#[test]
 fn the_second_policy_for_a_workload_is_refused() {
     let second = merged(policy("StatefulSet", json!({})), json!({"metadata": {"name": "another"}}));
     let results = validate(1, [policy("StatefulSet", json!({})), second]);

@@ -76,6 +76,12 @@ spec:
                 items:
                   type: string
                 type: array
+              quietSince:
+                description: >-
+                  Since when a Deployment's ReplicaSets have been in order, with nothing left to
+                  do but let go.
+                nullable: true
+                type: string
               since:
                 description: When the stance was taken.
                 type: string
