@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Shared by the scripts beside it, which source it.
 set -euo pipefail
+shopt -s inherit_errexit
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}

@@ -73,19 +73,22 @@ fn node_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
 /// It asks the same `method` as the hold does, or the controller would delete the pod again at once.
 fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
     let subject = &case.subject;
-    let is_on_target = subject.known_as(pod) == Some(&subject.target()?.id);
     let is_exempt =
         subject.workload.strategy == OwnStrategy::OnDelete || case.plan.stance == Stance::Native;
-    if !is_on_target || is_exempt || subject.policy.is_none() {
-        return None;
-    }
+    let created_from = subject.known_as(pod).filter(|_| !is_exempt && subject.policy.is_some())?;
     let slot = subject.slot(pod)?;
     let recorded = subject.stored().and_then(|ledger| ledger.slots.get(&slot));
-    let revision =
-        recorded.or(case.plan.completed.as_ref()).filter(|id| subject.known_as(pod) != Some(id))?;
-    let source = subject.template(revision)?;
-    match subject.method(&source, case.plan.balancer.as_deref().or(pod.balancer.as_deref())) {
-        Method::InPlace(change) => Some(upgrade::patch_back(subject, revision, &source, &change)),
+    let revision = recorded.or(case.plan.completed.as_ref()).filter(|id| *id != created_from)?;
+    // Not always the workload's template: a StatefulSet creates its lowest ordinals from an earlier one.
+    let (source, given) = (subject.template(revision)?, subject.template(created_from)?);
+    match subject.method_between(
+        &source,
+        &given,
+        case.plan.balancer.as_deref().or(pod.balancer.as_deref()),
+    ) {
+        Method::InPlace(change) => {
+            Some(upgrade::patch_back(subject, revision, &source, &given, &change))
+        }
         Method::Replace(_) => None,
     }
 }

@@ -43,8 +43,8 @@ pub(super) fn review(
         }
         false => wanted.size > stored.size,
     };
-    if !holds && !(is_outdated && case.plan.stance == Stance::Rest && case.subject.policy.is_some())
-    {
+    let is_at_rest = case.plan.stance == Stance::Rest && case.subject.policy.is_some();
+    if !(holds || (is_at_rest && is_outdated)) {
         return Ok(Verdict::allow());
     }
     // Once this set is the newest, `kubectl rollout status` takes its Ready pods for done.

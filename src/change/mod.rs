@@ -69,6 +69,7 @@ pub struct Change {
     /// The containers whose image changes, native sidecars first.
     pub images: Vec<String>,
     pub resizes: BTreeMap<String, BTreeSet<ResourceKey>>,
+    pub resize_restarts: bool,
     /// The containers that a new image or a resize restarts.
     pub restarts: BTreeSet<String>,
     pub labels: Entries,

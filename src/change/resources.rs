@@ -120,6 +120,7 @@ pub(super) fn take(comparison: &mut Comparison) {
         let before = comparison.old.container(container.name);
         if before.into_iter().chain([*container]).any(|it| restarts_on_resize(it, *key)) {
             comparison.change.restarts.insert(container.name.into());
+            comparison.change.resize_restarts = true;
         }
     }
     for (container, key) in resized {

@@ -208,5 +208,12 @@ pub(super) async fn nudge(client: &Client, namespace: &str, target: &Nudge) -> k
     };
     let body =
         json!({"metadata": {map: {marks::NUDGE: Timestamp::now().as_millisecond().to_string()}}});
-    unless_gone(api(client, resource, namespace).patch(name, &params(), &Patch::Merge(body)).await)
+    match api(client, resource, namespace).patch(name, &params(), &Patch::Merge(body)).await {
+        // The controller retries by itself in the end, so a refusal must not hold up the rest.
+        Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
+            tracing::debug!(namespace, name, status.message, "nudge refused");
+            Ok(())
+        }
+        outcome => outcome.map(drop),
+    }
 }

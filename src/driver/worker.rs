@@ -14,7 +14,7 @@ use super::{
 use crate::{
     change::Template,
     cluster,
-    rollout::{Plan, Refusal, Resource, Rollout, Write, plan},
+    rollout::{Plan, Refusal, Resource, Rollout, WATCH_LAG, Write, plan},
     workload::WorkloadKey,
 };
 
@@ -104,8 +104,12 @@ impl Worker {
     fn current_refusals(&mut self, rollout: &Rollout) -> BTreeMap<String, Refusal> {
         let template = &rollout.subject.workload.template;
         let is_current = *template == self.refused_template;
-        self.refusals
-            .retain(|uid, _| is_current && rollout.pods.iter().any(|pod| pod.meta.uid == *uid));
+        self.refusals.retain(|uid, refusal| {
+            let has_turn =
+                rollout.subject.stored().is_some_and(|ledger| ledger.turns.contains_key(uid));
+            // Outside a turn it only paces the retries, and must not count towards a later turn's fallback.
+            is_current && (has_turn || Timestamp::now().duration_since(refusal.first) < WATCH_LAG)
+        });
         self.refused_template = template.clone();
         self.refusals.clone()
     }

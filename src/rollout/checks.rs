@@ -70,6 +70,11 @@ pub fn check_workload(subject: &Subject, plan: Option<&Plan>) -> Findings {
 /// Checks the step from `old` to the workload's template.
 pub fn check_template_change(subject: &Subject, old: &Template, plan: Option<&Plan>) -> Findings {
     let mut found = Findings::default();
+    let completed = plan
+        .and_then(|plan| subject.template(plan.completed.as_ref().filter(|_| plan.is_untouched)?));
+    if completed.as_ref() == Some(&subject.workload.template) {
+        return found;
+    }
     let is_restart_request =
         |cause: &Cause| matches!(cause, Cause::Differences(it) if it.is_restart_request());
     match subject.method(old, plan.and_then(|plan| plan.balancer.as_deref())) {
@@ -154,6 +159,10 @@ fn surprises(subject: &Subject, balancer: Option<&str>) -> Vec<String> {
             format!("changeRules[{index}] does not cover {name:?}, which is not among the {list} of {key}")
         }));
         }
+    }
+    let strategy = &policy.spec.update_strategy;
+    if workload.counts_from_bottom && (strategy.orders() || strategy.selector.is_some()) {
+        warnings.push(super::report::FROM_BOTTOM.into());
     }
     if workload.partition() > 0 {
         warnings.push(format!(

@@ -31,7 +31,16 @@ pub enum Cause {
 impl Subject {
     /// How a pod made from `source` gets to the workload's template.
     pub fn method(&self, source: &Template, balancer: Option<&str>) -> Method {
-        let change = self.change(source, &self.workload.template);
+        self.method_between(source, &self.workload.template, balancer)
+    }
+
+    pub fn method_between(
+        &self,
+        source: &Template,
+        target: &Template,
+        balancer: Option<&str>,
+    ) -> Method {
+        let change = self.change(source, target);
         if change.mode() == ChangeMode::Recreate {
             return Method::Replace(Cause::Differences(change));
         }

@@ -32,6 +32,8 @@ pub struct Plan {
     pub generation: i64,
     pub stance: Stance,
     pub completed: Option<String>,
+    /// Every pod is still on that revision.
+    pub is_untouched: bool,
     pub balancer: Option<String>,
     pub progress: Progress,
     pub warnings: Vec<String>,
@@ -80,7 +82,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let queue = policy.map(|policy| Queue::new(&survey, &policy.update_strategy));
 
     let Turns { mut grants, pod_writes } =
-        turns(&survey, policy.zip(queue.as_ref()), wanted == Stance::Engaged);
+        turns(&survey, queue.as_ref(), wanted == Stance::Engaged);
     let arriving: Vec<&str> =
         pod_writes.iter().filter_map(|(member, write)| destination(member, write)).collect();
     let shares = match subject.workload.kind {
@@ -135,12 +137,16 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     plan
 }
 
-/// Every pod runs the target. One on a dead node cannot say, and must not keep new pods on the old version.
+/// Every pod runs the target. One on a dead node must not keep new pods on the old version, unless it may be
+/// the very pod that a hold keeps: completing would make the rollout a rollback, which passes holds.
 fn is_complete(survey: &Survey) -> bool {
     let is_done = |member: &Member| member.method.is_none() && !member.uses_budget();
+    let is_excused = |member: &Member| {
+        member.stranded && (member.method.is_none() || !survey.subject.asks_for_hold())
+    };
     survey.target.is_some()
         && survey.missing() == 0
-        && survey.kept().filter(|it| !it.stranded).all(is_done)
+        && survey.kept().all(|member| is_done(member) || is_excused(member))
         && (survey.kept().any(is_done) || survey.kept().next().is_none())
 }
 
@@ -197,27 +203,22 @@ struct Turns<'s, 'a> {
     pod_writes: Vec<(&'s Member<'a>, PodWrite)>,
 }
 
-fn turns<'s, 'a>(
-    survey: &'s Survey<'a>,
-    driving: Option<(&PolicySpec, &Queue)>,
-    patient: bool,
-) -> Turns<'s, 'a> {
+fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -> Turns<'s, 'a> {
     let chosen: BTreeSet<&str> =
-        driving.iter().flat_map(|(_, queue)| queue.chosen()).map(Member::name).collect();
+        queue.iter().flat_map(|queue| queue.chosen()).map(Member::name).collect();
     // The budget of a turn that is being withdrawn is not free until that is done.
-    let candidates = driving.iter().flat_map(|(_, queue)| queue.candidates());
+    let candidates = queue.iter().flat_map(|queue| queue.candidates());
     let withdrawn: Vec<_> =
         candidates.filter(|it| it.in_turn() && it.serving && !chosen.contains(it.name())).collect();
     let is_returning = withdrawn.iter().any(|member| !member.is_patched());
     let mut turns = Turns::default();
     for member in &survey.members {
         let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
-        let (grant, write) = match driving.zip(destination) {
-            Some(((policy, _), target)) if member.in_turn() || withdrawn.is_empty() => {
+        let (grant, write) = match destination {
+            Some(target) if member.in_turn() || !member.serving || withdrawn.is_empty() => {
                 let grant = grant_for(member, target);
                 let may_start = member.grant == Some(&grant) && !(is_returning && member.pod.ready);
-                let write =
-                    may_start.then(|| turn::start(survey, policy, member, &grant)).flatten();
+                let write = may_start.then(|| turn::start(survey, member, &grant)).flatten();
                 (Some(grant), write)
             }
             _ if member.in_turn() => {
@@ -291,6 +292,7 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         generation: subject.workload.meta.generation,
         stance,
         completed: survey.completed.map(Into::into),
+        is_untouched: survey.members.iter().all(|member| member.revision == survey.completed),
         balancer: survey.balancer.map(Into::into),
         budget: subject.budget(),
         room: subject.budget() as i64

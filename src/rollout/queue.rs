@@ -161,7 +161,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         let rank = |member: &Member| strategy::rank(&strategy.priority_strategy, member.labels());
         let mut barrier = None;
         let mut eligible = Vec::new();
-        for &member in self.candidates() {
+        for &member in self.candidates().iter().filter(|it| !survey.would_come_back_old(it)) {
             if is_starting(member) {
                 barrier.get_or_insert_with(|| rank(member));
             } else if barrier.is_none_or(|barrier| rank(member) <= barrier) {

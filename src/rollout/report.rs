@@ -11,6 +11,8 @@ use crate::{
     workload::Gate,
 };
 
+pub const FROM_BOTTOM: &str = "with no spec.updateStrategy.rollingUpdate, a StatefulSet's pods can be replaced only from the highest ordinal down; set its partition to 0";
+
 pub fn progress(
     survey: &Survey,
     queue: Option<&Queue>,
@@ -94,6 +96,12 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
         return (Phase::Held, format!("the trigger is Manual: {verb} {}", some_pods(&chosen)));
     }
     if let Some(first) = queue.candidates().first() {
+        if queue.candidates().iter().all(|member| survey.would_come_back_old(member)) {
+            return (
+                Phase::Blocked,
+                format!("pod {:?} cannot be replaced: {FROM_BOTTOM}", first.name()),
+            );
+        }
         let is_down = |member: &&Member| {
             !member.pod.healthy && !health::is_starting(member.pod, survey.clock)
         };

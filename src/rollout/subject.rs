@@ -112,6 +112,12 @@ impl Subject {
         trigger.map_or(on_delete, |trigger| trigger == Trigger::Manual)
     }
 
+    pub fn asks_for_hold(&self) -> bool {
+        let by_policy =
+            self.policy.as_ref().is_some_and(|policy| policy.spec.update_strategy.holds());
+        by_policy || self.is_manual() || self.workload.paused || self.workload.partition() > 0
+    }
+
     /// How many pods may be unavailable for a change that cannot surge.
     pub fn budget(&self) -> usize {
         self.budget_with_surge().max(1)

@@ -163,6 +163,21 @@ impl<'a> Survey<'a> {
         self.subject.workload.replicas.saturating_sub(present)
     }
 
+    /// Deleted now, the pod would be made again from the old template.
+    pub fn would_come_back_old(&self, member: &Member) -> bool {
+        let workload = &self.subject.workload;
+        let current =
+            workload.current_revision.as_deref().filter(|id| Some(*id) != self.target_id());
+        let others = self
+            .members
+            .iter()
+            .filter(|it| it.name() != member.name() && self.subject.known_as(it.pod) == current);
+        let index = member.ordinal().and_then(|ordinal| workload.index_of(ordinal));
+        workload.counts_from_bottom
+            && matches!(member.method.as_deref(), Some(Method::Replace(cause)) if *cause != Cause::Fallback)
+            && index.is_some_and(|index| (index as usize) < others.count())
+    }
+
     fn stored_grant(&self, pod: &Pod) -> Option<&'a Grant> {
         self.subject.stored()?.turns.get(&pod.meta.uid)
     }

@@ -8,7 +8,7 @@ use super::{
     upgrade::{self, Pace},
 };
 use crate::{
-    api::{Grant, PolicySpec, marks},
+    api::{Drain, Grant, PolicySpec, marks},
     change::{Change, reload_target},
     workload::{Fit, Gate, Kind, Pod, Record, Revision, Turn},
 };
@@ -18,12 +18,7 @@ const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
 const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Takes a pod whose grant is stored towards the target.
-pub fn start(
-    survey: &Survey,
-    policy: &PolicySpec,
-    member: &Member,
-    grant: &Grant,
-) -> Option<PodWrite> {
+pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite> {
     let (subject, pod, target) = (survey.subject, member.pod, survey.target?);
     let is_marked =
         pod.open_turn().is_some_and(|it| it.serial == grant.serial && it.revision == target.id);
@@ -37,6 +32,10 @@ pub fn start(
     let change = match member.method.as_deref()? {
         Method::InPlace(change) if !subject.is_manual() => change,
         _ if !is_marked => return Some(mark(None, None)),
+        // The trigger became Manual during a drain.
+        _ if subject.is_manual() && pod.gate == Gate::Closed && !pod.is_in_flight() => {
+            return Some(PodWrite::open_gate());
+        }
         Method::InPlace(change) => {
             let edit = begin(change, Pace::AtOnce);
             return is_done_by_hand(pod, change, &edit, target).then_some(PodWrite::Edit(edit));
@@ -51,8 +50,12 @@ pub fn start(
     }
 
     let edit = begin(change, Pace::Staged);
-    let disruptive = edit.record.as_ref().is_some_and(|record| record.disruptive);
-    let drain = policy.drain.wait().filter(|_| disruptive && pod.gate != Gate::Absent);
+    // A resize that restarts nothing goes first and undrained, because it may never land.
+    let stops_now = edit
+        .record
+        .as_ref()
+        .is_some_and(|it| it.disruptive && (it.resizes.is_empty() || change.resize_restarts));
+    let drain = drain_time(survey, pod).filter(|_| stops_now);
     if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
         // Another webhook may refuse the change, and that must show before the pod leaves service.
         let mut rehearsal = begin(change, Pace::AtOnce);
@@ -60,9 +63,21 @@ pub fn start(
             upgrade::resizes_left(pod, rehearsal.record.as_ref()?, &target.template);
         return Some(mark(drain.map(|_| false), Some(rehearsal)));
     }
-    let is_drained =
-        |wait| !pod.healthy || pod.seen_unready.is_some_and(|at| survey.clock.elapsed(at, wait));
-    drain.is_none_or(is_drained).then_some(PodWrite::Edit(edit))
+    drain.is_none_or(|wait| is_drained(survey, pod, wait)).then_some(PodWrite::Edit(edit))
+}
+
+/// `None` if the pod is to stay in service while it restarts.
+fn drain_time(survey: &Survey, pod: &Pod) -> Option<SignedDuration> {
+    let drain = survey
+        .subject
+        .policy
+        .as_ref()
+        .map_or(Drain::default().wait(), |policy| policy.spec.drain.wait());
+    drain.filter(|_| pod.gate != Gate::Absent && !survey.subject.is_manual())
+}
+
+fn is_drained(survey: &Survey, pod: &Pod, wait: SignedDuration) -> bool {
+    !pod.healthy || pod.seen_unready.is_some_and(|at| survey.clock.elapsed(at, wait))
 }
 
 /// The user has already made the whole change, so only the bookkeeping is left.
@@ -133,6 +148,17 @@ fn fly(survey: &Survey, member: &Member, patient: bool) -> Option<PodWrite> {
         return None;
     }
     if !record.images_left.is_empty() {
+        match drain_time(survey, pod) {
+            Some(_) if pod.gate != Gate::Closed => {
+                return Some(PodWrite::Mark {
+                    turn: None,
+                    gate_open: Some(false),
+                    rehearsal: None,
+                });
+            }
+            Some(wait) if !is_drained(survey, pod, wait) => return None,
+            _ => {}
+        }
         let due = upgrade::due_images(pod, record, clock);
         let edit = || {
             upgrade::with_images(

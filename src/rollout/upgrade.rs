@@ -60,8 +60,7 @@ pub fn begin(
     for (container, keys) in &change.resizes {
         record.resizes.entry(container.clone()).or_default().extend(keys);
     }
-    let resize_restarts = change.restarts.iter().any(|name| !change.images.contains(name));
-    record.disruptive |= resize_restarts || !record.images_left.is_empty();
+    record.disruptive |= change.resize_restarts || !record.images_left.is_empty();
     if change.refreshes_volumes {
         record.not_before = now.checked_add(VOLUME_REFRESH).ok();
     }
@@ -240,15 +239,15 @@ fn relabel(subject: &Subject, revision: &str, edit: &mut PodEdit) {
     }
 }
 
-/// Turns a pod that is being created from the workload's template into one of `revision`.
-/// `change` leads from that revision's template, `source`, to the workload's.
+/// Turns a pod that is being created from `target` into one of `revision`, whose template is `source`.
+/// `change` leads from `source` to `target`.
 pub fn patch_back(
     subject: &Subject,
     revision: &str,
     source: &Template,
+    target: &Template,
     change: &Change,
 ) -> PodEdit {
-    let target = &subject.workload.template;
     let mut edit = PodEdit::default();
     let value = |map: &str, key: &String| {
         (key.clone(), source.0["metadata"][map][key].as_str().map(Into::into))

@@ -133,7 +133,7 @@ impl World {
             return Err(Failure::Transient);
         }
         self.note(format_args!("{controller} creates {}", super::invariants::describe(&pod)));
-        self.check_create();
+        self.check_create(&pod);
         self.controllers.expected = self.put(Object::Pod(pod)).meta().version;
         Ok(())
     }

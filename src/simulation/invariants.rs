@@ -63,7 +63,17 @@ impl World {
         }
     }
 
-    pub fn check_create(&mut self) {
+    pub fn check_create(&mut self, pod: &Pod) {
+        // A controller that has not seen a scale-down yet refills a slot that is gone, and must empty it again.
+        let slot = self
+            .rollout()
+            .subject
+            .slot(pod)
+            .and_then(|slot| slot.trim_start_matches("node").parse::<usize>().ok());
+        if slot.is_some_and(|slot| slot >= self.wanted()) {
+            self.books.may_delete += 1;
+            return;
+        }
         let asked = self.books.allows_recreates || self.books.may_create > 0;
         self.require(asked, || "a pod was created that nobody asked for".into());
         self.books.may_create = self.books.may_create.saturating_sub(1);

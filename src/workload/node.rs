@@ -80,6 +80,7 @@ pub struct Namespace {
 impl Namespace {
     pub fn is_enabled(&self) -> bool {
         self.meta.labels.get(marks::ENABLED).is_some_and(|value| value == "true")
+            && !self.meta.terminating
     }
 }
 

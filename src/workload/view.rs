@@ -70,6 +70,9 @@ pub struct Workload {
     pub observed_generation: i64,
     pub current_revision: Option<String>,
     pub update_revision: Option<String>,
+    /// A StatefulSet with a `type` but no `rollingUpdate`. Its controller takes the pods on `current_revision` to
+    /// be the lowest ordinals, and creates those from that revision.
+    pub counts_from_bottom: bool,
     pub progress_deadline: SignedDuration,
     /// When a Deployment's controller last saw progress, while its deadline runs.
     pub last_progress: Option<Timestamp>,
@@ -172,8 +175,8 @@ struct Ordinals {
 #[serde(rename_all = "camelCase", default)]
 struct Strategy {
     #[serde(rename = "type")]
-    kind: StrategyKind,
-    rolling_update: Rolling,
+    kind: Option<StrategyKind>,
+    rolling_update: Option<Rolling>,
 }
 
 #[derive(Default, Deserialize)]
@@ -210,7 +213,11 @@ impl Workload {
             Kind::Deployment => (Amount::Percent(25), Amount::Percent(25)),
             Kind::StatefulSet | Kind::DaemonSet => (Amount::Count(1), Amount::Count(0)),
         };
-        let rolling = spec.strategy.rolling_update;
+        let is_bare = matches!(
+            (&spec.strategy.kind, &spec.strategy.rolling_update),
+            (Some(StrategyKind::RollingUpdate), None)
+        );
+        let rolling = spec.strategy.rolling_update.unwrap_or_default();
         let progressing = status.conditions.iter().find(|it| it.kind == "Progressing");
         let seconds = |seconds: u32| SignedDuration::from_secs(seconds.into());
         Ok(Self {
@@ -224,7 +231,7 @@ impl Workload {
             first_ordinal: spec.ordinals.start,
             selector: spec.selector,
             template: Template::new(spec.template),
-            strategy: match spec.strategy.kind {
+            strategy: match spec.strategy.kind.unwrap_or_default() {
                 StrategyKind::RollingUpdate => OwnStrategy::Rolling {
                     max_unavailable: rolling.max_unavailable.unwrap_or(unavailable),
                     max_surge: rolling.max_surge.unwrap_or(surge),
@@ -244,6 +251,7 @@ impl Workload {
                 .and_then(|it| it.last_update_time),
             current_revision: status.current_revision,
             update_revision: status.update_revision,
+            counts_from_bottom: kind == Kind::StatefulSet && is_bare,
         })
     }
 }

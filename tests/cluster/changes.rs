@@ -304,7 +304,7 @@ async fn a_resize_that_cannot_be_done_blocks_with_its_reason() {
     lab.finishes_in_place_on("v1", 0).await;
 
     for (edit, reason) in [
-        (request("cpu", "500"), "Infeasible"),
+        (and(request("cpu", "500"), json!({"image": image("v2")})), "Infeasible"),
         (json!({"resources": {"limits": {"memory": "12Mi"}}}), "memory"),
     ] {
         lab.forget().await;
