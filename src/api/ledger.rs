@@ -92,4 +92,6 @@ pub struct Grant {
     pub revision: String,
     /// The pod's controller at the time of the grant.
     pub owner: String,
+    /// The pod is expected to be deleted, so its successor belongs on that revision.
+    pub replaces: bool,
 }

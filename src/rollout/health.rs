@@ -31,17 +31,22 @@ pub fn old_containers_gone(pod: &Pod, clock: &Clock) -> bool {
 pub fn is_gone(pod: &Pod, container: &Container, old: &Instance, clock: &Clock) -> bool {
     let state = &container.state;
     let Some(started) = state.running_since else { return true };
-    let kubelet_done = || clock.elapsed(old.patched_at, pod.termination_grace + KUBELET_REACTION);
+    let kubelet_done =
+        || clock.elapsed(old.patched_at.max(started), pod.termination_grace + KUBELET_REACTION);
     if state.id == old.id {
         // A patch that was undone before the kubelet saw it restarts nothing.
         return old.image == container.image && (pod.spec_observed || kubelet_done());
     }
-    // A crash changes the ID too, and two tags of one digest look alike.
+    // A crash changes the ID too, and two tags of one digest look alike. After two patches in a row, even a
+    // container that started after the second may run the first one's image.
+    let is_new = || {
+        state.image_id != old.image_id
+            || (started.as_second() >= old.patched_at.as_second()
+                && clock.elapsed(started, KUBELET_REACTION))
+    };
     same_image(&state.image, &container.image)
         || state.image_id.as_ref().is_some_and(|id| names_digest_of(&container.image, id))
-        || (old.image_id.is_some() && state.image_id != old.image_id)
-        || (started.as_second() >= old.patched_at.as_second()
-            && clock.elapsed(started, KUBELET_REACTION))
+        || (old.image_id.is_some() && is_new())
         || kubelet_done()
 }
 

@@ -81,8 +81,13 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let policy = policy.map(|policy| &policy.spec);
     let queue = policy.map(|policy| Queue::new(&survey, &policy.update_strategy));
 
-    let Turns { mut grants, pod_writes } =
+    let Turns { mut grants, mut pod_writes } =
         turns(&survey, queue.as_ref(), wanted == Stance::Engaged);
+    let was_engaged = subject.stored_stance() == Stance::Engaged;
+    let is_known_to_all = || {
+        subject.stored().is_some_and(|it| was_engaged && clock.elapsed(it.since, FIRST_MOVE_DELAY))
+    };
+    pod_writes.retain(|(member, write)| destination(member, write).is_none() || is_known_to_all());
     let arriving: Vec<&str> =
         pod_writes.iter().filter_map(|(member, write)| destination(member, write)).collect();
     let shares = match subject.workload.kind {
@@ -90,7 +95,6 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         Kind::StatefulSet | Kind::DaemonSet => BTreeMap::new(),
     };
 
-    let was_engaged = subject.stored_stance() == Stance::Engaged;
     let holds_sets = was_engaged && subject.enabled;
     // A pod's place passes to the target through its grant, which must last until the sets have their sizes.
     if holds_sets && !shares.values().all(Share::is_sized) {
@@ -110,12 +114,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     plan.warnings = report::warnings(&survey, queue.as_ref());
     plan.undrained = report::undrained(&survey);
 
-    let may_move = |to: &str| {
-        shares.get(to).is_some_and(Share::is_sized)
-            && subject
-                .stored()
-                .is_some_and(|it| was_engaged && clock.elapsed(it.since, FIRST_MOVE_DELAY))
-    };
+    let may_move = |to: &str| shares.get(to).is_some_and(Share::is_sized);
     let due = pod_writes
         .into_iter()
         .filter(|(member, write)| destination(member, write).is_none_or(may_move));
@@ -216,7 +215,7 @@ fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -
         let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
         let (grant, write) = match destination {
             Some(target) if member.in_turn() || !member.serving || withdrawn.is_empty() => {
-                let grant = grant_for(member, target);
+                let grant = grant_for(survey, member, target);
                 let may_start = member.grant == Some(&grant) && !(is_returning && member.pod.ready);
                 let write = may_start.then(|| turn::start(survey, member, &grant)).flatten();
                 (Some(grant), write)
@@ -224,8 +223,9 @@ fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -
             _ if member.in_turn() => {
                 // It keeps its revision until the turn has ended on the pod, where another driver might use it.
                 let grant = member.grant.cloned();
-                let grant =
-                    grant.unwrap_or_else(|| grant_for(member, member.revision.unwrap_or_default()));
+                let grant = grant.unwrap_or_else(|| {
+                    grant_for(survey, member, member.revision.unwrap_or_default())
+                });
                 let write = turn::finish(survey, member, &grant, patient);
                 (Some(grant), write)
             }
@@ -237,11 +237,12 @@ fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -
     turns
 }
 
-fn grant_for(member: &Member, revision: &str) -> Grant {
+fn grant_for(survey: &Survey, member: &Member, revision: &str) -> Grant {
     Grant {
         pod: member.name().into(),
         serial: member.grant.map_or(0, |grant| grant.serial).max(upgrade::serial(member.pod)),
         revision: revision.into(),
+        replaces: member.is_replaced() || survey.subject.is_manual(),
         owner: member.pod.meta.owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
     }
 }

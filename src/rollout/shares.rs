@@ -83,6 +83,7 @@ fn count<'a>(
         let is_target = survey.target_id() == Some(&revision.id);
         let left_for_target = vacated.iter().filter(|(_, grant)| {
             !is_target
+                && grant.replaces
                 && grant.owner == revision.meta.name
                 && survey.target_id() == Some(&grant.revision)
         });

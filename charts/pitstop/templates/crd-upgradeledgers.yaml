@@ -118,6 +118,9 @@ spec:
                       type: string
                     pod:
                       type: string
+                    replaces:
+                      description: The pod is expected to be deleted, so its successor belongs on that revision.
+                      type: boolean
                     revision:
                       description: The revision that the pod goes to.
                       type: string
@@ -129,6 +132,7 @@ spec:
                   required:
                   - owner
                   - pod
+                  - replaces
                   - revision
                   - serial
                   type: object
