@@ -127,6 +127,7 @@ impl<'a> Envelope<'a> {
             (_, old, Some(Object::Policy(new))) => {
                 Action::WritePolicy { old: old.and_then(Object::into_policy), new }
             }
+            (_, _, Some(Object::Sidecar(new))) => Action::WriteSidecar(new),
             _ => return Err(unknown()),
         };
         Ok(Request {

@@ -17,7 +17,7 @@ pub use envelope::Envelope;
 use crate::{
     api::{Stance, Violation},
     rollout::{Plan, PodEdit, Snapshot, Subject},
-    workload::{Kind, Meta, Node, Pod, Policy, Revision, Workload, WorkloadKey},
+    workload::{Kind, Meta, Node, Pod, Policy, Revision, Sidecar, Workload, WorkloadKey},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,7 @@ pub enum Action {
         old: Option<Arc<Policy>>,
         new: Arc<Policy>,
     },
+    WriteSidecar(Arc<Sidecar>),
 }
 
 pub type Plans = HashMap<WorkloadKey, Arc<Plan>>;
@@ -90,7 +91,8 @@ pub enum Decision {
 
 #[derive(Debug)]
 pub struct LiveRead {
-    pub workload: WorkloadKey,
+    /// With none, it is the SidecarUpgrades that are to be read.
+    pub workload: Option<WorkloadKey>,
     pub node: Option<String>,
     pub freshness: Freshness,
 }
@@ -104,7 +106,8 @@ impl LiveRead {
         workload: Option<&Meta>,
         node: Option<&Node>,
     ) -> bool {
-        let cached = snapshot.workload(&self.workload).zip(plans.get(&self.workload));
+        let cached =
+            self.workload.as_ref().and_then(|key| snapshot.workload(key).zip(plans.get(key)));
         let same_workload = cached.zip(workload).is_some_and(|((cached, plan), live)| {
             cached.meta.uid == live.uid
                 && cached.meta.generation == live.generation
@@ -180,6 +183,7 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Validate, Action::WritePolicy { old, new }) => {
             spec::review_policy(old.as_deref(), new, view)
         }
+        (Hook::Validate, Action::WriteSidecar(new)) => spec::review_sidecar(new, view),
         _ => Ok(Verdict::allow()),
     };
     outcome.map_or_else(Decision::ReadLive, Decision::Verdict)
@@ -197,6 +201,7 @@ impl Request {
             Action::WriteReplicaSet { new, .. } => &new.meta,
             Action::WriteWorkload { new, .. } => &new.meta,
             Action::WritePolicy { new, .. } => &new.meta,
+            Action::WriteSidecar(new) => &new.meta,
         }
     }
 
@@ -248,7 +253,7 @@ impl<'a> View<'a> {
         if self.freshness >= freshness {
             return Ok(());
         }
-        Err(LiveRead { workload: key.clone(), node: node.cloned(), freshness })
+        Err(LiveRead { workload: Some(key.clone()), node: node.cloned(), freshness })
     }
 
     /// The workload that controls the object, if Pitstop manages it.

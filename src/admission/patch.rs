@@ -4,7 +4,12 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::Pointer
 use serde_json::{Value, json};
 
 use super::{Action, Patch};
-use crate::{api::marks, change::Entries, rollout::PodEdit, workload::Pod};
+use crate::{
+    api::marks,
+    change::Entries,
+    rollout::{PodEdit, ResourceEdit, SettingEdit},
+    workload::{Container, Pod},
+};
 
 pub(super) fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
     let mut operations = Operations::default();
@@ -22,9 +27,12 @@ pub(super) fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
 struct Operations(Vec<PatchOperation>);
 
 impl Operations {
-    /// A patch that does not apply fails the request, so a key is added before it is removed.
     fn set(&mut self, tokens: &[&str], value: Option<Value>) {
-        let path = PointerBuf::from_tokens(tokens.iter().copied());
+        self.set_at(PointerBuf::from_tokens(tokens.iter().copied()), value);
+    }
+
+    /// A patch that does not apply fails the request, so a key is added before it is removed.
+    fn set_at(&mut self, path: PointerBuf, value: Option<Value>) {
         let removal =
             value.is_none().then(|| PatchOperation::Remove(RemoveOperation { path: path.clone() }));
         self.0.push(PatchOperation::Add(AddOperation { path, value: value.unwrap_or("".into()) }));
@@ -41,11 +49,62 @@ impl Operations {
     }
 
     fn in_container(&mut self, pod: &Pod, name: &str, field: &[&str], value: Option<Value>) {
-        if let Some(container) = pod.container(name) {
-            self.set(
-                &[&["spec", container.role.list(), &container.index.to_string()], field].concat(),
-                value,
-            );
+        if let Some(path) = pointer(pod, name, field) {
+            self.set_at(path, value);
+        }
+    }
+
+    fn resources(&mut self, pod: &Pod, container: &Container, edits: &[ResourceEdit]) {
+        let edits = || edits.iter().filter(|edit| edit.container == container.name);
+        if container.has_bounds == [false; 2] && edits().next().is_some() {
+            self.in_container(pod, &container.name, &["resources"], Some(json!({})));
+        }
+        for (bound, exists) in ["requests", "limits"].into_iter().zip(container.has_bounds) {
+            for (index, edit) in edits().filter(|edit| edit.key.bound() == bound).enumerate() {
+                if index == 0 && !exists {
+                    self.in_container(pod, &container.name, &["resources", bound], Some(json!({})));
+                }
+                self.in_container(
+                    pod,
+                    &container.name,
+                    &["resources", bound, edit.key.resource()],
+                    edit.amount.clone(),
+                );
+            }
+        }
+    }
+
+    fn settings(
+        &mut self,
+        pod: &Pod,
+        Container { name: own, settings, .. }: &Container,
+        edits: &[SettingEdit],
+    ) {
+        let mut has_env = settings.has_env();
+        for edit in edits {
+            match edit {
+                SettingEdit::Args { container, args } if container == own => {
+                    self.in_container(pod, own, &["args"], Some(json!(args)))
+                }
+                SettingEdit::Env { container, name, variable } if container == own => {
+                    if !std::mem::replace(&mut has_env, true) {
+                        self.in_container(pod, own, &["env"], Some(json!([])));
+                    }
+                    // An `add` to a list inserts, so the old entry is then the one after it.
+                    let position = settings.position(name);
+                    self.in_container(
+                        pod,
+                        own,
+                        &["env", &position.map_or("-".into(), |it| it.to_string())],
+                        Some(variable.clone()),
+                    );
+                    let stale =
+                        position.and_then(|it| pointer(pod, own, &["env", &(it + 1).to_string()]));
+                    self.0
+                        .extend(stale.map(|path| PatchOperation::Remove(RemoveOperation { path })));
+                }
+                _ => {}
+            }
         }
     }
 
@@ -55,16 +114,9 @@ impl Operations {
         for (name, image) in &edit.images {
             self.in_container(pod, name, &["image"], Some(image.as_str().into()));
         }
-        for resource in &edit.resources {
-            let (name, key) = (&resource.container, resource.key);
-            if pod.container(name).is_some_and(|container| container.resources.get(key).is_some()) {
-                self.in_container(
-                    pod,
-                    name,
-                    &["resources", key.bound(), key.resource()],
-                    resource.amount.clone(),
-                );
-            }
+        for container in &pod.containers {
+            self.resources(pod, container, &edit.resources);
+            self.settings(pod, container, &edit.settings);
         }
         let gate = json!({"conditionType": marks::GATE});
         match (edit.add_gate, pod.has_readiness_gates) {
@@ -73,4 +125,11 @@ impl Operations {
             (true, true) => self.set(&["spec", "readinessGates", "-"], Some(gate)),
         }
     }
+}
+
+fn pointer(pod: &Pod, container: &str, field: &[&str]) -> Option<PointerBuf> {
+    let container = pod.container(container)?;
+    Some(PointerBuf::from_tokens(
+        [&["spec", container.role.list(), &container.index.to_string()], field].concat(),
+    ))
 }

@@ -3,7 +3,7 @@
 use super::{Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
     api::{Stance, marks},
-    rollout::{Method, PodEdit, upgrade},
+    rollout::{Cause, Method, PodEdit, fleet, upgrade},
     workload::{Gate, Kind, OwnStrategy, Pod},
 };
 
@@ -30,6 +30,7 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
         }
         edit = patch_back(&case, pod).unwrap_or_default();
     }
+    fleet::for_new_pod(&view.snapshot.sidecars(&pod.meta.namespace), pod, &mut edit);
     edit.add_gate = pod.always_restarts && pod.gate == Gate::Absent;
     if (edit.add_gate || pod.gate != Gate::Absent) && !pod.meta.labels.contains_key(marks::GATED) {
         edit.label(marks::GATED, Some("true"));
@@ -81,11 +82,8 @@ fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
     let revision = recorded.or(case.plan.completed.as_ref()).filter(|id| *id != created_from)?;
     // Not always the workload's template: a StatefulSet creates its lowest ordinals from an earlier one.
     let (source, given) = (subject.template(revision)?, subject.template(created_from)?);
-    match subject.method_between(
-        &source,
-        &given,
-        case.plan.balancer.as_deref().or(pod.balancer.as_deref()),
-    ) {
+    let obstacle = case.plan.obstacle.clone().or(pod.balancer.clone().map(Cause::Balancer));
+    match subject.method_between(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => {
             Some(upgrade::patch_back(subject, revision, &source, &given, &change))
         }

@@ -83,7 +83,7 @@ fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(true);
     }
     if case.plan.stance == Stance::Engaged {
-        return Ok(subject.workload.surges_per_node() && pod.open_turn().is_some());
+        return Ok(subject.workload.surges_per_node() && pod.own_turn().is_some());
     }
     if !case.is_left_to_kubernetes() {
         view.require(Freshness::Live, &case.key, node)?;

@@ -42,7 +42,7 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
     let source = source
         .filter(|it| containers.iter().any(is_target_image) && *it != subject.workload.template);
     let upgrade =
-        source.and_then(|source| match subject.method(&source, case.plan.balancer.as_deref()) {
+        source.and_then(|source| match subject.method(&source, case.plan.obstacle.as_ref()) {
             Method::InPlace(change) => Some(change),
             Method::Replace(_) => None,
         });
@@ -73,8 +73,10 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
 
 pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outcome {
     // From the stored pod alone, so every replica agrees and the ledger's limit holds.
-    let has_leave = old.open_turn().is_some() || old.is_in_flight() || !old.healthy;
-    if view.driver == Some(&request.user) && (has_leave || request.dry_run) {
+    let has_leave = old.own_turn().is_some() || old.is_in_flight() || !old.healthy;
+    if view.driver == Some(&request.user)
+        && (has_leave || old.open_turn().is_some() || request.dry_run)
+    {
         return Ok(Verdict::allow());
     }
     let Some(Update { case, upgrade, .. }) = read(old, new, view)? else {
@@ -91,7 +93,7 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
         } else {
             let budget = plan.budget;
             Verdict::deny(format!(
-                "pod {name:?} cannot restart now: maxUnavailable is {budget} under {governor}, and that is used up"
+                "pod {name:?} cannot restart now: maxUnavailable is {budget} under {governor}, and that or a PodDisruptionBudget is used up"
             ))
         });
     }

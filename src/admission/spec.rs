@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Denial, Freshness, Outcome, Verdict, View};
+use super::{Denial, Freshness, LiveRead, Outcome, Verdict, View};
 use crate::{
-    rollout::{Findings, check_policy, check_template_change, check_workload},
-    workload::{Policy, Workload},
+    rollout::{Findings, check_policy, check_sidecar, check_template_change, check_workload},
+    workload::{Policy, Sidecar, Workload},
 };
 
 pub(super) fn review_policy(old: Option<&Policy>, new: &Arc<Policy>, view: &View) -> Outcome {
@@ -19,6 +19,16 @@ pub(super) fn review_policy(old: Option<&Policy>, new: &Arc<Policy>, view: &View
     Ok(verdict(
         format!("UpgradePolicy {:?} is invalid", new.meta.name),
         check_policy(new, view.snapshot, view.now),
+    ))
+}
+
+pub(super) fn review_sidecar(new: &Sidecar, view: &View) -> Outcome {
+    if view.freshness < Freshness::Live {
+        return Err(LiveRead { workload: None, node: None, freshness: Freshness::Live });
+    }
+    Ok(verdict(
+        format!("SidecarUpgrade {:?} is invalid", new.meta.name),
+        check_sidecar(new, view.snapshot),
     ))
 }
 

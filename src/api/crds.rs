@@ -2,11 +2,11 @@
 
 use kube::CustomResourceExt;
 
-use super::{UpgradePolicy, ledger::UpgradeLedger};
+use super::{UpgradePolicy, ledger::UpgradeLedger, sidecar::SidecarUpgrade};
 
 #[test]
 fn the_charts_crds_match_the_types() {
-    for mut crd in [UpgradePolicy::crd(), UpgradeLedger::crd()] {
+    for mut crd in [UpgradePolicy::crd(), UpgradeLedger::crd(), SidecarUpgrade::crd()] {
         // Uninstalling must not delete the user's policies.
         crd.metadata.annotations = Some([("helm.sh/resource-policy".into(), "keep".into())].into());
         let generated = format!(

@@ -43,6 +43,12 @@ pub struct LedgerSpec {
     /// The open turns, by pod UID.
     #[serde(default)]
     pub turns: BTreeMap<String, Grant>,
+    /// The turns that SidecarUpgrades hold in the same budget, by pod UID.
+    #[serde(default)]
+    pub sidecar_turns: BTreeMap<String, SidecarTurn>,
+    /// What is known of the target's images, by namespace and node.
+    #[serde(default)]
+    pub pulls: Pulls,
     /// When each pod that went away in its turn did so, by UID, for a driver that still sees it.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, String>")]
@@ -94,4 +100,33 @@ pub struct Grant {
     pub owner: String,
     /// The pod is expected to be deleted, so its successor belongs on that revision.
     pub replaces: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SidecarTurn {
+    pub pod: String,
+    pub serial: u32,
+    /// The name of the SidecarUpgrade.
+    pub upgrade: String,
+}
+
+pub type Pulls = BTreeMap<String, Pull>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pull {
+    /// The images that the node has pulled.
+    #[schemars(with = "Vec<String>")]
+    pub images: BTreeSet<String>,
+    pub failure: Option<PullFailure>,
+    /// The UID of the puller that reported last.
+    pub puller: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PullFailure {
+    /// False if the puller could not even run.
+    pub tried: bool,
+    pub message: String,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
 }

@@ -7,6 +7,15 @@ pub const IGNORE: &str = "pitstop.dev/ignore";
 /// Workload annotation: lets one template through `InPlaceOnly`.
 pub const ALLOW_RECREATE: &str = "pitstop.dev/allow-recreate";
 
+/// Workload or pod annotation: a SidecarUpgrade may restart its containers, though an operator controls it.
+pub const ALLOW: &str = "pitstop.dev/allow";
+
+/// Pod label: the pod only pulls images.
+pub const PULLER: &str = "pitstop.dev/puller";
+/// Puller annotation: the rollout that it pulls for, as `Kind/name`.
+pub const PULLS_FOR: &str = "pitstop.dev/pulls-for";
+pub const PULLER_PREFIX: &str = "pitstop-pull-";
+
 /// Readiness gate and pod condition: False takes the pod out of service.
 pub const GATE: &str = "pitstop.dev/ready";
 /// Pod label: the pod has the readiness gate, so Pitstop must watch it wherever it is.

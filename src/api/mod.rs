@@ -9,13 +9,17 @@ pub mod marks;
 mod policy;
 mod rules;
 mod selector;
+mod sidecar;
 mod status;
 mod violation;
 
 pub use amount::Amount;
-pub use ledger::{Grant, LedgerSpec, LedgerWorkload, Stance};
+pub use ledger::{
+    Grant, LedgerSpec, LedgerWorkload, Pull, PullFailure, Pulls, SidecarTurn, Stance,
+};
 pub use policy::*;
 pub use rules::*;
 pub use selector::{Labels, Operator, Selector};
+pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
 pub use status::*;
 pub use violation::{Violation, read_leniently};

@@ -41,6 +41,9 @@ pub struct PolicySpec {
     /// Takes a pod out of its Services before a container stops.
     #[serde(skip_serializing_if = "is_default")]
     pub drain: Drain,
+    /// Has a pod's node pull the images before the pod is touched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pre_pull: PrePull,
     /// What becomes of a pod that an in-place change cannot fix.
     #[serde(skip_serializing_if = "is_default")]
     pub fallback: Fallback,
@@ -147,6 +150,20 @@ pub struct Drain {
     pub enabled: Option<bool>,
     /// How long to wait once the pod shows as not Ready. 5 by default.
     pub seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PrePull {
+    /// True by default.
+    pub enabled: Option<bool>,
+    /// Blocks where the pull cannot even be tried, as at a pod quota. False by default.
+    pub required: Option<bool>,
+}
+
+impl PrePull {
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.unwrap_or(true)
+    }
 }
 
 impl Drain {

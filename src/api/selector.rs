@@ -40,6 +40,27 @@ impl Selector {
             && self.match_expressions.iter().all(|term| term.holds(labels.get(&term.key)))
     }
 
+    /// Whether some set of labels would match both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let pairs = self.match_labels.iter().chain(&other.match_labels);
+        let pairs = pairs.map(|(key, value)| Requirement {
+            key: key.clone(),
+            operator: Some(Operator::In),
+            values: vec![value.clone()],
+        });
+        let terms: Vec<_> = pairs
+            .chain(self.match_expressions.iter().chain(&other.match_expressions).cloned())
+            .collect();
+        // No term can list this, since it is no label value.
+        let unlisted = " ".to_owned();
+        terms.iter().all(|term| {
+            let on_key = || terms.iter().filter(|it| it.key == term.key);
+            let mut values =
+                on_key().flat_map(|it| &it.values).map(Some).chain([None, Some(&unlisted)]);
+            values.any(|value| on_key().all(|it| it.holds(value)))
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }

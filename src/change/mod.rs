@@ -23,7 +23,7 @@ pub use classify::classify;
 pub use difference::Difference;
 pub use image::{names_digest_of, same_image};
 pub use quantity::Quantity;
-pub use resources::{ResourceKey, Resources};
+pub use resources::{Amounts, ResourceKey, Resources, qos_of};
 pub use rules::{ReloadTarget, reload_target};
 pub use template::{Role, Template};
 pub use validate::validate_rules;

@@ -19,7 +19,7 @@ pub enum ResourceKey {
 }
 
 impl ResourceKey {
-    const ALL: [Self; 4] =
+    pub const ALL: [Self; 4] =
         [Self::CpuRequest, Self::CpuLimit, Self::MemoryRequest, Self::MemoryLimit];
 
     pub fn bound(self) -> &'static str {
@@ -46,12 +46,12 @@ impl ResourceKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Resources {
-    requests: Amounts,
-    limits: Amounts,
+    pub requests: Amounts,
+    pub limits: Amounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-struct Amounts {
+pub struct Amounts {
     cpu: Option<Quantity>,
     memory: Option<Quantity>,
 }
@@ -72,7 +72,7 @@ impl Resources {
 }
 
 #[derive(Debug, PartialEq)]
-enum Qos {
+pub enum Qos {
     BestEffort,
     Burstable,
     Guaranteed,
@@ -83,12 +83,20 @@ fn amount(template: &Template, container: &str, key: ResourceKey) -> Option<Quan
 }
 
 fn qos(template: &Template) -> Qos {
-    let amounts = template.containers().map(|container| {
-        let positive =
-            |key| amount(template, container.name, key).filter(|it| *it > Quantity::ZERO);
-        ResourceKey::ALL.map(positive)
-    });
-    let amounts: Vec<_> = amounts.collect();
+    qos_of(template.containers().map(|container| {
+        let mut resources = Resources::default();
+        for key in ResourceKey::ALL {
+            *resources.entry(key) = amount(template, container.name, key);
+        }
+        resources
+    }))
+}
+
+pub fn qos_of(containers: impl Iterator<Item = Resources>) -> Qos {
+    let positive = |resources: Resources| {
+        ResourceKey::ALL.map(|key| resources.get(key).filter(|it| *it > Quantity::ZERO))
+    };
+    let amounts: Vec<_> = containers.map(positive).collect();
     let is_fixed = |pair: &[Option<Quantity>]| pair[0].is_some() && pair[0] == pair[1];
     if amounts.iter().flatten().all(Option::is_none) {
         Qos::BestEffort

@@ -14,8 +14,8 @@ use crate::{
     api::marks,
     change::{Action, ChangeMode, Difference, Features, Template, classify},
     manifests::{self, Document},
-    rollout::{Method, Object, Snapshot},
-    workload::{Policy, Workload},
+    rollout::{Cause, Method, Object, Snapshot},
+    workload::{Budget, Policy, Workload},
 };
 
 #[derive(Args)]
@@ -65,7 +65,14 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     if let Some(workload) = after.workload.filter(|_| old != new) {
         let mut subject = Snapshot::default().subject_for(workload);
         subject.policy = policy.clone();
-        match subject.method(&old, None) {
+        let Workload { meta, pod_labels, replicas, .. } = &*subject.workload;
+        let strict = after.budgets.iter().find(|it| {
+            it.covers(&meta.namespace, pod_labels)
+                && Budget { expected: *replicas, ..Budget::clone(it) }.allows_none()
+        });
+        match subject
+            .method(&old, strict.map(|it| Cause::DisruptionBudget(it.meta.name.clone())).as_ref())
+        {
             Method::Replace(cause) if subject.forbids(&cause) => {
                 warnings.push(format!(
                     "{} is InPlaceOnly, so this change would be refused",
@@ -93,7 +100,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 fn read_one<T>(
     path: &Path,
     what: &str,
-    pick: impl Fn(&Document, Object) -> Option<T>,
+    mut pick: impl FnMut(&Document, Object) -> Option<T>,
 ) -> anyhow::Result<T> {
     let mut found = Vec::new();
     for document in manifests::read(&[path.into()])? {
@@ -110,10 +117,13 @@ struct Side {
     is_stored: bool,
     template: Template,
     workload: Option<Arc<Workload>>,
+    budgets: Vec<Arc<Budget>>,
 }
 
 fn read_side(path: &Path) -> anyhow::Result<Side> {
+    let mut budgets = Vec::new();
     let side = read_one(path, "Deployment, StatefulSet, DaemonSet or Pod", |document, object| {
+        budgets.extend(object.clone().into_budget());
         let template = match &object {
             Object::Workload(workload) => workload.template.clone(),
             Object::Pod(_) => template_of_pod(&document.json),
@@ -125,6 +135,7 @@ fn read_side(path: &Path) -> anyhow::Result<Side> {
             is_stored,
             template,
             workload: object.into_workload(),
+            budgets: Vec::new(),
         })
     })?;
     ensure!(
@@ -133,7 +144,7 @@ fn read_side(path: &Path) -> anyhow::Result<Side> {
         path.display(),
         side.kind
     );
-    Ok(side)
+    Ok(Side { budgets, ..side })
 }
 
 /// Without what its controller and Pitstop have written on it.

@@ -40,3 +40,7 @@ pub(super) fn printable(text: &str) -> String {
 pub(super) fn warning_lines(warnings: &[String]) -> impl Iterator<Item = String> {
     warnings.iter().map(|warning| format!("  warning: {warning}"))
 }
+
+pub(super) fn qualified(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}") }
+}

@@ -1,4 +1,4 @@
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Context;
 use clap::Args;
@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use super::{
     Common, block_on,
-    output::{printable, warning_lines},
+    output::{printable, qualified, warning_lines},
 };
 use crate::{
     api::Phase,
     cluster,
-    rollout::{self, Place, Plan, Resource, Snapshot},
-    workload::{Kind, WorkloadKey},
+    rollout::{self, Object, Place, Plan, Resource, Snapshot, fleet},
+    workload::{Sidecar, WorkloadKey},
 };
 
 #[derive(Args)]
@@ -34,7 +34,7 @@ struct Report {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Rollout {
-    kind: Kind,
+    kind: &'static str,
     namespace: String,
     name: String,
     phase: Option<Phase>,
@@ -56,11 +56,12 @@ struct PodEntry {
 }
 
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let mut namespace = common.namespace.clone();
     let (snapshot, guesses) = if arguments.files.is_empty() {
         let snapshot = block_on(async {
-            let (client, namespace) = common.connect().await?;
-            let namespace = if arguments.all_namespaces { "" } else { &namespace };
-            cluster::read_namespaces(&client, namespace).await.context("cannot read the cluster")
+            let (client, current) = common.connect().await?;
+            let scope = if arguments.all_namespaces { "" } else { namespace.insert(current) };
+            cluster::read_namespaces(&client, scope).await.context("cannot read the cluster")
         })?;
         (snapshot, Default::default())
     } else {
@@ -68,14 +69,32 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         (manifests.snapshot, manifests.warnings)
     };
 
-    let namespace = common.namespace.as_deref().filter(|_| !arguments.all_namespaces);
+    let namespace = namespace.as_deref().filter(|_| !arguments.all_namespaces);
     let now = Timestamp::now();
-    let plan = |key| {
+    let plan = |key: WorkloadKey| {
         let mut plan = rollout::plan(&snapshot.rollout(&key)?, now);
         plan.warnings.extend(guesses.get(&key).cloned());
-        Some(describe(plan, key))
+        Some(describe(plan, key.kind.name(), key.namespace, key.name))
     };
-    let rollouts = snapshot.managed(namespace).into_iter().filter_map(plan).collect();
+    let covering = |upgrade: &Arc<Sidecar>| {
+        namespace.is_none_or(|it| {
+            snapshot.sidecars(it).iter().any(|it| it.meta.name == upgrade.meta.name)
+        })
+    };
+    let upgrades = snapshot
+        .list(Resource::Sidecars, None)
+        .cloned()
+        .filter_map(Object::into_sidecar)
+        .filter(covering);
+    let fleets = upgrades.map(|it| {
+        describe(
+            fleet::plan(&snapshot.fleet(&it), now).plan,
+            fleet::KIND,
+            String::new(),
+            it.meta.name.clone(),
+        )
+    });
+    let rollouts = snapshot.managed(namespace).into_iter().filter_map(plan).chain(fleets).collect();
     policy_notes(&snapshot, namespace)
         .for_each(|note| eprintln!("pitstop: warning: {}", printable(&note)));
     common.output.print(&Report { rollouts }, text)?;
@@ -111,8 +130,11 @@ fn policy_notes<'a>(
     })
 }
 
-fn describe(plan: Plan, key: WorkloadKey) -> Rollout {
-    let entry = |name: &String| PodEntry { namespace: key.namespace.clone(), name: name.clone() };
+fn describe(plan: Plan, kind: &'static str, namespace: String, name: String) -> Rollout {
+    let entry = |pod: &String| {
+        let (namespace, name) = pod.split_once('/').unwrap_or((&namespace, pod));
+        PodEntry { namespace: namespace.into(), name: name.into() }
+    };
     let entries = |places: &[Place]| places.iter().map(|place| entry(&place.pod)).collect();
     Rollout {
         phase: plan.progress.phase,
@@ -123,22 +145,22 @@ fn describe(plan: Plan, key: WorkloadKey) -> Rollout {
         overtaking: plan.overtaking.iter().map(entry).collect(),
         not_upgradable: entries(&plan.not_upgradable),
         warnings: plan.warnings.clone(),
-        kind: key.kind,
-        namespace: key.namespace,
-        name: key.name,
+        kind,
+        namespace,
+        name,
         plan,
     }
 }
 
 fn text(report: &Report) -> Vec<String> {
     if report.rollouts.is_empty() {
-        return vec!["No workload is under an UpgradePolicy.".into()];
+        return vec!["No workload is under an UpgradePolicy or a SidecarUpgrade.".into()];
     }
     let mut lines = Vec::new();
     for Rollout { kind, namespace, name, plan, .. } in &report.rollouts {
         let progress = &plan.progress;
         let phase = progress.phase.map(|phase| format!("{phase:?}")).unwrap_or_default();
-        lines.push(format!("{} {namespace}/{name}: {phase}: {}", kind.name(), progress.message));
+        lines.push(format!("{kind} {}: {phase}: {}", qualified(namespace, name), progress.message));
         lines.push(format!(
             "  {} of {} pods updated, maxUnavailable {}",
             progress.updated, progress.pods, plan.budget

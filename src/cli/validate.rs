@@ -4,10 +4,13 @@ use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Common, REFUSED, output::warning_lines};
+use super::{
+    Common, REFUSED,
+    output::{qualified, warning_lines},
+};
 use crate::{
     api::Violation,
-    rollout::{Findings, Object, check_policy, check_workload},
+    rollout::{Findings, Object, check_policy, check_sidecar, check_workload},
 };
 
 #[derive(Args)]
@@ -38,6 +41,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     let results = manifests.objects.iter().filter_map(|object| {
         let Findings { violations, warnings } = match object {
             Object::Policy(policy) => check_policy(policy, snapshot, now),
+            Object::Sidecar(upgrade) => check_sidecar(upgrade, snapshot),
             Object::Workload(workload) if snapshot.is_managed(&workload.key()) => {
                 check_workload(&snapshot.subject_for(workload.clone()), None)
             }
@@ -64,12 +68,13 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 
 fn text(report: &Report) -> Vec<String> {
     if report.results.is_empty() {
-        return vec!["The input holds no UpgradePolicy.".into()];
+        return vec!["The input holds no UpgradePolicy or SidecarUpgrade.".into()];
     }
     let mut lines = Vec::new();
     for Outcome { kind, namespace, name, allowed, violations, warnings } in &report.results {
         lines.push(format!(
-            "{kind} {namespace}/{name}: {}",
+            "{kind} {}: {}",
+            qualified(namespace, name),
             if *allowed { "allowed" } else { "refused" }
         ));
         lines.extend(violations.iter().map(|violation| format!("  {violation}")));

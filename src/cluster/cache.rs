@@ -20,6 +20,8 @@ pub struct Cache {
     state: RwLock<State>,
     stale: Mutex<BTreeSet<WorkloadKey>>,
     has_stale: Notify,
+    /// Anything at all has changed.
+    pub changed: Notify,
     /// The set of namespaces to watch may have changed.
     pub(super) scope_changed: Notify,
 }
@@ -51,7 +53,10 @@ impl State {
             |resource| self.snapshot.list(resource, None).map(|object| &object.meta().namespace);
         let in_force =
             namespaces(Resource::Policies).filter(|namespace| self.snapshot.is_enabled(namespace));
-        in_force.chain(namespaces(Resource::Ledgers)).cloned().collect()
+        let all =
+            self.snapshot.list(Resource::Namespaces, None).map(|namespace| &namespace.meta().name);
+        let in_fleets = all.filter(|namespace| !self.snapshot.sidecars(namespace).is_empty());
+        in_force.chain(in_fleets).chain(namespaces(Resource::Ledgers)).cloned().collect()
     }
 
     pub fn is_filled(&self) -> bool {
@@ -96,7 +101,15 @@ impl Cache {
             (object, _) => object,
         };
         snapshot.insert(object.clone());
-        if earlier.is_none() || object.resource() == Resource::Namespaces {
+        // A SidecarUpgrade's status changes at every step of a turn, and only its spec matters to others.
+        if let (Object::Sidecar(new), Some(Object::Sidecar(old))) = (&object, &earlier)
+            && new.spec == old.spec
+        {
+            return self.changed.notify_one();
+        }
+        if earlier.is_none()
+            || [Resource::Namespaces, Resource::Sidecars].contains(&object.resource())
+        {
             self.review_scope(object.resource());
         }
         earlier.iter().chain([&object]).for_each(|object| self.mark_behind(snapshot, object));
@@ -117,8 +130,10 @@ impl Cache {
     }
 
     fn mark_behind(&self, snapshot: &Snapshot, object: &Object) {
+        self.changed.notify_one();
         self.mark(match object {
-            Object::Node(_) => snapshot.managed(None),
+            Object::Node(_) | Object::Sidecar(_) => snapshot.managed(None),
+            Object::Budget(budget) => snapshot.managed(Some(&budget.meta.namespace)),
             Object::Namespace(namespace) => snapshot.managed(Some(&namespace.meta.name)),
             _ => snapshot.workload_behind(object).into_iter().collect(),
         });
@@ -128,6 +143,7 @@ impl Cache {
         let mut state = self.state.write();
         if listed {
             state.listed.insert((resource, namespace.into()));
+            self.changed.notify_one();
             self.mark(state.snapshot.managed(Some(namespace).filter(|it| !it.is_empty())));
             self.review_scope(resource);
         } else {

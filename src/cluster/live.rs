@@ -86,33 +86,48 @@ pub async fn read_workload(
         )?;
         Ok(pods.into_iter().chain(revisions).chain(ledger).collect())
     };
-    let (owned, policies, namespace) = try_join!(
+    let (owned, budgets, policies, namespace) = try_join!(
         owned,
+        list(client, Resource::Budgets, namespace, ""),
         list(client, Resource::Policies, namespace, ""),
         get(client, Resource::Namespaces, "", namespace),
     )?;
-    owned.into_iter().chain(policies).chain(namespace).for_each(|object| snapshot.insert(object));
+    owned
+        .into_iter()
+        .chain(budgets)
+        .chain(policies)
+        .chain(namespace)
+        .for_each(|object| snapshot.insert(object));
     Ok(())
 }
 
-/// Every workload that a policy names, in one namespace or, with an empty name, in all.
+/// Everything that a plan needs, for one namespace or, with an empty name, for all.
 pub async fn read_namespaces(client: &Client, namespace: &str) -> Result<Snapshot> {
     let mut snapshot = Snapshot::default();
-    let (server, nodes, policies) = try_join!(
-        describe_server(client, None),
-        list(client, Resource::Nodes, "", ""),
-        list(client, Resource::Policies, namespace, ""),
-    )?;
-    snapshot.server = Some(server);
-    let namespaces: BTreeSet<_> =
-        policies.iter().map(|policy| policy.meta().namespace.clone()).collect();
-    nodes.into_iter().chain(policies).for_each(|object| snapshot.insert(object));
+    snapshot.server = Some(describe_server(client, None).await?);
+    let everywhere =
+        [Resource::Nodes, Resource::Namespaces, Resource::Sidecars].map(|resource| (resource, ""));
+    let wanted = everywhere.into_iter().chain([(Resource::Policies, namespace)]);
+    let lists =
+        try_join_all(wanted.map(|(resource, namespace)| list(client, resource, namespace, "")))
+            .await?;
+    lists.into_iter().flatten().for_each(|object| snapshot.insert(object));
+
+    // A SidecarUpgrade's order and budget span all its namespaces.
+    let all = snapshot.list(Resource::Namespaces, None).map(|it| &it.meta().name);
+    let in_fleets = all.filter(|it| {
+        !snapshot.sidecars(it).is_empty()
+            && (namespace.is_empty() || !snapshot.sidecars(namespace).is_empty())
+    });
+    let with_policies =
+        snapshot.list(Resource::Policies, None).map(|policy| &policy.meta().namespace);
+    let namespaces: BTreeSet<_> = with_policies.chain(in_fleets).cloned().collect();
     for namespace in &namespaces {
-        let resources = Resource::OF_WORKLOADS.into_iter().chain([Resource::Ledgers]);
+        let resources =
+            Resource::OF_WORKLOADS.into_iter().chain([Resource::Ledgers, Resource::Policies]);
         let lists =
             try_join_all(resources.map(|resource| list(client, resource, namespace, ""))).await?;
-        let namespace = get(client, Resource::Namespaces, "", namespace).await?;
-        lists.into_iter().flatten().chain(namespace).for_each(|object| snapshot.insert(object));
+        lists.into_iter().flatten().for_each(|object| snapshot.insert(object));
     }
     Ok(snapshot)
 }

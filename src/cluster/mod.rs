@@ -1,7 +1,7 @@
 //! From watches and live reads to a snapshot.
 //!
 //! Namespaces, nodes, policies and ledgers are watched everywhere. Workloads and pods are watched only in the
-//! namespaces that have a policy in force, or a ledger that is yet to be let go.
+//! namespaces that have a policy in force, a SidecarUpgrade, or a ledger that is yet to be let go.
 
 mod cache;
 mod client;

@@ -7,11 +7,11 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Driver, bodies, reload};
+use super::{Driver, bodies, puller::Puller, reload};
 use crate::{
     api::{LedgerSpec, marks},
     cluster::{self, Raw, api},
-    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Subject, Write},
+    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Write},
     workload::{Meta, Pod, Revision},
 };
 
@@ -59,46 +59,60 @@ fn if_unchanged(meta: &Meta) -> DeleteParams {
     DeleteParams::default().preconditions(preconditions)
 }
 
-pub(super) async fn apply(
-    driver: &Driver,
-    subject: &Subject,
-    write: &Write,
-) -> Result<(), ApplyError> {
-    let (client, workload) = (&driver.client, &subject.workload);
-    let namespace = &workload.meta.namespace;
+pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyError> {
+    let client = &driver.client;
+    let patch_status = async |resource, meta: &Meta, patch| {
+        let answer = api(client, resource, &meta.namespace)
+            .patch_status(&meta.name, &params(), &patch)
+            .await;
+        answer.map(|raw| (resource, Some(raw)))
+    };
     let (resource, answer) = match write {
         Write::Pod(pod, write) => (Resource::Pods, write_pod(client, pod, write).await?),
-        Write::Scale { set, size } => (
+        Write::Scale { workload, set, size } => (
             Resource::ReplicaSets,
             Some(scale(client, set, bodies::scale(workload, set, *size)).await?),
         ),
-        Write::ReportProgress => {
-            let resource = Resource::Workloads(workload.kind);
+        Write::ReportProgress(workload) => {
             let patch = Patch::Strategic(bodies::progress(workload, Timestamp::now()));
-            (
-                resource,
-                Some(
-                    api(client, resource, namespace)
-                        .patch_status(&workload.meta.name, &params(), &patch)
-                        .await?,
-                ),
-            )
+            patch_status(Resource::Workloads(workload.kind), &workload.meta, patch).await?
         }
-        Write::Ledger { spec, presumed_gone, nudge: target } => {
+        Write::Reserve { budget, taken, entries } => {
+            patch_status(
+                Resource::Budgets,
+                &budget.meta,
+                Patch::Merge(bodies::reserve(budget, *taken, entries)),
+            )
+            .await?
+        }
+        Write::Pull { pod, name, rollout, images, secrets } => {
+            return Puller { target: pod, name, rollout, images, secrets }.create(client).await;
+        }
+        Write::Ledger { workload, stored, spec, presumed_gone, nudge: target } => {
+            let namespace = &workload.meta.namespace;
             for name in presumed_gone {
                 confirm_seen(driver, namespace, name, spec).await?;
             }
             if let Some(target) = target {
                 nudge(client, namespace, target).await?;
             }
-            return write_ledger(driver, subject, spec).await;
+            let (ledgers, params) = (
+                api(client, Resource::Ledgers, namespace),
+                PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false },
+            );
+            let body = Raw::new(&bodies::ledger(workload, stored.as_deref(), spec))?;
+            let answer = match stored {
+                Some(stored) => ledgers.replace(&stored.meta.name, &params, &body).await?,
+                None => ledgers.create(&params, &body).await?,
+            };
+            (Resource::Ledgers, Some(answer))
         }
-        Write::DropLedger => {
-            let Some(ledger) = &subject.ledger else { return Ok(()) };
-            api(client, Resource::Ledgers, namespace)
+        Write::DropLedger(ledger) => {
+            let ledgers = api(client, Resource::Ledgers, &ledger.meta.namespace);
+            return Ok(ledgers
                 .delete(&ledger.meta.name, &if_unchanged(&ledger.meta))
-                .await?;
-            return Ok(());
+                .await
+                .map(drop)?);
         }
     };
     if let Some(object) = answer.and_then(|raw| raw.read(resource)) {
@@ -179,25 +193,6 @@ async fn confirm_seen(
             && workload.is_none_or(|it| it.name != spec.workload.name)
     });
     if is_seen_elsewhere { Ok(()) } else { Err(ApplyError::Stale) }
-}
-
-async fn write_ledger(
-    driver: &Driver,
-    subject: &Subject,
-    spec: &LedgerSpec,
-) -> Result<(), ApplyError> {
-    let meta = &subject.workload.meta;
-    let ledgers = api(&driver.client, Resource::Ledgers, &meta.namespace);
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
-    let body = Raw::new(&bodies::ledger(subject, spec))?;
-    if subject.ledger.is_none() {
-        ledgers.create(&params, &body).await?;
-    } else if let Some(stored) =
-        ledgers.replace(&meta.uid, &params, &body).await?.read(Resource::Ledgers)
-    {
-        driver.cache.refresh(stored);
-    }
-    Ok(())
 }
 
 /// A label on a ReplicaSet, since `kubectl rollout undo` would copy an annotation to the Deployment.

@@ -1,13 +1,15 @@
 //! The request bodies of writes. Each names only the fields that it changes, so nothing that a newer
 //! Kubernetes has added is lost.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     api::{LedgerSpec, marks},
-    rollout::{PodEdit, Resource, ResourceEdit, Subject},
-    workload::{Pod, Revision, Turn, Workload},
+    rollout::{PodEdit, Resource, ResourceEdit},
+    workload::{Budget, Ledger, Pod, Revision, Turn, Workload},
 };
 
 fn unchanged(pod: &Pod) -> Value {
@@ -111,15 +113,29 @@ pub fn progress(workload: &Workload, now: Timestamp) -> Value {
     })
 }
 
-pub fn ledger(subject: &Subject, spec: &LedgerSpec) -> Value {
+/// The budget's controller works `disruptionsAllowed` out again by itself when a reservation goes.
+pub fn reserve(
+    budget: &Budget,
+    taken: u32,
+    entries: &BTreeMap<String, Option<Timestamp>>,
+) -> Value {
+    let entries: BTreeMap<_, _> =
+        entries.iter().map(|(pod, at)| (pod, at.map(|at| format!("{at:.0}")))).collect();
+    json!({
+        "metadata": {"resourceVersion": budget.meta.version.to_string()},
+        "status": {"disruptionsAllowed": budget.allowed.unwrap_or(0).saturating_sub(taken), "disruptedPods": entries},
+    })
+}
+
+pub fn ledger(workload: &Workload, stored: Option<&Ledger>, spec: &LedgerSpec) -> Value {
     let (api_version, kind, _) = Resource::Ledgers.names();
-    let workload = &subject.workload;
+
     json!({
         "apiVersion": api_version,
         "kind": kind,
         "metadata": {
             "name": workload.meta.uid,
-            "resourceVersion": subject.ledger.as_ref().map(|ledger| ledger.meta.version.to_string()),
+            "resourceVersion": stored.map(|ledger| ledger.meta.version.to_string()),
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.meta.name, "uid": workload.meta.uid}],
         },
         "spec": spec,

@@ -9,8 +9,8 @@ use kube::{
 use super::Driver;
 use crate::{
     api::{Phase, Progress, marks},
-    rollout::{PodWrite, Resource, Subject, Write},
-    workload::{Meta, Policy},
+    rollout::{PodWrite, Resource, Write},
+    workload::Meta,
 };
 
 /// The API server takes at most 1 KiB.
@@ -23,21 +23,21 @@ pub(super) fn recorder(client: Client, identity: &str) -> Recorder {
     )
 }
 
-pub(super) fn announce_write(driver: &Driver, subject: &Subject, write: &Write) {
+pub(super) fn announce_write(driver: &Driver, about: &ObjectReference, write: &Write) {
     let Write::Pod(pod, write) = write else { return };
     let (reason, what) = match &**write {
         PodWrite::Mark { turn: Some(turn), .. } if turn.open => ("TurnGranted", "has its turn"),
         PodWrite::Edit(edit) if edit.labels.get(marks::IN_FLIGHT) == Some(&None) => {
             ("Upgraded", "was changed in place")
         }
-        PodWrite::Delete => ("Replacing", "was deleted in its turn"),
+        PodWrite::Delete if pod.pulls_for.is_none() => ("Replacing", "was deleted in its turn"),
         _ => return,
     };
-    let workload = reference(Resource::Workloads(subject.workload.kind), &subject.workload.meta);
+
     let note = format!("pod {:?} {what}", pod.meta.name);
     publish(
         driver,
-        workload,
+        about.clone(),
         Some(reference(Resource::Pods, &pod.meta)),
         EventType::Normal,
         reason.into(),
@@ -45,28 +45,25 @@ pub(super) fn announce_write(driver: &Driver, subject: &Subject, write: &Write) 
     );
 }
 
-pub(super) fn announce_phase(driver: &Driver, policy: &Policy, progress: &Progress) {
-    let Some(phase) = progress.phase.filter(|phase| Some(*phase) != policy.status.progress.phase)
-    else {
+pub(super) fn announce_phase(
+    driver: &Driver,
+    about: ObjectReference,
+    before: &Progress,
+    progress: &Progress,
+) {
+    let Some(phase) = progress.phase.filter(|phase| Some(*phase) != before.phase) else {
         return;
     };
     let kind = if phase == Phase::Blocked { EventType::Warning } else { EventType::Normal };
-    publish(
-        driver,
-        reference(Resource::Policies, &policy.meta),
-        None,
-        kind,
-        format!("{phase:?}"),
-        progress.message.clone(),
-    );
+    publish(driver, about, None, kind, format!("{phase:?}"), progress.message.clone());
 }
 
-fn reference(resource: Resource, meta: &Meta) -> ObjectReference {
+pub(super) fn reference(resource: Resource, meta: &Meta) -> ObjectReference {
     let (api_version, kind, _) = resource.names();
     ObjectReference {
         api_version: Some(api_version.into()),
         kind: Some(kind.into()),
-        namespace: Some(meta.namespace.clone()),
+        namespace: resource.is_namespaced().then(|| meta.namespace.clone()),
         name: Some(meta.name.clone()),
         uid: Some(meta.uid.clone()),
         ..ObjectReference::default()

@@ -106,6 +106,13 @@ fn note(
 fn is_in_a_rollout(driver: &Driver, pod: &Pod) -> bool {
     let state = driver.cache.read();
     let snapshot = &state.snapshot;
+    if let Some(sidecar) = pod.open_turn().and_then(|turn| turn.sidecar.as_ref()) {
+        return !state.knows_cluster()
+            || snapshot
+                .sidecars(&pod.meta.namespace)
+                .iter()
+                .any(|it| it.meta.name == sidecar.name);
+    }
     let Some(key) = snapshot.controlling_workload(&pod.meta) else { return false };
     let has_ledger = snapshot.ledgers(&key).next().is_some();
     !state.knows_cluster()

@@ -6,12 +6,15 @@
 mod apply;
 mod bodies;
 mod events;
+mod fleets;
 mod gates;
 mod lease;
+mod puller;
 mod release;
 mod reload;
 mod status;
 mod worker;
+mod writer;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -42,7 +45,7 @@ pub async fn drive(
 ) {
     let recorder = events::recorder(client.clone(), &identity);
     let driver = Arc::new(Driver { client, cache, leads, recorder });
-    tokio::join!(supervise(&driver), gates::keep(&driver));
+    tokio::join!(supervise(&driver), fleets::run(&driver), gates::keep(&driver));
 }
 
 /// One task a workload, so that a slow one holds up no other.

@@ -68,6 +68,9 @@ pub async fn release(
     let pods_deleted = settle(client, marks::IN_FLIGHT, delete)
         .await
         .map_err(step("delete the pods in flight"))?;
+    settle(client, marks::PULLER, |pod| pod.pulls_for.as_ref().map(|_| PodWrite::Delete))
+        .await
+        .map_err(step("delete the image pullers"))?;
     let gates_opened =
         settle(client, marks::GATED, gates::reopening).await.map_err(step("open the gates"))?;
 

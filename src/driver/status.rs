@@ -12,7 +12,7 @@ use crate::{
     api::{Phase, PolicyStatus, Progress, WorkloadStatus},
     cluster::api,
     rollout::{Plan, Resource, not_enabled},
-    workload::{Policy, WorkloadKey},
+    workload::{Meta, Policy, WorkloadKey},
 };
 
 const MOST_NAMED: usize = 20;
@@ -50,9 +50,7 @@ pub(super) async fn report(
         });
         let status = PolicyStatus {
             observed_generation: Some(policy.meta.generation),
-            conditions: [Phase::Complete, Phase::Blocked]
-                .map(|phase| condition(policy, phase, &progress))
-                .into(),
+            conditions: conditions(&policy.meta, &policy.status.conditions, &progress),
             workloads: workload.into_iter().collect(),
             progress,
         };
@@ -63,15 +61,18 @@ pub(super) async fn report(
     Ok(())
 }
 
-fn condition(policy: &Policy, phase: Phase, progress: &Progress) -> Condition {
+pub(super) fn conditions(meta: &Meta, stored: &[Condition], progress: &Progress) -> Vec<Condition> {
+    [Phase::Complete, Phase::Blocked].map(|phase| condition(meta, stored, phase, progress)).into()
+}
+
+fn condition(meta: &Meta, stored: &[Condition], phase: Phase, progress: &Progress) -> Condition {
     let holds = progress.phase == Some(phase);
     let (type_, status) = (format!("{phase:?}"), if holds { "True" } else { "False" }.to_owned());
-    let unchanged =
-        policy.status.conditions.iter().find(|it| it.type_ == type_ && it.status == status);
+    let unchanged = stored.iter().find(|it| it.type_ == type_ && it.status == status);
     Condition {
         last_transition_time: unchanged
             .map_or(Time(Timestamp::now()), |it| it.last_transition_time.clone()),
-        observed_generation: Some(policy.meta.generation),
+        observed_generation: Some(meta.generation),
         reason: progress.phase.map_or("NoWorkload".into(), |phase| format!("{phase:?}")),
         message: if holds { progress.message.clone() } else { String::new() },
         type_,
@@ -84,7 +85,12 @@ async fn write(driver: &Driver, policy: &Policy, status: PolicyStatus) -> kube::
     let patch = Patch::Merge(json!({"status": status}));
     let answer = policies.patch_status(&policy.meta.name, &apply::params(), &patch).await;
     if let Some(stored) = answer.as_ref().ok().and_then(|raw| raw.read(Resource::Policies)) {
-        events::announce_phase(driver, policy, &status.progress);
+        events::announce_phase(
+            driver,
+            events::reference(Resource::Policies, &policy.meta),
+            &policy.status.progress,
+            &status.progress,
+        );
         driver.cache.refresh(stored);
     }
     apply::unless_gone(answer)

@@ -73,6 +73,32 @@ pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<Stri
     })
 }
 
+/// Does what its controller would for a PodDisruptionBudget that has no status.
+pub(super) fn count_budgets(snapshot: &mut Snapshot) {
+    let budgets: Vec<_> =
+        snapshot.list(Resource::Budgets, None).cloned().filter_map(Object::into_budget).collect();
+    for mut budget in
+        budgets.into_iter().filter(|budget| budget.allowed.is_none()).map(Arc::unwrap_or_clone)
+    {
+        let pods = snapshot
+            .list(Resource::Pods, Some(&budget.meta.namespace))
+            .cloned()
+            .filter_map(Object::into_pod);
+        let pods: Vec<_> = pods
+            .filter(|pod| pod.is_live() && budget.covers(&pod.meta.namespace, &pod.meta.labels))
+            .collect();
+        budget.expected = pods.len();
+        budget.allowed = pods
+            .iter()
+            .filter(|pod| pod.ready)
+            .count()
+            .saturating_sub(budget.must_stay_up())
+            .try_into()
+            .ok();
+        snapshot.insert(Object::Budget(budget.into()));
+    }
+}
+
 fn belongs(snapshot: &Snapshot, workload: &Workload, pod: &Pod) -> bool {
     let is_selected =
         || !workload.selector.is_empty() && workload.selector.matches(&pod.meta.labels);

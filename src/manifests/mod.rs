@@ -39,7 +39,7 @@ pub fn load(
         } else if meta.namespace.is_empty() {
             meta.namespace = namespace.into();
         }
-        if resource == Resource::Policies {
+        if [Resource::Policies, Resource::Sidecars].contains(&resource) {
             // Of two policies for one workload, the one that would be applied first counts.
             meta.created.get_or_insert(now + SignedDuration::from_nanos(objects.len() as i64));
         }
@@ -53,5 +53,6 @@ pub fn load(
         .into_iter()
         .filter_map(|key| infer::fill_in(&mut snapshot, &key).map(|it| (key, it)))
         .collect();
+    infer::count_budgets(&mut snapshot);
     Ok(Manifests { objects, snapshot, warnings })
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Method, Plan, Snapshot, Subject};
+use super::{Cause, Method, Object, Plan, Resource, Snapshot, Subject};
 use crate::{
-    api::{Amount, Mode, Trigger, Violation, marks},
+    api::{Amount, Mode, SidecarContainer, Trigger, Violation, marks},
     change::Template,
-    workload::{OwnStrategy, Policy, Workload},
+    workload::{OwnStrategy, Policy, Sidecar, Workload},
 };
 
 #[derive(Debug, Default)]
@@ -47,9 +47,34 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
         let message = format!("cannot be InPlaceOnly for {key}, because {cause}");
         found.violations.push(Violation::new("spec.mode", message));
     }
-    found.warnings.extend(surprises(&rollout.subject, plan.balancer.as_deref()));
+    found.warnings.extend(surprises(&rollout.subject, plan.obstacle.as_ref()));
     found.warnings.extend(plan.warnings);
     found
+}
+
+pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
+    let mut violations = upgrade.violations.clone();
+    let others = snapshot.list(Resource::Sidecars, None).cloned().filter_map(Object::into_sidecar);
+    for other in others.filter(|other| other.meta.name != upgrade.meta.name) {
+        // In files the earlier of two counts, as it would once it is applied.
+        let is_later = snapshot.server.is_none() && other.meta.created > upgrade.meta.created;
+        if let Some(container) = upgrade.contests(&other).filter(|_| !is_later) {
+            let message = format!(
+                "SidecarUpgrade {:?} claims container {container:?} too, and one pod could match both selectors",
+                other.meta.name
+            );
+            violations.push(Violation::new("spec.containers", message));
+        }
+    }
+    let needs_new_pods =
+        upgrade.spec.containers.iter().filter(|it| it.args.is_some() || !it.env.is_empty());
+    let warning = |it: &SidecarContainer| {
+        format!(
+            "a running pod whose container {:?} has other env or args is left as it is",
+            it.name
+        )
+    };
+    Findings { violations, warnings: needs_new_pods.map(warning).collect() }
 }
 
 /// Checks a workload's own update strategy against its policy.
@@ -63,7 +88,7 @@ pub fn check_workload(subject: &Subject, plan: Option<&Plan>) -> Findings {
         );
         Violation::new(format!("{}.{field}", subject.workload.strategy_path()), message)
     });
-    let warnings = surprises(subject, plan.and_then(|plan| plan.balancer.as_deref()));
+    let warnings = surprises(subject, plan.and_then(|plan| plan.obstacle.as_ref()));
     Findings { violations: violation.into_iter().collect(), warnings }
 }
 
@@ -77,7 +102,7 @@ pub fn check_template_change(subject: &Subject, old: &Template, plan: Option<&Pl
     }
     let is_restart_request =
         |cause: &Cause| matches!(cause, Cause::Differences(it) if it.is_restart_request());
-    match subject.method(old, plan.and_then(|plan| plan.balancer.as_deref())) {
+    match subject.method(old, plan.and_then(|plan| plan.obstacle.as_ref())) {
         Method::InPlace(change) if change.restarts.is_empty() => {}
         Method::InPlace(_) => found.warnings.extend(plan.and_then(|plan| plan.undrained.clone())),
         Method::Replace(cause) if subject.forbids(&cause) => {
@@ -128,12 +153,12 @@ fn conflict(subject: &Subject) -> Option<Cause> {
 }
 
 /// What is legal, but probably not what the user expects.
-fn surprises(subject: &Subject, balancer: Option<&str>) -> Vec<String> {
+fn surprises(subject: &Subject, obstacle: Option<&Cause>) -> Vec<String> {
     let Some(policy) = &subject.policy else { return Vec::new() };
     let workload: &Workload = &subject.workload;
     let key = workload.key();
     let mut warnings = Vec::new();
-    match subject.native_cause(true, balancer) {
+    match subject.native_cause(true, obstacle) {
         Some(cause) => warnings.push(format!("image changes to {key} will roll natively, not in place, because {cause}")),
         None if workload.replicas > 0 && subject.budget() >= workload.replicas => warnings.push(format!(
             "maxUnavailable is {} of {} pods, so an upgrade takes every pod of {key} down at once",

@@ -6,13 +6,14 @@ use jiff::SignedDuration;
 use super::clock::Clock;
 use crate::{
     change::{names_digest_of, same_image},
-    workload::{Container, Gate, Instance, Pod},
+    workload::{Container, ContainerState, Gate, Instance, Pod},
 };
 
 /// How long a container with no readiness probe must stay up: 10 s, and the time that a status takes to arrive.
 const UNPROBED_PROOF: SignedDuration = SignedDuration::from_secs(12);
 /// By then the kubelet has acted on a patch, besides waiting for the container to stop.
 const KUBELET_REACTION: SignedDuration = SignedDuration::from_secs(10);
+const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
 const DEFAULT_STARTUP: SignedDuration = SignedDuration::from_mins(1);
 const PULL_FAILURES: [&str; 4] =
     ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
@@ -83,7 +84,21 @@ pub fn is_starting(pod: &Pod, clock: &Clock) -> bool {
 }
 
 pub fn cannot_pull(pod: &Pod) -> bool {
-    pod.trouble().is_some_and(|(_, reason)| PULL_FAILURES.contains(&reason))
+    pod.containers.iter().any(|container| is_pull_failure(&container.state))
+}
+
+pub fn is_pull_failure(state: &ContainerState) -> bool {
+    state.trouble.as_deref().is_some_and(|reason| PULL_FAILURES.contains(&reason))
+}
+
+/// Of an unready pod: it is clear that it will not come back by itself.
+pub fn is_broken(pod: &Pod, clock: &Clock) -> bool {
+    pod.trouble().is_some()
+        || pod.ready_since.or(pod.meta.created).is_none_or(|at| clock.elapsed(at, BROKEN_AFTER))
+}
+
+pub fn is_drained(pod: &Pod, wait: SignedDuration, clock: &Clock) -> bool {
+    !pod.healthy || pod.seen_unready.is_some_and(|at| clock.elapsed(at, wait))
 }
 
 /// Why a pod that has been patched is not coming back.

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Nudge, Write,
+    Nudge, Subject, Write,
     survey::{DEPARTURE_MEMORY, Survey},
 };
 use crate::{
-    api::{Grant, LedgerSpec, LedgerWorkload, Stance},
+    api::{Grant, LedgerSpec, LedgerWorkload, Pulls, Stance},
     workload::Kind,
 };
 
@@ -23,32 +23,56 @@ pub struct Entry {
     pub complete: bool,
     pub turns: BTreeMap<String, Grant>,
     pub condemned: BTreeSet<String>,
+    pub pulls: Pulls,
+}
+
+/// The stored ledger, or a first one.
+pub fn current(subject: &Subject, now: Timestamp) -> LedgerSpec {
+    let workload = LedgerWorkload {
+        kind: subject.workload.kind.name().into(),
+        name: subject.workload.meta.name.clone(),
+    };
+    subject.stored().cloned().unwrap_or(LedgerSpec {
+        workload,
+        since: now,
+        ..LedgerSpec::default()
+    })
 }
 
 pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
     let (subject, now) = (survey.subject, survey.clock.now);
     let stored = subject.stored();
-    let mut spec = match stored {
-        Some(stored) => stored.clone(),
-        None if subject.policy.is_none() => return None,
-        None => LedgerSpec {
-            workload: LedgerWorkload {
-                kind: subject.workload.kind.name().into(),
-                name: subject.workload.meta.name.clone(),
-            },
-            since: now,
-            ..LedgerSpec::default()
-        },
-    };
+    if stored.is_none() && subject.policy.is_none() {
+        return None;
+    }
+    let mut spec = current(subject, now);
 
     let ended = survey.vacated().into_iter().filter(|(uid, _)| !entry.turns.contains_key(*uid));
-    let mut presumed_gone = Vec::new();
-    for (uid, grant) in ended {
-        spec.departed.insert(uid.clone(), now);
-        if survey.rollout.pods.iter().all(|pod| pod.meta.uid != *uid) {
-            presumed_gone.push(grant.pod.clone());
+    let mut departures: Vec<_> =
+        ended.map(|(uid, grant)| (uid.clone(), grant.pod.clone())).collect();
+    // A SidecarUpgrade only adds its turns, since it may be deleted, or lose sight of the workload, at any time.
+    spec.sidecar_turns.retain(|uid, turn| {
+        match survey.members.iter().find(|it| it.pod.meta.uid == *uid) {
+            Some(member) => {
+                let is_kept_up =
+                    subject.sidecars.iter().any(|upgrade| upgrade.meta.name == turn.upgrade);
+                !member.pod.has_ended(turn.serial)
+                    && (is_kept_up || member.pod.open_turn().is_some())
+            }
+            None => {
+                departures.push((uid.clone(), turn.pod.clone()));
+                false
+            }
         }
+    });
+    let mut presumed_gone = Vec::new();
+    for (uid, name) in departures {
+        if survey.rollout.pods.iter().all(|pod| pod.meta.uid != uid) {
+            presumed_gone.push(name);
+        }
+        spec.departed.insert(uid, now);
     }
+    spec.pulls = entry.pulls;
     let was_engaged = spec.stance == Stance::Engaged;
     let has_changed = entry.stance != spec.stance || spec.target.as_deref() != survey.target_id();
     match entry.stance {
@@ -73,15 +97,17 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
         && spec.stance != Stance::Engaged
         && spec.nudges.is_empty()
         && nudge.is_none()
+        && spec.sidecar_turns.is_empty()
+        && survey.rollout.pullers.is_empty()
     {
-        return Some(Write::DropLedger);
+        return subject.ledger.clone().map(Write::DropLedger);
     }
     if stored == Some(&spec) {
         return None;
     }
     spec.generation = subject.workload.meta.generation;
     spec.departed.retain(|_, at| now.duration_since(*at) < DEPARTURE_MEMORY);
-    Some(Write::Ledger { spec: spec.into(), presumed_gone, nudge })
+    Some(Write::ledger(subject, spec, presumed_gone, nudge))
 }
 
 /// A slot changes with the grant, before the pod does, so that old code never follows new.

@@ -24,27 +24,28 @@ pub enum Cause {
     SingleReplica,
     NoUnavailability,
     Balancer(String),
+    DisruptionBudget(String),
     /// In place was tried, for as long as the policy allows.
     Fallback,
 }
 
 impl Subject {
-    /// How a pod made from `source` gets to the workload's template.
-    pub fn method(&self, source: &Template, balancer: Option<&str>) -> Method {
-        self.method_between(source, &self.workload.template, balancer)
+    /// How a pod made from `source` gets to the workload's template. `obstacle` is what its pods show that rules out a restart.
+    pub fn method(&self, source: &Template, obstacle: Option<&Cause>) -> Method {
+        self.method_between(source, &self.workload.template, obstacle)
     }
 
     pub fn method_between(
         &self,
         source: &Template,
         target: &Template,
-        balancer: Option<&str>,
+        obstacle: Option<&Cause>,
     ) -> Method {
         let change = self.change(source, target);
         if change.mode() == ChangeMode::Recreate {
             return Method::Replace(Cause::Differences(change));
         }
-        match self.native_cause(!change.restarts.is_empty(), balancer) {
+        match self.native_cause(!change.restarts.is_empty(), obstacle) {
             Some(cause) => Method::Replace(cause),
             None => Method::InPlace(change),
         }
@@ -56,7 +57,7 @@ impl Subject {
     }
 
     /// Why a change that could go in place does not: it would add an outage that nobody asked for.
-    pub fn native_cause(&self, restarts: bool, balancer: Option<&str>) -> Option<Cause> {
+    pub fn native_cause(&self, restarts: bool, obstacle: Option<&Cause>) -> Option<Cause> {
         let workload = &self.workload;
         let sets_budget = self
             .policy
@@ -75,7 +76,10 @@ impl Subject {
             _ => {
                 let own =
                     || workload.template.readiness_gates().find(|gate| is_balancer_gate(gate));
-                balancer.or_else(own).filter(|_| restarts).map(|gate| Cause::Balancer(gate.into()))
+                obstacle
+                    .cloned()
+                    .or_else(|| own().map(|gate| Cause::Balancer(gate.into())))
+                    .filter(|_| restarts)
             }
         }
     }
@@ -134,6 +138,9 @@ impl fmt::Display for Cause {
                     f,
                     "they cannot be drained: their load balancer ignores Ready (readiness gate {gate:?})"
                 )
+            }
+            Self::DisruptionBudget(name) => {
+                write!(f, "PodDisruptionBudget {name:?} allows no disruption even at full health")
             }
             Self::Fallback => f.write_str("the change did not take in place"),
         }

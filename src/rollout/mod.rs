@@ -10,11 +10,15 @@
 
 mod checks;
 mod clock;
+mod disruption;
+pub mod fleet;
 mod health;
+mod images;
 mod ledger;
 mod method;
 mod object;
 mod plan;
+mod pull;
 mod queue;
 mod report;
 mod shares;
@@ -25,10 +29,13 @@ mod turn;
 pub mod upgrade;
 mod write;
 
-pub use checks::{Findings, check_policy, check_template_change, check_workload, not_enabled};
+pub use checks::{
+    Findings, check_policy, check_sidecar, check_template_change, check_workload, not_enabled,
+};
 pub use method::{Cause, Method};
 pub use object::{Object, Resource};
 pub use plan::{Place, Plan, WATCH_LAG, plan};
+pub use pull::{Images, PULLER_CONTAINER};
 pub use snapshot::{Server, Snapshot};
 pub use subject::{Refusal, Rollout, Subject};
-pub use write::{Nudge, PodEdit, PodWrite, ResourceEdit, Write};
+pub use write::{Nudge, PodEdit, PodWrite, ResourceEdit, SettingEdit, Write};

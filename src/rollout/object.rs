@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::workload::{Kind, Ledger, Meta, Namespace, Node, Pod, Policy, Revision, Workload};
+use crate::workload::{
+    Budget, Kind, Ledger, Meta, Namespace, Node, Pod, Policy, Revision, Sidecar, Workload,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     Namespaces,
     Nodes,
     Policies,
+    Sidecars,
     Ledgers,
+    Budgets,
     Workloads(Kind),
     ControllerRevisions,
     ReplicaSets,
@@ -18,7 +22,8 @@ pub enum Resource {
 
 impl Resource {
     /// What a rollout is made of, besides the policy and the ledger.
-    pub const OF_WORKLOADS: [Self; 6] = [
+    pub const OF_WORKLOADS: [Self; 7] = [
+        Self::Budgets,
         Self::Workloads(Kind::Deployment),
         Self::Workloads(Kind::StatefulSet),
         Self::Workloads(Kind::DaemonSet),
@@ -26,8 +31,8 @@ impl Resource {
         Self::ReplicaSets,
         Self::Pods,
     ];
-    pub const CLUSTER_WIDE: [Self; 4] =
-        [Self::Namespaces, Self::Nodes, Self::Policies, Self::Ledgers];
+    pub const CLUSTER_WIDE: [Self; 5] =
+        [Self::Sidecars, Self::Namespaces, Self::Nodes, Self::Policies, Self::Ledgers];
 
     /// The API version, kind and plural.
     pub fn names(self) -> (&'static str, &'static str, &'static str) {
@@ -36,6 +41,8 @@ impl Resource {
             Self::Nodes => ("v1", "Node", "nodes"),
             Self::Pods => ("v1", "Pod", "pods"),
             Self::Policies => ("pitstop.dev/v1alpha1", "UpgradePolicy", "upgradepolicies"),
+            Self::Sidecars => ("pitstop.dev/v1alpha1", "SidecarUpgrade", "sidecarupgrades"),
+            Self::Budgets => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Self::Ledgers => ("pitstop.dev/v1alpha1", "UpgradeLedger", "upgradeledgers"),
             Self::Workloads(Kind::Deployment) => ("apps/v1", "Deployment", "deployments"),
             Self::Workloads(Kind::StatefulSet) => ("apps/v1", "StatefulSet", "statefulsets"),
@@ -55,7 +62,7 @@ impl Resource {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespaces | Self::Nodes)
+        !matches!(self, Self::Namespaces | Self::Nodes | Self::Sidecars)
     }
 }
 
@@ -64,7 +71,9 @@ pub enum Object {
     Namespace(Arc<Namespace>),
     Node(Arc<Node>),
     Policy(Arc<Policy>),
+    Sidecar(Arc<Sidecar>),
     Ledger(Arc<Ledger>),
+    Budget(Arc<Budget>),
     Workload(Arc<Workload>),
     Revision(Arc<Revision>),
     Pod(Arc<Pod>),
@@ -80,6 +89,8 @@ impl Object {
             Resource::Namespaces => Self::Namespace(Arc::deserialize(json)?),
             Resource::Nodes => Self::Node(Arc::deserialize(json)?),
             Resource::Policies => Self::Policy(Arc::deserialize(json)?),
+            Resource::Sidecars => Self::Sidecar(Arc::deserialize(json)?),
+            Resource::Budgets => Self::Budget(Arc::deserialize(json)?),
             Resource::Ledgers => Self::Ledger(Arc::deserialize(json)?),
             Resource::Workloads(kind) => Self::Workload(Workload::read(kind, json)?.into()),
             Resource::ControllerRevisions | Resource::ReplicaSets => {
@@ -94,6 +105,8 @@ impl Object {
             Self::Namespace(it) => &it.meta,
             Self::Node(it) => &it.meta,
             Self::Policy(it) => &it.meta,
+            Self::Sidecar(it) => &it.meta,
+            Self::Budget(it) => &it.meta,
             Self::Ledger(it) => &it.meta,
             Self::Workload(it) => &it.meta,
             Self::Revision(it) => &it.meta,
@@ -106,6 +119,8 @@ impl Object {
             Self::Namespace(it) => &mut Arc::make_mut(it).meta,
             Self::Node(it) => &mut Arc::make_mut(it).meta,
             Self::Policy(it) => &mut Arc::make_mut(it).meta,
+            Self::Sidecar(it) => &mut Arc::make_mut(it).meta,
+            Self::Budget(it) => &mut Arc::make_mut(it).meta,
             Self::Ledger(it) => &mut Arc::make_mut(it).meta,
             Self::Workload(it) => &mut Arc::make_mut(it).meta,
             Self::Revision(it) => &mut Arc::make_mut(it).meta,
@@ -115,6 +130,14 @@ impl Object {
 
     pub fn into_node(self) -> Option<Arc<Node>> {
         if let Self::Node(node) = self { Some(node) } else { None }
+    }
+
+    pub fn into_sidecar(self) -> Option<Arc<Sidecar>> {
+        if let Self::Sidecar(upgrade) = self { Some(upgrade) } else { None }
+    }
+
+    pub fn into_budget(self) -> Option<Arc<Budget>> {
+        if let Self::Budget(budget) = self { Some(budget) } else { None }
     }
 
     pub fn into_policy(self) -> Option<Arc<Policy>> {
@@ -138,6 +161,8 @@ impl Object {
             Self::Namespace(_) => Resource::Namespaces,
             Self::Node(_) => Resource::Nodes,
             Self::Policy(_) => Resource::Policies,
+            Self::Sidecar(_) => Resource::Sidecars,
+            Self::Budget(_) => Resource::Budgets,
             Self::Ledger(_) => Resource::Ledgers,
             Self::Workload(workload) => Resource::Workloads(workload.kind),
             Self::Revision(revision) if revision.set.is_some() => Resource::ReplicaSets,
@@ -151,6 +176,9 @@ impl Object {
         match self {
             Self::Policy(it) => Some((&it.spec.target_ref.kind, &it.spec.target_ref.name)),
             Self::Ledger(it) => Some((&it.spec.workload.kind, &it.spec.workload.name)),
+            Self::Pod(pod) if pod.pulls_for.is_some() => {
+                pod.pulls_for.as_ref().map(|it| (&*it.kind, &*it.name))
+            }
             _ => self.meta().owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)),
         }
     }

@@ -3,8 +3,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Method, PodWrite, Rollout, Write,
+    Cause, Method, PodWrite, Rollout, Write,
     clock::Clock,
+    disruption::Reservations,
+    images,
     ledger::{self, Entry},
     queue::Queue,
     report,
@@ -34,7 +36,8 @@ pub struct Plan {
     pub completed: Option<String>,
     /// Every pod is still on that revision.
     pub is_untouched: bool,
-    pub balancer: Option<String>,
+    /// What rules out restarting the pods.
+    pub obstacle: Option<Cause>,
     pub progress: Progress,
     pub warnings: Vec<String>,
     /// The warning, among those, about pods without the readiness gate.
@@ -79,10 +82,13 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let policy =
         subject.policy.as_ref().filter(|it| wanted == Stance::Engaged && it.defect.is_none());
     let policy = policy.map(|policy| &policy.spec);
-    let queue = policy.map(|policy| Queue::new(&survey, &policy.update_strategy));
+    let mut reservations = Reservations::new(&survey.budgets, &clock);
+    let mut queue =
+        policy.map(|policy| Queue::new(&survey, &policy.update_strategy, &mut reservations));
+    let pulling = images::pre_pull(&survey, queue.as_mut());
 
     let Turns { mut grants, mut pod_writes } =
-        turns(&survey, queue.as_ref(), wanted == Stance::Engaged);
+        turns(&survey, queue.as_ref(), &mut reservations, wanted == Stance::Engaged);
     let was_engaged = subject.stored_stance() == Stance::Engaged;
     let is_known_to_all = || {
         subject.stored().is_some_and(|it| was_engaged && clock.elapsed(it.since, FIRST_MOVE_DELAY))
@@ -110,8 +116,10 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let stance = if is_busy || quiet_since.is_some() { Stance::Engaged } else { wanted };
 
     let mut plan = describe(&survey, queue.as_ref(), stance);
-    plan.progress = report::progress(&survey, queue.as_ref(), wanted, complete);
+    plan.progress = report::progress(&survey, queue.as_ref(), &pulling, wanted, complete);
     plan.warnings = report::warnings(&survey, queue.as_ref());
+    plan.warnings.extend(pulling.warning);
+    plan.writes.extend(pulling.writes.into_iter().chain(reservations.writes()));
     plan.undrained = report::undrained(&survey);
 
     let may_move = |to: &str| shares.get(to).is_some_and(Share::is_sized);
@@ -126,7 +134,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let condemned = policy.map(|policy| condemned(&survey, policy)).unwrap_or_default();
     plan.writes.extend(ledger::write(
         &survey,
-        Entry { stance, quiet_since, complete, turns: grants, condemned },
+        Entry { stance, quiet_since, complete, turns: grants, condemned, pulls: pulling.record },
     ));
     if is_behind(&survey) {
         plan.writes.clear();
@@ -186,7 +194,7 @@ fn is_behind(survey: &Survey) -> bool {
     let mut turns = survey.members.iter().filter_map(|member| member.pod.turn.as_ref());
     let is_from_newer_template = |member: &Member| {
         let revision = member.revision.and_then(|id| survey.subject.revision(id));
-        member.pod.record.is_none()
+        member.pod.record.as_ref().is_none_or(|record| record.to.is_empty())
             && revision.zip(survey.target).is_none_or(|(its, target)| its.number > target.number)
             && member.pod.meta.created.is_some_and(|at| !survey.clock.elapsed(at, WATCH_LAG))
     };
@@ -202,7 +210,12 @@ struct Turns<'s, 'a> {
     pod_writes: Vec<(&'s Member<'a>, PodWrite)>,
 }
 
-fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -> Turns<'s, 'a> {
+fn turns<'s, 'a>(
+    survey: &'s Survey<'a>,
+    queue: Option<&Queue>,
+    reservations: &mut Reservations,
+    patient: bool,
+) -> Turns<'s, 'a> {
     let chosen: BTreeSet<&str> =
         queue.iter().flat_map(|queue| queue.chosen()).map(Member::name).collect();
     // The budget of a turn that is being withdrawn is not free until that is done.
@@ -212,11 +225,17 @@ fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -
     let is_returning = withdrawn.iter().any(|member| !member.is_patched());
     let mut turns = Turns::default();
     for member in &survey.members {
+        if member.in_turn() {
+            reservations.renew(member.pod);
+        }
         let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
         let (grant, write) = match destination {
             Some(target) if member.in_turn() || !member.serving || withdrawn.is_empty() => {
                 let grant = grant_for(survey, member, target);
                 let may_start = member.grant == Some(&grant) && !(is_returning && member.pod.ready);
+                let stop = member.stop(&survey.subject.workload);
+                let may_start =
+                    may_start && stop.is_none_or(|stop| reservations.secure(member.pod, stop));
                 let write = may_start.then(|| turn::start(survey, member, &grant)).flatten();
                 (Some(grant), write)
             }
@@ -227,6 +246,8 @@ fn turns<'s, 'a>(survey: &'s Survey<'a>, queue: Option<&Queue>, patient: bool) -
                     grant_for(survey, member, member.revision.unwrap_or_default())
                 });
                 let write = turn::finish(survey, member, &grant, patient);
+                let write = write
+                    .filter(|write| !write.ends_the_turn() || reservations.release(member.pod));
                 (Some(grant), write)
             }
             _ => (None, turn::reload(survey, member)),
@@ -254,7 +275,7 @@ fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str> {
 
 fn condemned(survey: &Survey, policy: &PolicySpec) -> BTreeSet<String> {
     let is_condemned = |member: &&Member| {
-        let was = matches!(member.method.as_deref(), Some(Method::Replace(super::Cause::Fallback)));
+        let was = matches!(member.method.as_deref(), Some(Method::Replace(Cause::Fallback)));
         let recovered =
             member.revision == survey.target_id() && member.available && !member.pod.is_in_flight();
         if was {
@@ -272,8 +293,11 @@ fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
     let writes = subject.revisions.iter().filter_map(|revision| {
         let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
         let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
-        (!share.is_sized() || is_stale)
-            .then(|| Write::Scale { set: revision.clone(), size: share.size() })
+        (!share.is_sized() || is_stale).then(|| Write::Scale {
+            workload: subject.workload.clone(),
+            set: revision.clone(),
+            size: share.size(),
+        })
     });
     writes.collect()
 }
@@ -283,7 +307,7 @@ fn progress_write(survey: &Survey, phase: Option<Phase>) -> Option<Write> {
     let workload = &survey.subject.workload;
     let last = workload.last_progress.filter(|_| phase == Some(Phase::Held) && !workload.paused)?;
     let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
-    survey.clock.elapsed(last, interval).then_some(Write::ReportProgress)
+    survey.clock.elapsed(last, interval).then(|| Write::ReportProgress(workload.clone()))
 }
 
 /// What reviews and people look up.
@@ -294,16 +318,19 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         stance,
         completed: survey.completed.map(Into::into),
         is_untouched: survey.members.iter().all(|member| member.revision == survey.completed),
-        balancer: survey.balancer.map(Into::into),
+        obstacle: survey.obstacle.clone(),
         budget: subject.budget(),
         room: subject.budget() as i64
             - (survey.kept().filter(|it| it.uses_budget()).count() + survey.missing()) as i64,
         duplicates: survey.duplicates.clone(),
         ..Plan::default()
     };
+    for budget in survey.budgets.iter().filter(|budget| !budget.allows_none()) {
+        plan.room = plan.room.min(budget.allowed.unwrap_or(0).into());
+    }
     if subject.workload.surges_per_node() && stance == Stance::Engaged {
         let waiting =
-            survey.members.iter().filter(|it| it.method.is_some() && it.pod.open_turn().is_none());
+            survey.members.iter().filter(|it| it.method.is_some() && it.pod.own_turn().is_none());
         plan.closed_nodes = waiting.filter_map(|member| member.pod.node.clone()).collect();
     }
     let (Some(queue), Some(policy)) = (queue, &subject.policy) else {
@@ -339,7 +366,7 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         overtaking: names(&queue.overtaking),
         granted: queue
             .chosen()
-            .filter(|it| it.pod.open_turn().is_some())
+            .filter(|it| it.pod.own_turn().is_some())
             .map(|it| it.name().into())
             .collect(),
         not_upgradable: queue.not_upgradable.iter().map(left_out).collect(),

@@ -5,7 +5,9 @@ use std::fmt;
 use jiff::SignedDuration;
 
 use super::{
-    Method, health,
+    Method,
+    disruption::Reservations,
+    health,
     survey::{Member, Survey},
 };
 use crate::{
@@ -14,8 +16,9 @@ use crate::{
     workload::{Kind, OwnStrategy},
 };
 
-/// An unready pod overtakes the line only when it is clear that it will not come back by itself.
-const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
+/// How long an unused manual turn keeps its place in a PodDisruptionBudget, and how long evictions then have.
+const MANUAL_TENURE: SignedDuration = SignedDuration::from_secs(100);
+const MANUAL_RECESS: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Default)]
 pub struct Queue<'s, 'a> {
@@ -33,6 +36,10 @@ pub struct Queue<'s, 'a> {
     pub surge: usize,
     /// How many more pods may go down.
     pub room: i64,
+    /// Why a pod that the workload's own budget has room for cannot go.
+    pub obstacle: Option<String>,
+    /// How many of the chosen pods have their images.
+    pub cleared: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,10 +68,15 @@ impl fmt::Display for Hold {
 }
 
 impl<'s, 'a> Queue<'s, 'a> {
-    pub fn new(survey: &'s Survey<'a>, strategy: &UpdateStrategy) -> Self {
+    pub fn new(
+        survey: &'s Survey<'a>,
+        strategy: &UpdateStrategy,
+        reservations: &mut Reservations,
+    ) -> Self {
         let mut queue = Self::default();
         queue.line_up(survey, strategy);
-        queue.choose(survey, strategy);
+        queue.choose(survey, strategy, reservations);
+        queue.cleared = queue.next.len() + queue.overtaking.len();
         queue
     }
 
@@ -73,7 +85,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = &'s Member<'a>> {
-        self.next.iter().chain(&self.overtaking).copied()
+        self.next.iter().chain(&self.overtaking).copied().take(self.cleared)
     }
 
     fn line_up(&mut self, survey: &'s Survey<'a>, strategy: &UpdateStrategy) {
@@ -107,7 +119,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         // turn otherwise follows the order, so that it moves on when labels do.
         let turns_stick = !subject.is_manual() || !strategy.scatter_strategy.is_empty();
         let has_begun =
-            |it: &Member| it.is_patched() || (turns_stick && it.pod.open_turn().is_some());
+            |it: &Member| it.is_patched() || (turns_stick && it.pod.own_turn().is_some());
         let is_pinned = |member: &Member| {
             member
                 .ordinal()
@@ -136,7 +148,12 @@ impl<'s, 'a> Queue<'s, 'a> {
         self.hold = strongest.and_then(|(_, hold)| hold).or(self.hold);
     }
 
-    fn choose(&mut self, survey: &'s Survey<'a>, strategy: &UpdateStrategy) {
+    fn choose(
+        &mut self,
+        survey: &'s Survey<'a>,
+        strategy: &UpdateStrategy,
+        reservations: &mut Reservations,
+    ) {
         let (subject, workload, clock) = (survey.subject, &survey.subject.workload, survey.clock);
         let replaced = self.candidates().iter().filter(|member| member.is_replaced()).count();
         if workload.kind == Kind::Deployment && !subject.is_manual() {
@@ -162,7 +179,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         let mut barrier = None;
         let mut eligible = Vec::new();
         for &member in self.candidates().iter().filter(|it| !survey.would_come_back_old(it)) {
-            if is_starting(member) {
+            if member.is_busy || is_starting(member) {
                 barrier.get_or_insert_with(|| rank(member));
             } else if barrier.is_none_or(|barrier| rank(member) <= barrier) {
                 eligible.push(member);
@@ -175,17 +192,40 @@ impl<'s, 'a> Queue<'s, 'a> {
         self.next =
             strategy::take(eligible.iter().map(|it| (*it, cost(it))), self.room + prepaid as i64);
 
-        let is_broken = |member: &Member| {
-            let pod = member.pod;
-            let unready_since = pod.ready_since.or(pod.meta.created);
-            !member.serving
-                && (pod.trouble().is_some()
-                    || unready_since.is_none_or(|at| clock.elapsed(at, BROKEN_AFTER)))
-        };
+        let mut refusals = self.next.iter().enumerate().filter_map(|(index, member)| {
+            let stop = member.stop(workload)?;
+            let allotted = reservations
+                .allot(member.pod, stop)
+                .and_then(|()| yield_to_evictions(survey, member));
+            Some((index, allotted.err()?))
+        });
+        if let Some((index, why)) = refusals.next() {
+            self.next.truncate(index);
+            self.obstacle = Some(why);
+        }
+
+        let is_broken = |member: &Member| !member.serving && health::is_broken(member.pod, clock);
         let is_stalled =
             self.next.is_empty() && survey.kept().all(|it| !it.in_turn() || it.method.is_some());
         let behind = eligible.into_iter().skip(self.next.len());
         self.overtaking =
             behind.filter(|it| (is_stalled || it.in_turn()) && is_broken(it)).collect();
+    }
+}
+
+/// A manual turn that nobody uses would otherwise block `kubectl drain` for ever.
+fn yield_to_evictions(survey: &Survey, member: &Member) -> Result<(), String> {
+    let meta = &member.pod.meta;
+    let applies = survey.subject.is_manual()
+        && !member.is_patched()
+        && survey.budgets.iter().any(|it| it.covers(&meta.namespace, &meta.labels));
+    let yields = member.pod.turn.as_ref().filter(|_| applies).is_some_and(|turn| match turn.open {
+        true => survey.clock.elapsed(turn.at, MANUAL_TENURE),
+        false => !survey.clock.elapsed(turn.at, MANUAL_RECESS),
+    });
+    if yields {
+        Err("its unused turn is giving way to evictions for a moment".into())
+    } else {
+        Ok(())
     }
 }

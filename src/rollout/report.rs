@@ -1,7 +1,8 @@
 //! A rollout in words: its phase, what it waits for, and what may surprise.
 
 use super::{
-    Method, health,
+    Method, health, images,
+    pull::{Pulling, Wait},
     queue::Queue,
     survey::{Member, Survey},
 };
@@ -16,17 +17,24 @@ pub const FROM_BOTTOM: &str = "with no spec.updateStrategy.rollingUpdate, a Stat
 pub fn progress(
     survey: &Survey,
     queue: Option<&Queue>,
+    pulling: &Pulling,
     stance: Stance,
     complete: bool,
 ) -> Progress {
     let count = |holds: &dyn Fn(&Member) -> bool| {
         survey.kept().filter(|member| holds(member)).count() as u32
     };
-    let (phase, message) = phase(survey, queue, stance, complete);
+    let (phase, message) = match (phase(survey, queue, stance, complete), &pulling.wait) {
+        (_, Some(Wait::Failed(why))) => (Phase::Blocked, why.clone()),
+        (_, Some(Wait::Pulling(what))) if queue.is_some_and(|queue| queue.cleared == 0) => {
+            (Phase::Upgrading, what.clone())
+        }
+        (phase, _) => phase,
+    };
+    let message = [message].into_iter().chain(undrained(survey)).chain(pulling.warning.clone());
     Progress {
         phase: Some(phase),
-        message: undrained(survey)
-            .map_or(message.clone(), |warning| format!("{message}; {warning}")),
+        message: message.collect::<Vec<_>>().join("; "),
         pods: count(&|_| true),
         updated: count(&|member| member.method.is_none() && !member.pod.is_in_flight()),
         ready: count(&|member| member.pod.ready),
@@ -89,7 +97,7 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
         };
     }
     if let Some(first) = chosen.first() {
-        if chosen.iter().any(|member| member.pod.open_turn().is_none()) {
+        if chosen.iter().any(|member| member.pod.own_turn().is_none()) {
             return (busy, format!("granting a turn to {}", some_pods(&chosen)));
         }
         let verb = if first.is_replaced() { "delete" } else { "patch or delete" };
@@ -113,7 +121,10 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
                     format!("pod {down:?} is not ready, which leaves no budget for pod {first:?}"),
                 )
             }
-            None => (busy, format!("pod {:?} is next; {}", first.name(), waiting_for(survey))),
+            None => {
+                let why = queue.obstacle.clone().unwrap_or_else(|| waiting_for(survey));
+                (busy, format!("pod {:?} is next; {why}", first.name()))
+            }
         };
     }
     if let Some((member, why)) = queue.not_upgradable.first() {
@@ -198,6 +209,20 @@ pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
         waiting().filter(|member| has_rewritten_image(survey, member)).collect(),
         "got another image than the template names, as from a mirror; that is lost unless its webhook also acts on updates",
     );
+    let pulls_always = |member: &Member| {
+        let container = |name: &String| subject.workload.template.container(name);
+        images::new_images(survey, member)
+            .keys()
+            .filter_map(container)
+            .any(|it| it.json["imagePullPolicy"] == "Always")
+    };
+    warn(
+        waiting()
+            .take(1)
+            .filter(|member| policy.spec.pre_pull.is_enabled() && pulls_always(member))
+            .collect(),
+        "has imagePullPolicy Always, so even with its image pulled it goes down if the registry does",
+    );
     let forbidden =
         queue.and_then(|queue| queue.not_upgradable.iter().find(|(member, _)| !member.stranded));
     warnings.extend(match forbidden {
@@ -216,7 +241,11 @@ fn has_rewritten_image(survey: &Survey, member: &Member) -> bool {
         .filter(|_| member.pod.record.is_none())
         .and_then(|id| survey.subject.template(id));
     source.is_some_and(|source| {
-        let mut changed = change.images.iter().filter_map(|name| member.pod.container(name));
+        let mut changed = change
+            .images
+            .iter()
+            .filter(|name| survey.subject.claim(member.pod, name).is_none())
+            .filter_map(|name| member.pod.container(name));
         changed.any(|container| source.image(&container.name) != Some(&container.image))
     })
 }

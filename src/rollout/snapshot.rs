@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Included, Unbounded},
     sync::Arc,
 };
 
 use super::{Object, Resource, Rollout, Subject};
 use crate::{
     change::Features,
-    workload::{Kind, Meta, Node, Policy, Workload, WorkloadKey},
+    workload::{Budget, Kind, Meta, Node, Pod, Policy, Sidecar, Workload, WorkloadKey},
 };
 
 /// The objects of one resource in one namespace.
@@ -36,14 +37,22 @@ pub struct Server {
 }
 
 impl Snapshot {
-    /// A snapshot of the same cluster and nodes, for live reads to fill.
-    pub fn blank(&self) -> Self {
-        Self {
+    /// A snapshot for live reads of one namespace to fill. It keeps what they do not cover: the nodes, the
+    /// SidecarUpgrades, and the other workloads, which may share a PodDisruptionBudget.
+    pub fn blank(&self, namespace: &str) -> Self {
+        let mut blank = Self {
             tables: BTreeMap::new(),
             nodes: self.nodes.clone(),
             server: self.server.clone(),
             ..*self
-        }
+        };
+        let workloads = Kind::ALL
+            .into_iter()
+            .flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
+        self.list(Resource::Sidecars, None)
+            .chain(workloads)
+            .for_each(|object| blank.insert(object.clone()));
+        blank
     }
 
     /// `None` says that the node is gone.
@@ -130,11 +139,64 @@ impl Snapshot {
         resource: Resource,
         namespace: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Object> {
-        let namespaces =
-            self.tables.iter().filter(move |(name, _)| namespace.is_none_or(|it| it == *name));
-        namespaces
-            .filter_map(move |(_, tables)| tables.get(&resource))
-            .flat_map(|it| it.by_name.values())
+        let range = namespace.map_or((Unbounded, Unbounded), |it| (Included(it), Included(it)));
+        let tables =
+            self.tables.range::<str, _>(range).filter_map(move |(_, tables)| tables.get(&resource));
+        tables.flat_map(|table| table.by_name.values())
+    }
+
+    pub(super) fn namespaces_with_pods(&self) -> impl Iterator<Item = &str> {
+        self.tables
+            .iter()
+            .filter(|(_, tables)| tables.contains_key(&Resource::Pods))
+            .map(|(name, _)| &**name)
+    }
+
+    pub(super) fn nodes(&self) -> Arc<BTreeMap<String, Arc<Node>>> {
+        self.nodes.clone()
+    }
+
+    pub(super) fn pullers(&self, namespace: &str, kind: &str, name: &str) -> Vec<Arc<Pod>> {
+        let pods = self
+            .children(Resource::Pods, namespace, (kind, name))
+            .cloned()
+            .filter_map(Object::into_pod);
+        pods.filter(|pod| pod.pulls_for.is_some()).collect()
+    }
+
+    /// The SidecarUpgrades that cover a namespace, oldest first.
+    pub fn sidecars(&self, namespace: &str) -> Vec<Arc<Sidecar>> {
+        let labels = self.get(Resource::Namespaces, "", namespace).map(|it| &it.meta().labels);
+        let covers = |it: &Arc<Sidecar>| {
+            labels.is_none_or(|labels| it.spec.namespace_selector.matches(labels))
+        };
+        let upgrades =
+            self.list(Resource::Sidecars, Some("")).cloned().filter_map(Object::into_sidecar);
+        let mut upgrades: Vec<_> =
+            upgrades.filter(|it| self.is_enabled(namespace) && covers(it)).collect();
+        upgrades.sort_by_key(|upgrade| upgrade.meta.created);
+        upgrades
+    }
+
+    /// A budget's own count of expected pods falls when one is missing, so the workloads' sizes correct it.
+    pub fn budgets(&self, namespace: &str, wanted: impl Fn(&Budget) -> bool) -> Vec<Arc<Budget>> {
+        let budgets =
+            self.list(Resource::Budgets, Some(namespace)).cloned().filter_map(Object::into_budget);
+        let corrected = budgets.filter(|budget| wanted(budget)).map(|mut budget| {
+            let workloads = Kind::ALL
+                .into_iter()
+                .flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
+            let workloads = workloads.cloned().filter_map(Object::into_workload);
+            let size = workloads
+                .filter(|it| budget.covers(namespace, &it.pod_labels))
+                .map(|it| it.replicas)
+                .sum();
+            if size > budget.expected {
+                Arc::make_mut(&mut budget).expected = size;
+            }
+            budget
+        });
+        corrected.collect()
     }
 
     fn children<'a>(
@@ -196,7 +258,11 @@ impl Snapshot {
     /// The workload whose rollout the object is part of.
     pub fn workload_behind(&self, object: &Object) -> Option<WorkloadKey> {
         match object {
-            Object::Namespace(_) | Object::Node(_) => None,
+            Object::Namespace(_) | Object::Node(_) | Object::Sidecar(_) | Object::Budget(_) => None,
+            Object::Pod(pod) if pod.pulls_for.is_some() => pod
+                .pulls_for
+                .as_ref()
+                .and_then(|it| WorkloadKey::new(&pod.meta.namespace, &it.kind, &it.name)),
             Object::Policy(policy) => policy.target(),
             Object::Ledger(ledger) => ledger.workload(),
             Object::Workload(workload) => Some(workload.key()),
@@ -254,6 +320,7 @@ impl Snapshot {
                 Some(Object::Ledger(ledger)) => Some(ledger.clone()),
                 _ => None,
             },
+            sidecars: self.sidecars(&key.namespace),
             enabled,
             features: self.features(),
             workload,
@@ -279,7 +346,13 @@ impl Snapshot {
         let mut pods: Vec<_> = pods.collect();
         pods.sort_by(|left, right| left.meta.name.cmp(&right.meta.name));
         let nodes = self.nodes.clone();
+        let labels =
+            || pods.iter().map(|pod| &pod.meta.labels).chain([&subject.workload.pod_labels]);
+        let budgets = self
+            .budgets(&key.namespace, |budget| labels().any(|it| budget.covers(&key.namespace, it)));
         Some(Rollout {
+            budgets,
+            pullers: self.pullers(&key.namespace, key.kind.name(), &key.name),
             subject,
             pods,
             nodes,

@@ -2,10 +2,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
+use super::{clock::Clock, survey::DEPARTURE_MEMORY};
 use crate::{
-    api::{LedgerSpec, Stance, Trigger, marks},
+    api::{LedgerSpec, SidecarContainer, Stance, Trigger, marks},
     change::{Features, Template},
-    workload::{Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Workload},
+    workload::{Budget, Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
 };
 
 /// A workload with everything about it but its pods, so that a review can afford to look it up.
@@ -16,6 +17,8 @@ pub struct Subject {
     pub policy: Option<Arc<Policy>>,
     pub revisions: Vec<Arc<Revision>>,
     pub ledger: Option<Arc<Ledger>>,
+    /// The SidecarUpgrades that cover its namespace.
+    pub sidecars: Vec<Arc<Sidecar>>,
     /// The webhooks are called for this workload.
     pub enabled: bool,
     pub features: Features,
@@ -29,7 +32,10 @@ pub struct Rollout {
     pub pods: Vec<Arc<Pod>>,
     pub nodes: Arc<BTreeMap<String, Arc<Node>>>,
     pub knows_every_node: bool,
-    /// By pod UID.
+    /// The PodDisruptionBudgets that cover its pods.
+    pub budgets: Vec<Arc<Budget>>,
+    pub pullers: Vec<Arc<Pod>>,
+    /// By pod UID, or by the name of a puller.
     pub refusals: BTreeMap<String, Refusal>,
 }
 
@@ -96,6 +102,18 @@ impl Subject {
             Kind::StatefulSet => pod.ordinal().map(|ordinal| ordinal.to_string()),
             Kind::DaemonSet => pod.node.clone(),
         }
+    }
+
+    /// Another driver has seen the pod go.
+    pub(super) fn has_departed(&self, pod: &Pod, clock: &Clock) -> bool {
+        let at = self.stored().and_then(|ledger| ledger.departed.get(&pod.meta.uid));
+        at.is_some_and(|at| !clock.elapsed(*at, DEPARTURE_MEMORY))
+    }
+
+    /// What a SidecarUpgrade sets on one of the pod's containers, which the template then has no say in.
+    pub fn claim(&self, pod: &Pod, container: &str) -> Option<&SidecarContainer> {
+        let selecting = self.sidecars.iter().filter(|upgrade| upgrade.selects(pod));
+        selecting.flat_map(|upgrade| &upgrade.spec.containers).find(|it| it.name == container)
     }
 
     pub fn stored(&self) -> Option<&LedgerSpec> {

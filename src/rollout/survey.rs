@@ -8,11 +8,11 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{Cause, Method, Rollout, Subject, clock::Clock, health};
+use super::{Cause, Method, Rollout, Subject, clock::Clock, disruption::Stop, health};
 use crate::{
     api::{Grant, Labels, Stance},
     strategy::{Ranked, Vitals},
-    workload::{Fit, Kind, Placement, Pod, Revision},
+    workload::{Budget, Fit, Kind, Placement, Pod, Revision, Workload},
 };
 
 /// Far longer than a watch lags.
@@ -26,6 +26,9 @@ pub struct Survey<'a> {
     /// The last completed revision, before this plan.
     pub completed: Option<&'a str>,
     pub balancer: Option<&'a str>,
+    /// What rules out restarting any of the pods.
+    pub obstacle: Option<Cause>,
+    pub budgets: Vec<Arc<Budget>>,
     /// The live pods.
     pub members: Vec<Member<'a>>,
     /// The old revisions in use, each with its way to the target.
@@ -40,6 +43,8 @@ pub struct Member<'a> {
     /// Absent on the target.
     pub method: Option<Rc<Method>>,
     pub grant: Option<&'a Grant>,
+    /// It is in a SidecarUpgrade's turn.
+    pub is_busy: bool,
     pub available: bool,
     /// Stopping it would take a working pod away.
     pub serving: bool,
@@ -56,11 +61,23 @@ impl Member<'_> {
 
     /// Any one trace is enough, since the caches of ledger and pod can each be behind.
     pub fn in_turn(&self) -> bool {
-        self.grant.is_some() || self.pod.open_turn().is_some() || self.pod.is_in_flight()
+        self.grant.is_some() || self.pod.own_turn().is_some() || self.pod.is_in_flight()
     }
 
     pub fn uses_budget(&self) -> bool {
-        self.in_turn() || !self.available
+        self.in_turn() || self.is_busy || !self.available
+    }
+
+    /// How its upgrade would take it down, if at all.
+    pub fn stop(&self, workload: &Workload) -> Option<Stop> {
+        let is_hotfixed =
+            self.pod.record.as_ref().is_some_and(|record| !record.hotfixed.is_empty());
+        match self.method.as_deref().filter(|_| self.serving && !workload.surges_per_node())? {
+            Method::Replace(_) => Some(Stop::Replacement),
+            Method::InPlace(change) => {
+                (is_hotfixed || !change.restarts.is_empty()).then_some(Stop::Restart)
+            }
+        }
     }
 
     pub fn is_replaced(&self) -> bool {
@@ -69,7 +86,7 @@ impl Member<'_> {
 
     /// The pod was changed in the turn that it is in.
     pub fn is_patched(&self) -> bool {
-        let serial = self.grant.map(|it| it.serial).or(self.pod.open_turn().map(|it| it.serial));
+        let serial = self.grant.map(|it| it.serial).or(self.pod.own_turn().map(|it| it.serial));
         self.pod.is_in_flight()
             || self.pod.record.as_ref().is_some_and(|it| Some(it.turn) == serial)
     }
@@ -81,15 +98,7 @@ impl Ranked for Member<'_> {
     }
 
     fn vitals(&self) -> Vitals {
-        let Pod { scheduled, phase, ready, ready_since, .. } = **self.pod;
-        Vitals {
-            scheduled,
-            phase,
-            ready,
-            ready_since,
-            restarts: self.pod.restarts(),
-            created: self.pod.meta.created,
-        }
+        self.pod.vitals()
     }
 
     fn ordinal(&self) -> Option<u32> {
@@ -101,12 +110,11 @@ impl<'a> Survey<'a> {
     pub fn new(rollout: &'a Rollout, clock: &'a Clock) -> Self {
         let subject = &rollout.subject;
         let stored = subject.stored();
-        let has_departed = |pod: &Pod| {
-            let at = stored.and_then(|ledger| ledger.departed.get(&pod.meta.uid));
-            at.is_some_and(|at| !clock.elapsed(*at, DEPARTURE_MEMORY))
-        };
-        let pods: Vec<_> =
-            rollout.pods.iter().filter(|pod| pod.is_live() && !has_departed(pod)).collect();
+        let pods: Vec<_> = rollout
+            .pods
+            .iter()
+            .filter(|pod| pod.is_live() && !subject.has_departed(pod, clock))
+            .collect();
         let target = subject.target();
         let mut survey = Self {
             rollout,
@@ -120,10 +128,18 @@ impl<'a> Survey<'a> {
                 true => stored.and_then(|ledger| ledger.balancer.as_deref()),
                 false => pods.iter().find_map(|pod| pod.balancer.as_deref()),
             },
+            obstacle: None,
+            budgets: rollout
+                .budgets
+                .iter()
+                .map(|budget| at_full_size(budget, subject, &pods))
+                .collect(),
             members: Vec::with_capacity(pods.len()),
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
         };
+        let strict = survey.strict_budget(&subject.workload.pod_labels);
+        survey.obstacle = survey.balancer.map(|gate| Cause::Balancer(gate.into())).or(strict);
         let placement = (subject.workload.kind == Kind::DaemonSet)
             .then(|| Placement::of(&subject.workload.template));
         for pod in pods {
@@ -178,6 +194,15 @@ impl<'a> Survey<'a> {
             && index.is_some_and(|index| (index as usize) < others.count())
     }
 
+    fn strict_budget(&self, labels: &Labels) -> Option<Cause> {
+        let namespace = &self.subject.workload.meta.namespace;
+        let strict = self
+            .budgets
+            .iter()
+            .find(|budget| budget.allows_none() && budget.covers(namespace, labels));
+        strict.map(|budget| Cause::DisruptionBudget(budget.meta.name.clone()))
+    }
+
     fn stored_grant(&self, pod: &Pod) -> Option<&'a Grant> {
         self.subject.stored()?.turns.get(&pod.meta.uid)
     }
@@ -205,15 +230,20 @@ impl<'a> Survey<'a> {
             () if is_condemned => Some(Rc::new(Method::Replace(Cause::Fallback))),
             () => self.method_from(revision),
         };
-        let has_ended = |grant: &&Grant| {
-            pod.turn.as_ref().is_some_and(|it| !it.open && it.serial >= grant.serial)
-        };
+        // A budget can single out a pod by a label of its own, such as its role.
+        let restarts = matches!(method.as_deref(), Some(Method::InPlace(change)) if !change.restarts.is_empty());
+        let strict = restarts.then(|| self.strict_budget(&pod.meta.labels)).flatten();
+        let method = strict.map(|cause| Rc::new(Method::Replace(cause))).or(method);
+        let entry =
+            self.subject.stored().and_then(|ledger| ledger.sidecar_turns.get(&pod.meta.uid));
         let proven = self.completed.is_none() || revision == self.completed;
         Member {
             pod,
             revision,
             method,
-            grant: self.stored_grant(pod).filter(|grant| !has_ended(grant)),
+            grant: self.stored_grant(pod).filter(|grant| !pod.has_ended(grant.serial)),
+            is_busy: entry.is_some_and(|it| !pod.has_ended(it.serial))
+                || pod.open_turn() != pod.own_turn(),
             available: health::is_available(pod, workload.min_ready, proven, clock),
             serving: pod.healthy && health::old_containers_gone(pod, clock),
             stranded: node_is_gone || node.flatten().is_some_and(|node| !node.ready),
@@ -225,11 +255,11 @@ impl<'a> Survey<'a> {
         if revision.is_some() && revision == self.target_id() {
             return None;
         }
-        let (subject, balancer) = (self.subject, self.balancer);
+        let (subject, obstacle) = (self.subject, self.obstacle.as_ref());
         let method = self.sources.entry(revision).or_insert_with(|| {
             let template = revision.and_then(|id| subject.template(id));
             Rc::new(template.map_or(Method::Replace(Cause::UnknownRevision), |it| {
-                subject.method(&it, balancer)
+                subject.method(&it, obstacle)
             }))
         });
         Some(method.clone())
@@ -276,4 +306,13 @@ fn infer_completed<'a>(subject: &'a Subject, pods: &[&'a Arc<Pod>]) -> Option<&'
     let eligible = ready.into_iter().filter(|(id, _)| !has_old_pods || Some(*id) != target);
     let is_current = |id: &str| subject.workload.current_revision.as_deref() == Some(id);
     eligible.max_by_key(|(id, count)| (is_current(id), *count)).map(|(id, _)| id)
+}
+
+/// A missing pod may be one that the budget covers, and must not make it look stricter than it is.
+fn at_full_size(budget: &Arc<Budget>, subject: &Subject, pods: &[&Arc<Pod>]) -> Arc<Budget> {
+    let covered =
+        pods.iter().filter(|pod| budget.covers(&pod.meta.namespace, &pod.meta.labels)).count();
+    let expected =
+        budget.expected.max(covered + subject.workload.replicas.saturating_sub(pods.len()));
+    Arc::new(Budget { expected, ..Budget::clone(budget) })
 }

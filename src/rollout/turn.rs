@@ -1,9 +1,13 @@
 //! One pod's turn: the next write for it, given the state that it is in.
 
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 
 use super::{
-    Method, PodEdit, PodWrite, health,
+    Method, PodEdit, PodWrite, Refusal,
+    clock::Clock,
+    health,
     survey::{Member, Survey},
     upgrade::{self, Pace},
 };
@@ -21,7 +25,7 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite> {
     let (subject, pod, target) = (survey.subject, member.pod, survey.target?);
     let is_marked =
-        pod.open_turn().is_some_and(|it| it.serial == grant.serial && it.revision == target.id);
+        pod.own_turn().is_some_and(|it| it.serial == grant.serial && it.revision == target.id);
     let mark = |gate_open, rehearsal| PodWrite::Mark {
         turn: Some(copy(survey, grant, true)),
         gate_open,
@@ -42,10 +46,12 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
         }
         Method::Replace(_) => {
             let ours_to_delete = !subject.is_manual() && !subject.workload.surges_per_node();
-            return (ours_to_delete && !is_backing_off(survey, pod)).then_some(PodWrite::Delete);
+            return (ours_to_delete
+                && !is_backing_off(&survey.rollout.refusals, pod, survey.clock))
+            .then_some(PodWrite::Delete);
         }
     };
-    if is_backing_off(survey, pod) {
+    if is_backing_off(&survey.rollout.refusals, pod, survey.clock) {
         return (pod.gate == Gate::Closed && !pod.is_in_flight()).then(PodWrite::open_gate);
     }
 
@@ -63,7 +69,9 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
             upgrade::resizes_left(pod, rehearsal.record.as_ref()?, &target.template);
         return Some(mark(drain.map(|_| false), Some(rehearsal)));
     }
-    drain.is_none_or(|wait| is_drained(survey, pod, wait)).then_some(PodWrite::Edit(edit))
+    drain
+        .is_none_or(|wait| health::is_drained(pod, wait, survey.clock))
+        .then_some(PodWrite::Edit(edit))
 }
 
 /// `None` if the pod is to stay in service while it restarts.
@@ -74,10 +82,6 @@ fn drain_time(survey: &Survey, pod: &Pod) -> Option<SignedDuration> {
         .as_ref()
         .map_or(Drain::default().wait(), |policy| policy.spec.drain.wait());
     drain.filter(|_| pod.gate != Gate::Absent && !survey.subject.is_manual())
-}
-
-fn is_drained(survey: &Survey, pod: &Pod, wait: SignedDuration) -> bool {
-    !pod.healthy || pod.seen_unready.is_some_and(|at| survey.clock.elapsed(at, wait))
 }
 
 /// The user has already made the whole change, so only the bookkeeping is left.
@@ -97,7 +101,9 @@ pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) ->
 
     if pod.is_in_flight() {
         let write = fly(survey, member, patient)?;
-        return (!write.tries_the_change() || !is_backing_off(survey, pod)).then_some(write);
+        return (!write.tries_the_change()
+            || !is_backing_off(&survey.rollout.refusals, pod, survey.clock))
+        .then_some(write);
     }
     if pod.gate == Gate::Closed {
         return Some(PodWrite::open_gate());
@@ -156,7 +162,7 @@ fn fly(survey: &Survey, member: &Member, patient: bool) -> Option<PodWrite> {
                     rehearsal: None,
                 });
             }
-            Some(wait) if !is_drained(survey, pod, wait) => return None,
+            Some(wait) if !health::is_drained(pod, wait, survey.clock) => return None,
             _ => {}
         }
         let due = upgrade::due_images(pod, record, clock);
@@ -200,7 +206,8 @@ fn abandon(survey: &Survey) -> PodWrite {
 
 /// Sends a setting to a container that does not have it: not yet, or not since a restart brought the old back.
 pub fn reload(survey: &Survey, member: &Member) -> Option<PodWrite> {
-    pending_reload(survey, member).filter(|_| !is_backing_off(survey, member.pod))
+    pending_reload(survey, member)
+        .filter(|_| !is_backing_off(&survey.rollout.refusals, member.pod, survey.clock))
 }
 
 fn pending_reload(survey: &Survey, member: &Member) -> Option<PodWrite> {
@@ -237,12 +244,21 @@ pub fn is_overdue(survey: &Survey, policy: &PolicySpec, member: &Member) -> bool
     is_stuck && pod.record.as_ref().is_some_and(|record| clock.elapsed(record.at, allowed))
 }
 
-fn is_backing_off(survey: &Survey, pod: &Pod) -> bool {
-    let refusal = survey.rollout.refusals.get(&pod.meta.uid);
-    refusal.is_some_and(|refusal| !survey.clock.elapsed(refusal.latest, RETRY_REFUSED))
+pub(super) fn is_backing_off(
+    refusals: &BTreeMap<String, Refusal>,
+    pod: &Pod,
+    clock: &Clock,
+) -> bool {
+    refusals.get(&pod.meta.uid).is_some_and(|refusal| !clock.elapsed(refusal.latest, RETRY_REFUSED))
 }
 
 fn copy(survey: &Survey, grant: &Grant, open: bool) -> Turn {
     let workload_version = survey.subject.workload.meta.version;
-    Turn { open, serial: grant.serial, revision: grant.revision.clone(), workload_version }
+    Turn {
+        open,
+        serial: grant.serial,
+        revision: grant.revision.clone(),
+        workload_version,
+        ..Turn::default()
+    }
 }

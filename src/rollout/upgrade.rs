@@ -45,6 +45,7 @@ pub fn begin(
             replaced: record.replaced,
             reloads: record.reloads,
             hotfixed: record.hotfixed,
+            sidecars: record.sidecars,
             ..Record::default()
         };
     }
@@ -55,10 +56,17 @@ pub fn begin(
     record.images_left.append(&mut record.hotfixed);
     record.images_left.retain(|name| {
         let images = pod.container(name).zip(target.template.image(name));
-        images.is_some_and(|(container, wanted)| container.image != wanted)
+        let is_claimed = subject.claim(pod, name).is_some_and(|claim| claim.image.is_some());
+        !is_claimed && images.is_some_and(|(container, wanted)| container.image != wanted)
     });
     for (container, keys) in &change.resizes {
-        record.resizes.entry(container.clone()).or_default().extend(keys);
+        let claim = subject.claim(pod, container);
+        for key in keys
+            .iter()
+            .filter(|key| claim.is_none_or(|it| it.amounts().all(|(claimed, _)| claimed != **key)))
+        {
+            record.resizes.entry(container.clone()).or_default().insert(*key);
+        }
     }
     record.disruptive |= change.resize_restarts || !record.images_left.is_empty();
     if change.refreshes_volumes {
@@ -146,7 +154,7 @@ pub(super) fn with_images(
     PodEdit { record: Some(record), ..edit }
 }
 
-fn note_replacement(record: &mut Record, container: &Container, now: Timestamp) {
+pub(super) fn note_replacement(record: &mut Record, container: &Container, now: Timestamp) {
     let state = &container.state;
     let instance = match record.replaced.remove(&container.name) {
         Some(earlier) if earlier.id == state.id => {

@@ -2,32 +2,62 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::{Images, Subject};
 use crate::{
     api::{LedgerSpec, marks},
     change::{Entries, ReloadTarget, ResourceKey},
-    workload::{Owner, Pod, Record, Revision, Turn},
+    workload::{Budget, Ledger, Owner, Pod, Record, Revision, Turn, Workload},
 };
 
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// Holds only if the ledger is still the one that was planned from.
+    /// Holds only if the ledger is still `stored`.
     Ledger {
+        workload: Arc<Workload>,
+        stored: Option<Arc<Ledger>>,
         spec: Box<LedgerSpec>,
         /// Pods, by name, whose grants end because they seem gone. The cache may just not have them yet.
         presumed_gone: Vec<String>,
         /// Sent first.
         nudge: Option<Nudge>,
     },
-    /// The same precondition.
-    DropLedger,
+    /// Holds only if the ledger is unchanged.
+    DropLedger(Arc<Ledger>),
     /// Holds only if the pod is unchanged.
     Pod(Arc<Pod>, Box<PodWrite>),
     /// Holds only if the ReplicaSet's spec is unchanged.
-    Scale { set: Arc<Revision>, size: usize },
+    Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize },
     /// Restarts a Deployment's progress deadline.
-    ReportProgress,
+    ReportProgress(Arc<Workload>),
+    /// Takes disruptions from a PodDisruptionBudget, and sets or removes reservations by pod name. Holds only if
+    /// the budget is unchanged.
+    Reserve { budget: Arc<Budget>, taken: u32, entries: BTreeMap<String, Option<Timestamp>> },
+    /// Creates a puller on the pod's node. Holds only if none of that name exists.
+    Pull { pod: Arc<Pod>, name: String, rollout: Owner, images: Images, secrets: Vec<String> },
+}
+
+impl Write {
+    pub(super) fn ledger(
+        subject: &Subject,
+        spec: LedgerSpec,
+        presumed_gone: Vec<String>,
+        nudge: Option<Nudge>,
+    ) -> Self {
+        let (workload, stored) = (subject.workload.clone(), subject.ledger.clone());
+        Self::Ledger { workload, stored, spec: spec.into(), presumed_gone, nudge }
+    }
+
+    /// What a refusal of this write is remembered under, for the next plan. Its success lifts one.
+    pub fn refusal_key(&self) -> Option<&str> {
+        match self {
+            Self::Pod(pod, write) if write.tries_the_change() => Some(&pod.meta.uid),
+            Self::Pull { name, .. } => Some(name),
+            _ => None,
+        }
+    }
 }
 
 /// An object to touch, by name, so that a controller in back-off looks again.
@@ -57,7 +87,11 @@ impl PodWrite {
         Self::Mark { turn: None, gate_open: Some(true), rehearsal: None }
     }
 
-    /// A refusal of this write is a refusal of the upgrade, and its success lifts one.
+    pub fn ends_the_turn(&self) -> bool {
+        matches!(self, Self::Mark { turn: Some(turn), .. } if !turn.open)
+    }
+
+    /// A refusal of this write is a refusal of the upgrade.
     pub fn tries_the_change(&self) -> bool {
         !matches!(self, Self::Mark { rehearsal: None, .. })
     }
@@ -75,6 +109,14 @@ pub struct PodEdit {
     /// The ReplicaSet that takes the pod over.
     pub owner: Option<Owner>,
     pub add_gate: bool,
+    /// Only for a pod that is being created.
+    pub settings: Vec<SettingEdit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SettingEdit {
+    Args { container: String, args: Vec<String> },
+    Env { container: String, name: String, variable: Value },
 }
 
 #[derive(Clone, Debug, PartialEq)]

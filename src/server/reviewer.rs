@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::{
     admission::{Decision, Freshness, Hook, LiveRead, Plans, Request, Verdict, View, review},
     cluster::{self, Cache},
-    rollout::{Object, Snapshot, plan},
+    rollout::{Object, Resource, Snapshot, plan},
 };
 
 /// The API server gives up after 3 s and admits the request, so a verdict from the cache is better than none.
@@ -71,7 +71,19 @@ impl Reviewer {
         request: &Request,
         read: LiveRead,
     ) -> kube::Result<Verdict> {
-        let key = &read.workload;
+        let Some(key) = &read.workload else {
+            let mut snapshot = self.cache.read().snapshot.blank("");
+            snapshot.clear(Resource::Sidecars, "");
+            cluster::list(client, Resource::Sidecars, "", "")
+                .await?
+                .into_iter()
+                .for_each(|it| snapshot.insert(it));
+            return Ok(settled(review(
+                hook,
+                request,
+                &self.view(&snapshot, &Plans::new(), Freshness::Live),
+            )));
+        };
         let [workload, node] =
             cluster::read_workload_only(client, key, read.node.as_deref()).await?;
         let node = node.and_then(Object::into_node);
@@ -89,11 +101,12 @@ impl Reviewer {
             ) {
                 return Ok(verdict);
             }
-            state.snapshot.blank()
+            state.snapshot.blank(&key.namespace)
         };
         if let Some(name) = &read.node {
             snapshot.set_node(name, node);
         }
+        snapshot.remove(Resource::Workloads(key.kind), &key.namespace, &key.name);
         workload.into_iter().for_each(|workload| snapshot.insert(workload));
         cluster::read_workload(client, key, &mut snapshot).await?;
         Ok(settled(review(

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::{
     Guard,
+    kubelet::container,
     replica::{DRIVER, Planned},
     world::{NAMESPACE, World},
 };
 use crate::{
     admission::{Action, Hook, Patch, Request},
     api::marks,
-    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Write},
-    workload::{Gate, Ledger, Pod, Revision},
+    rollout::{Nudge, Object, PULLER_CONTAINER, PodEdit, PodWrite, Resource, Write},
+    workload::{Budget, Gate, Ledger, Pod, Revision},
 };
 
 pub enum Failure {
@@ -57,6 +58,10 @@ impl World {
         self.stored.get(Resource::ReplicaSets, NAMESPACE, name).cloned()?.into_revision()
     }
 
+    pub fn budget(&self) -> Option<Arc<Budget>> {
+        self.stored.get(Resource::Budgets, NAMESPACE, "web").cloned()?.into_budget()
+    }
+
     pub fn terminate(&mut self, mut pod: Arc<Pod>) -> Object {
         Arc::make_mut(&mut pod).meta.terminating = true;
         self.put(Object::Pod(pod))
@@ -64,13 +69,13 @@ impl World {
 
     /// Returns the stored object, or `None` if the write failed.
     pub fn apply(&mut self, replica: usize, planned: &Planned) -> Option<Object> {
-        let Planned { subject, write, .. } = planned;
         let ledger = self.rollout().subject.ledger;
         let version = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().map(|it| it.meta.version);
-        let ledger_holds =
-            version(&ledger) == version(&subject.ledger) || self.lacks(Guard::LedgerCompareAndSwap);
-        match write {
-            Write::Ledger { spec, presumed_gone, nudge } => {
+        let is_unguarded = self.lacks(Guard::LedgerCompareAndSwap);
+        let ledger_is =
+            |stored: &Option<Arc<Ledger>>| version(&ledger) == version(stored) || is_unguarded;
+        match &planned.write {
+            Write::Ledger { workload, stored, spec, presumed_gone, nudge } => {
                 let mut alive = presumed_gone.iter().filter_map(|name| self.pod(name));
                 if alive.any(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid)) {
                     return None;
@@ -81,35 +86,70 @@ impl World {
                     None => None,
                 };
                 touched.map(|object| self.put(object));
-                ledger_holds.then_some(())?;
+                ledger_is(stored).then_some(())?;
                 let turns: Vec<_> =
                     spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
                 self.note(format_args!(
                     "{replica}: ledger {:?} {:?} -> {:?} {turns:?} {:?}",
                     spec.stance, spec.completed, spec.target, spec.slots
                 ));
-                let meta = ledger.map_or_else(
-                    || self.new_meta(&subject.workload.meta.uid),
-                    |it| it.meta.clone(),
-                );
+                let meta =
+                    ledger.map_or_else(|| self.new_meta(&workload.meta.uid), |it| it.meta.clone());
                 Some(self.put(Object::Ledger(Ledger { meta, spec: *spec.clone() }.into())))
             }
-            Write::DropLedger => {
-                self.erase(Object::Ledger(ledger.filter(|_| ledger_holds)?));
+            Write::DropLedger(stored) => {
+                self.erase(Object::Ledger(
+                    ledger.clone().filter(|_| ledger_is(&Some(stored.clone())))?,
+                ));
                 None
             }
-            Write::Scale { set, size } => {
+            Write::Scale { workload, set, size } => {
                 let mut stored = self
                     .set(&set.meta.name)
                     .filter(|it| it.meta.generation == set.meta.generation)?;
                 let revision = Arc::make_mut(&mut stored);
                 let counts = revision.set.as_mut()?;
                 revision.meta.generation += i64::from(counts.size != *size);
-                (counts.size, counts.desired_replicas) = (*size, Some(subject.workload.replicas));
+                (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));
                 self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
                 Some(self.put(Object::Revision(stored)))
             }
-            Write::ReportProgress => None,
+            Write::ReportProgress(_) => None,
+            Write::Reserve { budget, taken, entries } => {
+                let mut stored =
+                    self.budget().filter(|it| it.meta.version == budget.meta.version)?;
+                let budget = Arc::make_mut(&mut stored);
+                budget.allowed = Some(budget.allowed? - taken);
+                budget.disrupted.retain(|pod, _| !entries.contains_key(pod));
+                budget
+                    .disrupted
+                    .extend(entries.iter().filter_map(|(pod, at)| Some((pod.clone(), (*at)?))));
+                self.note(format_args!("{replica}: reserves {:?}", budget.disrupted.keys()));
+                Some(self.put(Object::Budget(stored)))
+            }
+            Write::Pull { pod, name, rollout, images, .. } => {
+                let containers = images
+                    .values()
+                    .map(|image| container(&format!("{PULLER_CONTAINER}0"), image))
+                    .collect();
+                let (meta, pulls_for) = (self.new_meta(name), Some(rollout.clone().into()));
+                let puller = Pod {
+                    meta,
+                    containers,
+                    pulls_for,
+                    node: pod.node.clone(),
+                    scheduled: true,
+                    ..Pod::default()
+                };
+                self.pod(name).is_none().then(|| self.put(Object::Pod(puller.into())))
+            }
+            Write::Pod(puller, _) if puller.pulls_for.is_some() => {
+                self.erase(Object::Pod(
+                    self.pod(&puller.meta.name)
+                        .filter(|it| it.meta.version == puller.meta.version)?,
+                ));
+                None
+            }
             Write::Pod(pod, write) => {
                 let is_unchanged = |it: &Arc<Pod>| {
                     it.meta.version == pod.meta.version || self.lacks(Guard::PodPrecondition)

@@ -12,9 +12,8 @@ use super::{
 use crate::{
     admission::Action,
     api::marks,
-    change::Role,
     rollout::{Object, Resource, Rollout, Snapshot},
-    workload::{Container, Kind, Meta, Owner, Pod, ReplicaSet, Revision, Version},
+    workload::{Budget, Kind, Meta, Owner, Pod, ReplicaSet, Revision, Version},
 };
 
 /// Stands in for the parts of a pod's spec that cannot change in place.
@@ -36,7 +35,7 @@ impl Controllers {
         let delivered = self.watcher.deliver(now, until);
         let has_sets = self.watcher.cache.list(Resource::ReplicaSets, None).next().is_some();
         self.is_awake |= delivered.iter().any(|resource| match resource {
-            Resource::Policies | Resource::Ledgers => false,
+            Resource::Policies | Resource::Ledgers | Resource::Budgets => false,
             Resource::Pods => !has_sets,
             _ => true,
         });
@@ -64,6 +63,7 @@ impl World {
             now - SignedDuration::from_millis(if rng.bool() { 0 } else { rng.i64(0..1000) })
         });
         let Some(view) = self.controllers.watcher.cache.rollout(&self.key) else { return };
+        self.sync_budget(&view);
         let sees_its_pods =
             self.controllers.watcher.has_seen(Resource::Pods, self.controllers.expected);
         if self.key.kind == Kind::Deployment && sees_its_pods {
@@ -77,6 +77,27 @@ impl World {
                 Kind::StatefulSet | Kind::DaemonSet => self.sync_slots(&view),
             };
             self.controllers.is_awake |= matches!(outcome, Err(Failure::Transient));
+        }
+    }
+
+    /// A reserved pod is not healthy, and its reservation goes when it does.
+    fn sync_budget(&mut self, view: &Rollout) {
+        let seen = view.budgets.first().map(|budget| budget.meta.version);
+        let Some(stored) = self.budget().filter(|it| Some(it.meta.version) == seen) else { return };
+        let mut budget =
+            Budget { expected: view.subject.workload.replicas, ..Budget::clone(&stored) };
+        let live = || view.pods.iter().filter(|pod| pod.is_live());
+        budget.disrupted.retain(|name, at| {
+            self.now.duration_since(*at).as_mins() < 2 && live().any(|pod| pod.meta.name == *name)
+        });
+        let healthy = live()
+            .filter(|pod| pod.ready && !budget.disrupted.contains_key(&pod.meta.name))
+            .count();
+        budget.allowed = Some(healthy.saturating_sub(budget.must_stay_up()) as u32);
+        if (budget.allowed, budget.expected, &budget.disrupted)
+            != (stored.allowed, stored.expected, &stored.disrupted)
+        {
+            self.put(Object::Budget(budget.into()));
         }
     }
 
@@ -105,16 +126,7 @@ impl World {
         meta.labels =
             serde_json::from_value(revision.template.0["metadata"]["labels"].clone()).unwrap();
         meta.labels.insert(hash.into(), revision.id.clone());
-        let container = Container {
-            name: "app".into(),
-            role: Role::Regular,
-            index: 0,
-            image: revision.template.image("app").unwrap().into(),
-            resources: Default::default(),
-            has_readiness_probe: true,
-            startup_allowance: None,
-            state: Default::default(),
-        };
+        let container = super::kubelet::container("app", revision.template.image("app").unwrap());
         let (containers, always_restarts) = (vec![container], self.books.gates_pods);
         let pod = Pod {
             meta,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     controllers::ENV,
     replica::Planned,
-    user::name_of,
+    user::{MISSPELT, name_of},
     world::{LONGEST_LAG, World},
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct Books {
     pub gates_pods: bool,
+    pub pre_pulls: bool,
     /// The user makes changes that replace pods, so their comings and goings are not counted.
     pub allows_recreates: bool,
     /// What scaling and evictions have asked for.
@@ -106,6 +107,8 @@ impl World {
             self.require(earlier < Some(release), || {
                 format!("{name} restarts twice for one change")
             });
+            let is_misspelt = after.containers[0].image == MISSPELT && self.books.pre_pulls;
+            self.require(!is_misspelt, || format!("{name} got an image that cannot be pulled"));
             let drains =
                 subject.policy.as_ref().is_some_and(|policy| policy.spec.drain.wait().is_some());
             self.require(!(drains && before.ready && before.gate != Gate::Absent), || {
@@ -119,7 +122,10 @@ impl World {
         }
         if is_up(before) && !is_up(after) {
             let up = self.pods().iter().filter(|pod| is_up(pod)).count() - 1;
-            let (down, budget) = (self.wanted().saturating_sub(up), subject.budget());
+            let (down, budget) = (
+                self.wanted().saturating_sub(up),
+                if self.budget().is_some() { 1 } else { subject.budget() },
+            );
             self.require(down <= budget, || {
                 format!("stopping {name} makes {down} pods down on a budget of {budget}")
             });
@@ -143,6 +149,9 @@ impl World {
         };
         if let Some(pod) = self.pods().iter().find(|pod| !is_done(pod)) {
             return Some(describe(pod));
+        }
+        if !self.pullers().is_empty() {
+            return Some("a puller is left".into());
         }
         let share = |set: &str| if set == id { self.wanted() } else { 0 };
         if rollout.pods.len() != self.wanted()

@@ -2,15 +2,47 @@
 
 use std::sync::Arc;
 
-use super::{user::CRASHING, world::World};
+use super::{
+    user::{CRASHING, MISSPELT},
+    world::World,
+};
 use crate::{
+    change::Role,
     rollout::Object,
     strategy::PodPhase,
-    workload::{ContainerState, Gate, Pod},
+    workload::{Container, ContainerState, Gate, Pod},
 };
+
+pub fn container(name: &str, image: &str) -> Container {
+    Container {
+        name: name.into(),
+        role: Role::Regular,
+        index: 0,
+        image: image.into(),
+        resources: Default::default(),
+        resize_restarts: [false; 2],
+        has_bounds: [false; 2],
+        settings: Default::default(),
+        has_readiness_probe: true,
+        startup_allowance: None,
+        state: Default::default(),
+    }
+}
 
 impl World {
     pub fn run_kubelet(&mut self) {
+        for mut puller in self
+            .pullers()
+            .into_iter()
+            .filter(|it| it.containers[0].state == ContainerState::default())
+        {
+            let Container { image, state, .. } = &mut Arc::make_mut(&mut puller).containers[0];
+            match &**image {
+                MISSPELT => state.trouble = Some("ErrImagePull".into()),
+                _ => state.image_id = Some(image.clone()),
+            }
+            self.put(Object::Pod(puller));
+        }
         for stored in self.pods() {
             if self.rng.bool() {
                 continue;
@@ -48,7 +80,7 @@ impl World {
                 ..ContainerState::default()
             };
             pod.phase = PodPhase::Running;
-        } else if container.image == CRASHING {
+        } else if [CRASHING, MISSPELT].contains(&&*container.image) {
             (state.running_since, state.trouble) = (None, Some("CrashLoopBackOff".into()));
         } else {
             state.ready = true;

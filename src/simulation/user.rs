@@ -10,13 +10,14 @@ use super::{
     world::{NAMESPACE, World},
 };
 use crate::{
-    api::marks,
+    api::{Amount, marks},
     change::Template,
     rollout::{Object, Resource},
-    workload::{Kind, Meta, Namespace, Node, Policy, Workload},
+    workload::{Budget, Kind, Meta, Namespace, Node, Policy, Workload},
 };
 
 pub const CRASHING: &str = "x";
+pub const MISSPELT: &str = "z";
 const MOST_PODS: usize = 6;
 
 fn template(image: &str, version: &str, env: &str) -> Template {
@@ -36,6 +37,19 @@ impl World {
     pub fn set_up(&mut self) {
         self.books.gates_pods = self.rng.u8(..4) > 0;
         self.books.allows_recreates = self.rng.u8(..3) == 0;
+        self.books.pre_pulls = self.rng.bool();
+        if self.rng.u8(..3) == 0 {
+            let (meta, selector) = (self.new_meta("web"), Some(Default::default()));
+            self.put(Object::Budget(
+                Budget {
+                    meta,
+                    selector,
+                    max_unavailable: Some(Amount::Count(1)),
+                    ..Budget::default()
+                }
+                .into(),
+            ));
+        }
         let labels = [(marks::ENABLED.into(), "true".into())].into();
         self.put(Object::Namespace(
             Namespace { meta: Meta { name: NAMESPACE.into(), labels, ..Meta::default() } }.into(),
@@ -67,7 +81,8 @@ impl World {
     pub fn meddle(&mut self) {
         match self.rng.u8(..20) {
             0..8 => {
-                let image = *self.rng.choice(&["a", "a", "b", "b", "c", CRASHING]).unwrap();
+                let image =
+                    *self.rng.choice(&["a", "a", "b", "b", "c", CRASHING, MISSPELT]).unwrap();
                 self.release(image);
             }
             8..11 => {
@@ -83,7 +98,7 @@ impl World {
 
     /// A good image and no hold, so the rollout must finish.
     pub fn make_peace(&mut self) {
-        if self.workload().template.image("app") == Some(CRASHING) {
+        if matches!(self.workload().template.image("app"), Some(CRASHING | MISSPELT)) {
             let image = *self.rng.choice(&["a", "b"]).unwrap();
             self.release(image);
         }
@@ -156,6 +171,7 @@ impl World {
         let spec = json!({
             "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind, "name": "web"},
             "drain": {"enabled": self.rng.u8(..4) > 0, "seconds": self.rng.usize(0..=1)},
+            "prePull": {"enabled": self.books.pre_pulls},
             "updateStrategy": {
                 "maxUnavailable": self.rng.usize(1..=2),
                 "partition": if holds { self.rng.usize(0..=3) } else { 0 },

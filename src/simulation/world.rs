@@ -192,8 +192,16 @@ impl World {
         self.stored.get(Resource::Pods, NAMESPACE, name).cloned()?.into_pod()
     }
 
+    fn all_pods(&self) -> impl Iterator<Item = Arc<Pod>> {
+        self.stored.list(Resource::Pods, None).cloned().filter_map(Object::into_pod)
+    }
+
     pub fn pods(&self) -> Vec<Arc<Pod>> {
-        self.stored.list(Resource::Pods, None).cloned().filter_map(Object::into_pod).collect()
+        self.all_pods().filter(|pod| pod.pulls_for.is_none()).collect()
+    }
+
+    pub fn pullers(&self) -> Vec<Arc<Pod>> {
+        self.all_pods().filter(|pod| pod.pulls_for.is_some()).collect()
     }
 
     pub fn live_pods(&self) -> Vec<Arc<Pod>> {

@@ -47,6 +47,12 @@ pub fn validate(strategy: &UpdateStrategy, path: &str) -> Vec<Violation> {
     found.0
 }
 
+pub fn validate_selector(selector: &Selector, path: &str) -> Vec<Violation> {
+    let mut found = Findings(Vec::new());
+    found.selector(selector, path);
+    found.0
+}
+
 struct Findings(Vec<Violation>);
 
 impl Findings {

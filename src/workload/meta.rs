@@ -3,7 +3,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::Labels;
+use crate::api::{Labels, marks};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
@@ -71,6 +71,21 @@ struct WireOwner {
     name: String,
     uid: String,
     controller: bool,
+}
+
+impl WireMeta {
+    pub fn is_allowed(&self) -> bool {
+        self.annotations.get(marks::ALLOW).is_some_and(|value| value == "true")
+    }
+
+    pub fn pulls_for(&self) -> Option<Owner> {
+        let rollout = self
+            .annotations
+            .get(marks::PULLS_FOR)
+            .filter(|_| self.name.starts_with(marks::PULLER_PREFIX));
+        let (kind, name) = rollout?.split_once('/')?;
+        Some(Owner { kind: kind.into(), name: name.into(), uid: String::new() })
+    }
 }
 
 impl From<WireMeta> for Meta {

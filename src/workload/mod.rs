@@ -1,6 +1,7 @@
 //! Compact views of the Kubernetes objects that Pitstop reads. Each deserializes straight from the object's
 //! JSON and keeps only what a decision needs.
 
+mod budget;
 mod meta;
 mod node;
 mod placement;
@@ -9,13 +10,16 @@ mod pod_wire;
 mod policy;
 mod record;
 mod revision;
+mod sidecar;
 mod view;
 
+pub use budget::Budget;
 pub use meta::{Meta, Owner, Version};
 pub use node::{Namespace, Node, minor_version};
 pub use placement::{Fit, Placement};
 pub use pod::{Container, ContainerState, Gate, Pod, is_balancer_gate};
 pub use policy::{Ledger, Policy};
-pub use record::{Instance, Record, Turn};
+pub use record::{Instance, Record, SidecarRef, Turn};
 pub use revision::{ReplicaSet, Revision};
+pub use sidecar::{Settings, Sidecar, Variable};
 pub use view::{Kind, OwnStrategy, Workload, WorkloadKey};

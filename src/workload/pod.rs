@@ -3,11 +3,11 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{Meta, Record, Turn, pod_wire::WirePod};
+use super::{Meta, Owner, Record, Settings, Turn, pod_wire::WirePod};
 use crate::{
     api::marks,
-    change::{Resources, Role},
-    strategy::PodPhase,
+    change::{ResourceKey, Resources, Role},
+    strategy::{PodPhase, Vitals},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -41,6 +41,10 @@ pub struct Pod {
     pub resize_trouble: Option<String>,
     /// Kubernetes has marked the pod for eviction or clean-up.
     pub disrupted: bool,
+    /// A SidecarUpgrade may touch it, though an operator controls it.
+    pub is_allowed: bool,
+    /// The rollout whose image puller it is.
+    pub pulls_for: Option<Box<Owner>>,
     /// A JSON patch must create these before it adds to them.
     pub has_annotations: bool,
     pub has_readiness_gates: bool,
@@ -64,6 +68,11 @@ pub struct Container {
     pub index: usize,
     pub image: String,
     pub resources: Resources,
+    /// Whether a resize of cpu, and one of memory, restarts it.
+    pub resize_restarts: [bool; 2],
+    /// Whether it has `resources.requests` and `resources.limits`, which a JSON patch must know.
+    pub has_bounds: [bool; 2],
+    pub settings: Settings,
     pub has_readiness_probe: bool,
     /// How long its startup probe lets it take.
     pub startup_allowance: Option<SignedDuration>,
@@ -80,12 +89,22 @@ pub struct ContainerState {
     pub restarts: u32,
     /// Such as `CrashLoopBackOff` or `ErrImagePull`.
     pub trouble: Option<String>,
+    /// The kubelet's words on that.
+    pub detail: Option<String>,
+    /// It waits for the init containers.
+    pub initializing: bool,
     pub resources: Option<Resources>,
 }
 
 pub fn is_balancer_gate(condition: &str) -> bool {
     condition.starts_with("target-health.elbv2.k8s.aws/")
         || condition == "cloud.google.com/load-balancer-neg-ready"
+}
+
+impl Container {
+    pub fn restarts_for(&self, key: ResourceKey) -> bool {
+        self.resize_restarts[usize::from(key.resource() == "memory")]
+    }
 }
 
 impl Pod {
@@ -116,6 +135,29 @@ impl Pod {
 
     pub fn open_turn(&self) -> Option<&Turn> {
         self.turn.as_ref().filter(|turn| turn.open)
+    }
+
+    /// An open turn in the workload's own rollout.
+    pub fn own_turn(&self) -> Option<&Turn> {
+        self.open_turn().filter(|turn| turn.sidecar.is_none())
+    }
+
+    pub fn has_ended(&self, serial: u32) -> bool {
+        self.turn
+            .as_ref()
+            .is_some_and(|turn| turn.serial > serial || (turn.serial == serial && !turn.open))
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        let Self { scheduled, phase, ready, ready_since, .. } = *self;
+        Vitals {
+            scheduled,
+            phase,
+            ready,
+            ready_since,
+            restarts: self.restarts(),
+            created: self.meta.created,
+        }
     }
 
     pub fn ordinal(&self) -> Option<u32> {

@@ -4,13 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Container, ContainerState, Gate, Meta, Pod, Turn, is_balancer_gate,
+    Container, ContainerState, Gate, Meta, Pod, Settings, Turn, Variable, is_balancer_gate,
     meta::{WireCondition, WireMeta},
     placement::Affinity,
 };
 use crate::{
     api::marks,
-    change::{Resources, Role},
+    change::{Amounts, Resources, Role},
     strategy::PodPhase,
 };
 
@@ -47,9 +47,25 @@ struct ContainerSpec {
     name: String,
     image: String,
     restart_policy: Option<String>,
-    resources: Resources,
+    resources: Bounds,
+    resize_policy: Vec<ResizePolicy>,
+    args: Vec<String>,
+    env: Vec<Variable>,
     readiness_probe: Option<IgnoredAny>,
     startup_probe: Option<Probe>,
+}
+
+#[derive(Default, Deserialize)]
+struct Bounds {
+    requests: Option<Amounts>,
+    limits: Option<Amounts>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ResizePolicy {
+    resource_name: String,
+    restart_policy: String,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +120,7 @@ struct Running {
 #[serde(default)]
 struct Stopped {
     reason: String,
+    message: String,
 }
 
 fn non_empty(text: String) -> Option<String> {
@@ -117,6 +134,7 @@ fn seconds(count: i64) -> SignedDuration {
 
 impl From<ContainerStatus> for ContainerState {
     fn from(status: ContainerStatus) -> Self {
+        let detail = status.state.waiting.as_ref().and_then(|it| non_empty(it.message.clone()));
         let stopped = status.state.waiting.or(status.state.terminated).map(|it| it.reason);
         let harmless = ["", "ContainerCreating", "PodInitializing", "Completed"];
         Self {
@@ -126,6 +144,8 @@ impl From<ContainerStatus> for ContainerState {
             running_since: status.state.running.map(|it| it.started_at.unwrap_or_default()),
             ready: status.ready,
             restarts: status.restart_count,
+            detail,
+            initializing: stopped.as_deref() == Some("PodInitializing"),
             trouble: stopped.filter(|reason| !harmless.contains(&reason.as_str())),
             resources: status.resources,
         }
@@ -144,7 +164,17 @@ fn containers(
             name: spec.name,
             index,
             image: spec.image,
-            resources: spec.resources,
+            resources: Resources {
+                requests: spec.resources.requests.unwrap_or_default(),
+                limits: spec.resources.limits.unwrap_or_default(),
+            },
+            has_bounds: [spec.resources.requests.is_some(), spec.resources.limits.is_some()],
+            resize_restarts: ["cpu", "memory"].map(|resource| {
+                spec.resize_policy.iter().any(|it| {
+                    it.resource_name == resource && it.restart_policy == "RestartContainer"
+                })
+            }),
+            settings: Settings::new(&spec.args, spec.env),
             has_readiness_probe: spec.readiness_probe.is_some(),
             startup_allowance: spec.startup_probe.map(|probe| {
                 let tries = probe.failure_threshold.unwrap_or(3);
@@ -175,6 +205,7 @@ impl From<WirePod> for Pod {
         let record = metadata.annotations.get(marks::RECORD);
         let record = record.and_then(|json| serde_json::from_str(json).ok());
         let has_annotations = !metadata.annotations.is_empty();
+        let (is_allowed, pulls_for) = (metadata.is_allowed(), metadata.pulls_for().map(Box::new));
         let meta = Meta::from(metadata);
         Self {
             scheduled: !spec.node_name.is_empty(),
@@ -190,12 +221,18 @@ impl From<WirePod> for Pod {
             balancer: gates().find(|gate| is_balancer_gate(gate)).map(Into::into),
             turn: condition(marks::TURN).and_then(|condition| {
                 let turn = serde_json::from_str(&condition.message).ok()?;
-                Some(Turn { open: condition.holds(), ..turn })
+                Some(Turn {
+                    open: condition.holds(),
+                    at: condition.last_transition_time.unwrap_or_default(),
+                    ..turn
+                })
             }),
             record,
             spec_observed: meta.generation > 0 && status.observed_generation >= meta.generation,
             resize_trouble: stalled.map(|it| format!("{}: {}", it.reason, it.message)),
             disrupted: holds("DisruptionTarget"),
+            is_allowed,
+            pulls_for,
             has_annotations,
             has_readiness_gates: !spec.readiness_gates.is_empty(),
             node: non_empty(spec.node_name).or_else(|| spec.affinity.pinned_node()),

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use super::{
@@ -8,7 +11,10 @@ use super::{
     meta::{Meta, WireMeta},
 };
 use crate::{
-    api::{FallbackAction, LedgerSpec, Mode, PolicySpec, PolicyStatus, Violation, read_leniently},
+    api::{
+        Drain, FallbackAction, LedgerSpec, Mode, PolicySpec, PolicyStatus, PrePull, UpdateStrategy,
+        Violation, read_leniently,
+    },
     change, strategy,
 };
 
@@ -16,7 +22,7 @@ const LONGEST_DRAIN_SECONDS: u32 = 3600;
 
 /// An UpgradePolicy, with everything that is wrong with it.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WirePolicy")]
+#[serde(from = "WireResource")]
 pub struct Policy {
     pub meta: Meta,
     pub spec: PolicySpec,
@@ -61,11 +67,6 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
             format!("must be the name of a workload in this namespace, not {:?}", target.name),
         ),
         (
-            spec.drain.seconds.is_none_or(|seconds| seconds <= LONGEST_DRAIN_SECONDS),
-            "drain.seconds",
-            format!("must be at most {LONGEST_DRAIN_SECONDS}"),
-        ),
-        (
             spec.mode != Mode::InPlaceOnly || spec.fallback.action != Some(FallbackAction::Replace),
             "fallback.action",
             "cannot be Replace with mode InPlaceOnly".into(),
@@ -74,13 +75,33 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
     let failed = checks.into_iter().filter(|(holds, ..)| !holds);
     failed
         .map(|(_, field, message)| Violation::new(format!("spec.{field}"), message))
-        .chain(strategy::validate(&spec.update_strategy, "spec.updateStrategy"))
+        .chain(check_pace(&spec.update_strategy, &spec.drain, &spec.pre_pull))
         .collect()
+}
+
+/// The fields that both resources have.
+pub(super) fn check_pace(
+    strategy: &UpdateStrategy,
+    drain: &Drain,
+    pre_pull: &PrePull,
+) -> Vec<Violation> {
+    let mut found = strategy::validate(strategy, "spec.updateStrategy");
+    if drain.seconds.is_some_and(|seconds| seconds > LONGEST_DRAIN_SECONDS) {
+        found.push(Violation::new(
+            "spec.drain.seconds",
+            format!("must be at most {LONGEST_DRAIN_SECONDS}"),
+        ));
+    }
+    if pre_pull.required == Some(true) && !pre_pull.is_enabled() {
+        found
+            .push(Violation::new("spec.prePull.required", "cannot be true while enabled is false"));
+    }
+    found
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WirePolicy {
+pub(super) struct WireResource {
     metadata: WireMeta,
     spec: Option<Value>,
     status: Value,
@@ -88,16 +109,38 @@ struct WirePolicy {
     rest: BTreeMap<String, IgnoredAny>,
 }
 
-impl From<WirePolicy> for Policy {
-    fn from(wire: WirePolicy) -> Self {
-        let spec = wire.spec.unwrap_or(Value::Object(Default::default()));
-        let (spec, mut violations): (PolicySpec, _) = read_leniently("spec", spec);
-        let strays = wire.rest.keys().filter(|key| !["apiVersion", "kind"].contains(&key.as_str()));
+pub(super) struct Checked<Spec, Status> {
+    pub meta: Meta,
+    pub spec: Spec,
+    pub status: Status,
+    pub violations: Vec<Violation>,
+    pub defect: Option<Violation>,
+}
+
+impl From<WireResource> for Policy {
+    fn from(wire: WireResource) -> Self {
+        let of_rules =
+            |spec: &PolicySpec| change::validate_rules(&spec.change_rules, "spec.changeRules");
+        let Checked { meta, spec, status, violations, defect } = wire.check(of_rules, validate);
+        Self { meta, spec, status, violations, defect }
+    }
+}
+
+impl WireResource {
+    /// An unreadable field is a defect, and so is whatever `essential` finds.
+    pub(super) fn check<Spec: DeserializeOwned + Default, Status: DeserializeOwned + Default>(
+        self,
+        essential: impl Fn(&Spec) -> Vec<Violation>,
+        further: impl Fn(&Spec) -> Vec<Violation>,
+    ) -> Checked<Spec, Status> {
+        let (spec, mut violations) =
+            read_leniently("spec", self.spec.unwrap_or(Value::Object(Default::default())));
+        let strays = self.rest.keys().filter(|key| !["apiVersion", "kind"].contains(&key.as_str()));
         violations.extend(
             strays.map(|key| Violation::new(key, "unknown field; does it belong under spec?")),
         );
-        let of_rules = change::validate_rules(&spec.change_rules, "spec.changeRules");
-        let defect = violations.first().or(of_rules.first()).cloned();
+        let essential = essential(&spec);
+        let defect = violations.first().or(essential.first()).cloned();
         // A field that could not be read has no further faults worth naming.
         let is_new = |found: &Violation| {
             violations.iter().all(|known| {
@@ -105,10 +148,10 @@ impl From<WirePolicy> for Policy {
                 !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
             })
         };
-        let further: Vec<_> = validate(&spec).into_iter().chain(of_rules).filter(is_new).collect();
+        let further: Vec<_> = further(&spec).into_iter().chain(essential).filter(is_new).collect();
         violations.extend(further);
-        let status = PolicyStatus::deserialize(wire.status).unwrap_or_default();
-        Self { meta: wire.metadata.into(), spec, status, violations, defect }
+        let status = Status::deserialize(self.status).unwrap_or_default();
+        Checked { meta: self.metadata.into(), spec, status, violations, defect }
     }
 }
 

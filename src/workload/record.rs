@@ -10,15 +10,29 @@ use crate::change::ResourceKey;
 
 /// The pod's copy of its grant, as the message of a status condition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct Turn {
     /// The condition's status.
     #[serde(skip)]
     pub open: bool,
+    /// When that was set.
+    #[serde(skip)]
+    pub at: Timestamp,
     pub serial: u32,
     pub revision: String,
     /// The workload as the driver saw it. A driver that sees an older one waits.
     pub workload_version: Version,
+    /// The SidecarUpgrade whose turn this is, if it is not the workload's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sidecar: Option<SidecarRef>,
+}
+
+/// A SidecarUpgrade as the driver saw it. A driver that sees an older generation waits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SidecarRef {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
 }
 
 /// The latest in-place change, as an annotation. Anyone who can edit the pod can write it, so it names
@@ -51,6 +65,9 @@ pub struct Record {
     /// The containers that someone gave an image of their own choosing.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub hotfixed: BTreeSet<String>,
+    /// By container, the image that a SidecarUpgrade asked for. Another webhook may have rewritten it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sidecars: BTreeMap<String, String>,
 }
 
 /// One run of a container.

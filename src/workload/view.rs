@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::meta::{Meta, WireCondition, WireMeta};
 use crate::{
-    api::{Amount, Selector, marks},
+    api::{Amount, Labels, Selector, marks},
     change::Template,
 };
 
@@ -61,12 +61,16 @@ pub struct Workload {
     pub first_ordinal: u32,
     pub selector: Selector,
     pub template: Template,
+    /// The template's.
+    pub pod_labels: Labels,
     pub strategy: OwnStrategy,
     pub min_ready: SignedDuration,
     /// A Deployment's `spec.paused`.
     pub paused: bool,
     /// The fingerprint of the one template that may recreate pods under `InPlaceOnly`.
     pub allowed_recreate: Option<String>,
+    /// A SidecarUpgrade may touch it, though another controller owns it.
+    pub is_allowed: bool,
     pub observed_generation: i64,
     pub current_revision: Option<String>,
     pub update_revision: Option<String>,
@@ -222,6 +226,7 @@ impl Workload {
         let seconds = |seconds: u32| SignedDuration::from_secs(seconds.into());
         Ok(Self {
             allowed_recreate: metadata.annotations.remove(marks::ALLOW_RECREATE),
+            is_allowed: metadata.is_allowed(),
             meta: metadata.into(),
             kind,
             replicas: match kind {
@@ -230,6 +235,8 @@ impl Workload {
             } as usize,
             first_ordinal: spec.ordinals.start,
             selector: spec.selector,
+            pod_labels: Labels::deserialize(&spec.template["metadata"]["labels"])
+                .unwrap_or_default(),
             template: Template::new(spec.template),
             strategy: match spec.strategy.kind.unwrap_or_default() {
                 StrategyKind::RollingUpdate => OwnStrategy::Rolling {

@@ -83,6 +83,12 @@ fn workload(kind: &str, spec: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "web"}, "spec": merged(base, spec)})
 }
 
+/// It takes the container `app` of the pods labelled `app=web` to `app:2`.
+fn sidecar(name: &str, spec: Value) -> Value {
+    let base = json!({"selector": {"matchLabels": {"app": "web"}}, "containers": [{"name": "app", "image": "app:2"}]});
+    json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": "SidecarUpgrade", "metadata": {"name": name}, "spec": merged(base, spec)})
+}
+
 fn json_lines(path: &str) -> Vec<Value> {
     std::fs::read_to_string(path).unwrap().lines().map(|line| line.parse().unwrap()).collect()
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{STATE, json_lines, list, merged, pitstop, policy, workload};
+use crate::{STATE, json_lines, list, merged, pitstop, policy, sidecar, workload};
 
 fn pod(name: &str, patch: Value) -> Value {
     let pod = json!({
@@ -93,42 +93,78 @@ fn a_real_dump_at_rest_has_nothing_to_do() {
     assert_eq!(plan["rollouts"][0]["order"], json!([]));
 }
 
-/// The cases that a Deployment can express, each in a namespace of its own, through the whole planner.
-#[test]
-fn a_deployment_follows_openkruises_sidecar_order() {
-    let is_expressible = |case: &Value| {
-        let is_plain = |pod: &Value| pod["upgradable"] == true && pod["consistent"] == true;
-        case["pods"].as_array().unwrap().iter().all(is_plain)
-    };
-    let cases: Vec<_> =
-        json_lines("tests/vectors/order.jsonl").into_iter().filter(is_expressible).collect();
+/// Plans each case whose pods are all `expressible`, in a namespace of its own, under the objects that `head` gives.
+fn assert_vectors_hold(expressible: fn(&Value) -> bool, head: fn(&Value, Value) -> Vec<Value>) {
+    let mut cases = json_lines("tests/vectors/order.jsonl");
+    cases.retain(|case| case["pods"].as_array().unwrap().iter().all(expressible));
     let objects = cases.iter().flat_map(|case| {
-        let pods = case["pods"].as_array().unwrap();
-        let strategy = merged(json!({"maxUnavailable": 1}), case["strategy"].clone());
-        let head = [workload("Deployment", json!({"replicas": pods.len()})), policy("Deployment", json!({"updateStrategy": strategy}))];
-        let pods = pods.iter().map(|it| {
+        let pods = case["pods"].as_array().unwrap().iter().map(|it| {
             let ready = json!({"type": "Ready", "status": if it["ready"] == true { "True" } else { "False" }, "lastTransitionTime": it["readySince"]});
+            let image = if it["updated"] == true { "app:2" } else { "app:1" };
+            let args = if it["updated"] == true || it["upgradable"] == true { "new" } else { "old" };
             let patch = json!({
-                "metadata": {"labels": it["labels"], "creationTimestamp": it["created"]},
-                "spec": {"nodeName": it["node"], "containers": [{"name": "app", "image": if it["updated"] == true { "app:2" } else { "app:1" }}]},
+                "metadata": {"labels": merged(json!({"case": case["id"]}), it["labels"].clone()), "creationTimestamp": it["created"]},
+                "spec": {"nodeName": it["node"], "containers": [{"name": "app", "image": image, "args": [args]}]},
                 "status": {"phase": it["phase"], "conditions": [ready], "containerStatuses": [{"name": "app", "restartCount": it["restarts"]}]},
             });
             pod(it["name"].as_str().unwrap(), patch)
         });
+        let head = head(case, merged(json!({"maxUnavailable": 1}), case["strategy"].clone()));
         head.into_iter().chain(pods).map(|object| merged(object, json!({"metadata": {"namespace": case["id"]}})))
     });
     let plans = rollouts(objects);
 
-    assert!(cases.len() > 100, "{}", cases.len());
+    assert!(cases.len() > 100 && cases.len() == plans.as_array().unwrap().len(), "{}", cases.len());
     for (case, plan) in cases.iter().zip(plans.as_array().unwrap()) {
-        let expected = &case["expect"];
-        assert_eq!(plan["namespace"], case["id"]);
-        assert_eq!(names(&plan["order"]), expected["order"], "{}", case["id"]);
+        let (id, expected) = (&case["id"], &case["expect"]);
+        assert_eq!(names(&plan["order"]), expected["order"], "{id}");
         assert_eq!(
             &names(&plan["next"]),
             expected.get("pitstopNext").unwrap_or(&expected["next"]),
-            "{}",
-            case["id"]
+            "{id}"
+        );
+        assert_eq!(names(&plan["notUpgradable"]), expected["notUpgradable"], "{id}");
+    }
+}
+
+#[test]
+fn a_deployment_follows_openkruises_sidecar_order() {
+    assert_vectors_hold(
+        |pod| pod["upgradable"] == true && pod["consistent"] == true,
+        |case, strategy| {
+            let replicas = case["pods"].as_array().unwrap().len();
+            vec![
+                workload("Deployment", json!({"replicas": replicas})),
+                policy("Deployment", json!({"updateStrategy": strategy})),
+            ]
+        },
+    );
+}
+
+#[test]
+fn a_sidecar_upgrade_follows_openkruises_sidecar_order() {
+    assert_vectors_hold(
+        |pod| pod["consistent"] == true,
+        |case, strategy| {
+            let containers = json!([{"name": "app", "image": "app:2", "args": ["new"]}]);
+            let spec = json!({"selector": {"matchLabels": {"case": case["id"]}}, "containers": containers, "updateStrategy": strategy});
+            vec![sidecar(case["id"].as_str().unwrap(), spec)]
+        },
+    );
+}
+
+#[test]
+fn a_disruption_budget_in_the_files_limits_both_kinds_of_rollout() {
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "minAvailable": 2});
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec});
+    let eager = json!({"updateStrategy": {"maxUnavailable": 3}});
+    for rollout in [policy("StatefulSet", eager.clone()), sidecar("proxy", eager)] {
+        let pods = (0..3).map(|ordinal| pod(&format!("web-{ordinal}"), json!({})));
+        let plan =
+            &rollouts(pods.chain([workload("StatefulSet", json!({})), budget.clone(), rollout]))[0];
+        assert_eq!(
+            (plan["order"].as_array().unwrap().len(), plan["next"].as_array().unwrap().len()),
+            (3, 1)
         );
     }
 }

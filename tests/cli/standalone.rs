@@ -172,6 +172,37 @@ fn a_new_pod_gets_the_gate_once_beside_any_other() {
 }
 
 #[test]
+fn a_new_pod_gets_a_sidecars_completed_settings_once() {
+    let env = json!([{"name": "PORT", "value": "1"}, {"name": "A/~", "value": "\"$(B)"}]);
+    let completed = json!([{"name": "app", "image": "app:1", "args": ["-v"], "env": env, "resources": {"limits": {"cpu": 1}}}]);
+    let folder = tempfile::tempdir().unwrap();
+    let upgrade =
+        merged(crate::sidecar("proxy", json!({})), json!({"status": {"completed": completed}}));
+    fs::write(folder.path().join("upgrade.json"), upgrade.to_string()).unwrap();
+    let server = Server::start_with(
+        &format!("--ca-out {0}/ca.crt -f {0}/upgrade.json", folder.path().display()),
+        folder,
+    );
+
+    let bare = json!({"request": {"object": {"spec": {"containers": [{"name": "app", "image": "app:0"}]}}}});
+    for (review, variables) in
+        [(recorded("pod-create"), 5), (merged(recorded("pod-create"), bare), 2)]
+    {
+        let patched = server.mutate(&review).unwrap();
+        let app = &patched["request"]["object"]["spec"]["containers"][0];
+        assert_eq!(
+            (&app["image"], &app["args"], &app["resources"]["limits"]["cpu"]),
+            (&json!("app:1"), &json!(["-v"]), &json!(1))
+        );
+        assert_eq!(
+            (&app["env"][0], &app["env"][variables - 1], &app["env"][variables]),
+            (&env[0], &env[1], &Value::Null)
+        );
+        assert_eq!(server.mutate(&patched), None);
+    }
+}
+
+#[test]
 fn the_deployment_controller_gets_an_empty_new_set() {
     let owner =
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "controller": true});

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{list, merged, pitstop, policy, workload};
+use crate::{list, merged, pitstop, policy, sidecar, workload};
 
 fn validate(code: i32, objects: impl IntoIterator<Item = Value>) -> Value {
     pitstop("validate -f - -o json", list(objects)).json(code)["results"].take()
@@ -153,10 +153,56 @@ fn what_is_legal_but_surprising_gets_a_warning() {
 }
 
 #[test]
+fn a_sidecar_upgrade_is_checked_whole() {
+    let containers =
+        json!([{"name": "a", "image": "a b", "resources": {"limits": {"gpu": 1}}}, {"name": "a"}]);
+    assert_violations(
+        &validate(
+            1,
+            [sidecar(
+                "proxy",
+                json!({"selector": null, "containers": containers, "updateStrategy": {"maxUnavailable": 0}}),
+            )],
+        )[0],
+        &[
+            ("spec.selector", "must not be empty"),
+            ("spec.containers[0].image", "no spaces"),
+            ("spec.containers[0].resources.limits.gpu", "cpu or memory"),
+            ("spec.containers[1].name", "differ"),
+            ("spec.containers[1].image", "must be given"),
+            ("spec.updateStrategy.maxUnavailable", "must not be 0"),
+        ],
+    );
+}
+
+#[test]
+fn two_sidecar_upgrades_may_share_a_container_only_if_no_pod_can_match_both() {
+    let cases = [
+        ("NotIn", json!(["web"]), 0),
+        ("DoesNotExist", json!([]), 0),
+        ("In", json!(["db"]), 0),
+        ("Exists", json!([]), 1),
+        ("NotIn", json!(["db"]), 1),
+    ];
+    for (operator, values, code) in cases {
+        let selector = json!({"matchLabels": null, "matchExpressions": [{"key": "app", "operator": operator, "values": values}]});
+        let results = validate(
+            code,
+            [sidecar("proxy", json!({})), sidecar("another", json!({"selector": selector}))],
+        );
+        assert_eq!(
+            (&results[0]["allowed"], &results[1]["allowed"]),
+            (&json!(true), &json!(code == 0))
+        );
+    }
+}
+
+#[test]
 fn every_example_is_allowed() {
     let files = [
         "deployment",
         "statefulset",
+        "sidecar",
         "standalone/state",
         "arangodb/init-ignore",
         "arangodb/init-update",
@@ -168,7 +214,7 @@ fn every_example_is_allowed() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .any(|it| it["kind"] == "UpgradePolicy" && it["warnings"] == json!([]))
+                .any(|it| it["kind"].to_string().contains("Upgrade") && it["warnings"] == json!([]))
         );
     }
 }

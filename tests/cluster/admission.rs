@@ -83,8 +83,8 @@ async fn new_pods_get_an_open_gate_with_no_policy() {
 
 async fn on_host_a_review_at_rest_reads_nothing(kind: Kind) {
     let lab = Lab::start_with(kind, json!({"replicas": 2}), json!({})).await;
-    lab.until("both replicas to watch all six resources", async || {
-        lab.requests().iter().filter(|it| it.starts_with("watch")).count() >= 2 * 6
+    lab.until("both replicas to watch all seven resources", async || {
+        lab.requests().iter().filter(|it| it.starts_with("watch")).count() >= 2 * 7
     })
     .await;
     lab.running(&["v1", "v1"]).await;

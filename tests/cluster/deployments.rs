@@ -209,7 +209,12 @@ async fn rollout_status_waits_after_a_quick_undo() {
     let slow = "httpd -p 8080 -h /www; trap 'sleep 8; exit' TERM; sleep 3600 & wait";
     let mut spec = crate::lab::app_with(json!({"command": ["sh", "-c", slow]}));
     spec["template"]["spec"]["terminationGracePeriodSeconds"] = 15.into();
-    let lab = Lab::start_with(Deployment, spec, json!({"drain": {"enabled": false}})).await;
+    let lab = Lab::start_with(
+        Deployment,
+        spec,
+        json!({"drain": {"enabled": false}, "prePull": {"enabled": false}}),
+    )
+    .await;
     lab.set_image("v2").await;
     let hurt = lab.pod_where("a pod in flight", Pod::is_in_flight).await;
     lab.kubectl("rollout undo {web}").await;

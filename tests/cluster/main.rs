@@ -28,11 +28,14 @@ macro_rules! cluster_tests {
 }
 
 mod admission;
+mod budgets;
 mod changes;
 mod daemon_sets;
 mod deployments;
 mod disruptive;
 mod every_kind;
 mod lab;
+mod pulls;
+mod sidecars;
 mod stateful_sets;
 mod turns;

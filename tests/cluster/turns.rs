@@ -9,7 +9,7 @@ use crate::lab::{Kind::StatefulSet, Lab, Pod, and, app_with, container};
 cluster_tests![
     another_tag_of_the_same_digest_finishes,
     on_host_a_digest_finishes_only_once_it_runs,
-    a_missing_image_hurts_one_pod_which_recovers_in_place,
+    with_no_pre_pull_a_missing_image_hurts_one_pod_which_recovers_in_place,
     an_undo_during_the_drain_reopens_the_gate_with_no_restart,
     other_writers_neither_reopen_the_gate_nor_lose_their_condition,
     a_small_percentage_is_one_pod_and_the_status_shows_it,
@@ -50,8 +50,8 @@ async fn on_host_a_digest_finishes_only_once_it_runs() {
         .assert_restarts("app", 1);
 }
 
-async fn a_missing_image_hurts_one_pod_which_recovers_in_place() {
-    let lab = Lab::start(StatefulSet, json!({})).await;
+async fn with_no_pre_pull_a_missing_image_hurts_one_pod_which_recovers_in_place() {
+    let lab = Lab::start(StatefulSet, json!({"prePull": {"enabled": false}})).await;
     for fix in ["v1", "v3"] {
         lab.set_image("localhost:5000/app:typo").await;
         lab.says("Blocked", "pod \"web-2\" is failing").await;
@@ -272,5 +272,8 @@ async fn a_pod_that_leaves_its_workload_while_drained_gets_its_gate_back() {
         pods.iter().all(|pod| pod.is_up() && !pod.has_turn())
     })
     .await;
-    assert!(lab.list("pitstop.dev/v1alpha1", "UpgradeLedger").await.is_empty());
+    lab.until("the ledger to go", async || {
+        lab.list("pitstop.dev/v1alpha1", "UpgradeLedger").await.is_empty()
+    })
+    .await;
 }

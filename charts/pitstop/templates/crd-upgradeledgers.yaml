@@ -76,12 +76,65 @@ spec:
                 items:
                   type: string
                 type: array
+              pulls:
+                additionalProperties:
+                  properties:
+                    failure:
+                      nullable: true
+                      properties:
+                        at:
+                          type: string
+                        message:
+                          type: string
+                        tried:
+                          description: False if the puller could not even run.
+                          type: boolean
+                      required:
+                      - at
+                      - message
+                      - tried
+                      type: object
+                    images:
+                      description: The images that the node has pulled.
+                      items:
+                        type: string
+                      type: array
+                    puller:
+                      description: The UID of the puller that reported last.
+                      type: string
+                  required:
+                  - images
+                  - puller
+                  type: object
+                default: {}
+                description: What is known of the target's images, by namespace and node.
+                type: object
               quietSince:
                 description: >-
                   Since when a Deployment's ReplicaSets have been in order, with nothing left to
                   do but let go.
                 nullable: true
                 type: string
+              sidecarTurns:
+                additionalProperties:
+                  properties:
+                    pod:
+                      type: string
+                    serial:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    upgrade:
+                      description: The name of the SidecarUpgrade.
+                      type: string
+                  required:
+                  - pod
+                  - serial
+                  - upgrade
+                  type: object
+                default: {}
+                description: The turns that SidecarUpgrades hold in the same budget, by pod UID.
+                type: object
               since:
                 description: When the stance was taken.
                 type: string

@@ -176,6 +176,18 @@ spec:
                 - InPlaceIfPossible
                 - InPlaceOnly
                 type: string
+              prePull:
+                description: Has a pod's node pull the images before the pod is touched.
+                properties:
+                  enabled:
+                    description: True by default.
+                    nullable: true
+                    type: boolean
+                  required:
+                    description: Blocks where the pull cannot even be tried, as at a pod quota. False by default.
+                    nullable: true
+                    type: boolean
+                type: object
               targetRef:
                 description: The workload, in the policy's namespace. It need not exist yet.
                 properties:

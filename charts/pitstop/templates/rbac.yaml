@@ -14,13 +14,18 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets, controllerrevisions], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+# Creating is for image pullers, and puller-policy.yaml confines it.
+- {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [limitranges], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/status, pods/resize], verbs: [patch]}
 # To size a Deployment's ReplicaSets, and to keep a deliberate hold from tripping its progress deadline.
 - {apiGroups: [apps], resources: [replicasets, deployments/status], verbs: [patch]}
 # To move a pod to another ReplicaSet where owner references are protected, as on OpenShift.
 - {apiGroups: [apps], resources: [replicasets/finalizers], verbs: [update]}
-- {apiGroups: [pitstop.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies, sidecarupgrades], verbs: [get, list, watch]}
+- {apiGroups: [pitstop.dev], resources: [sidecarupgrades/status], verbs: [update]}
 - {apiGroups: [pitstop.dev], resources: [upgradepolicies/status], verbs: [patch]}
 - {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
@@ -59,7 +64,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: pitstop}
 subjects: [{kind: ServiceAccount, name: pitstop, namespace: {{ $.Release.Namespace | quote }}}]
 {{- end }}
 ---
-# Those who may edit a namespace's workloads may write its policies. Nobody but Pitstop writes a ledger.
+# Those who may edit a namespace's workloads may write its policies. Nobody but Pitstop writes a ledger,
+# and no role is shipped for SidecarUpgrades: writing one is cluster-admin power.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -5,6 +5,8 @@ webhooks:
 - name: new-pods.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/mutate") | nindent 2 }}
   {{- include "pitstop.pods" "CREATE" | nindent 2 }}
+  # Another webhook may inject a sidecar after this one has run.
+  reinvocationPolicy: IfNeeded
   matchConditions:
   - name: keeps-running
     expression: object.spec.restartPolicy == 'Always'
@@ -45,7 +47,7 @@ webhooks:
   {{- include "pitstop.call" (list . "/validate") | nindent 2 }}
   failurePolicy: Fail
   rules:
-  - {apiGroups: [pitstop.dev], apiVersions: [v1alpha1], resources: [upgradepolicies], operations: [CREATE, UPDATE], scope: Namespaced}
+  - {apiGroups: [pitstop.dev], apiVersions: [v1alpha1], resources: [upgradepolicies, sidecarupgrades], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: changes-the-spec
     expression: oldObject == null || object.?spec != oldObject.?spec

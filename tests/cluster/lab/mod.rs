@@ -6,6 +6,7 @@ mod client;
 mod history;
 mod pod;
 mod shell;
+mod sidecar;
 pub mod webhook;
 mod workload;
 
@@ -25,6 +26,7 @@ pub use self::{
     history::History,
     pod::Pod,
     shell::{Output, run},
+    sidecar::meshed,
     workload::{Kind, and, app_with, container, image},
 };
 
@@ -107,7 +109,9 @@ impl Lab {
     pub fn api(&self, api_version: &str, kind: &str) -> Api<DynamicObject> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        if ["Namespace", "Node"].contains(&kind) || group.starts_with("admissionregistration") {
+        if ["Namespace", "Node", "SidecarUpgrade"].contains(&kind)
+            || group.starts_with("admissionregistration")
+        {
             Api::all_with(self.client.clone(), &resource)
         } else {
             Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
@@ -358,8 +362,11 @@ impl Lab {
     }
 
     async fn fail(&self, why: &str) -> ! {
-        let state =
-            self.try_kubectl("get pods,replicasets,upgradepolicies,upgradeledgers -o wide").await;
+        let state = self
+            .try_kubectl(
+                "get pods,replicasets,pdb,upgradepolicies,upgradeledgers,sidecarupgrades -o wide",
+            )
+            .await;
         let events = self.try_kubectl("events --types=Warning").await;
         panic!("{why}\n{}\n{}", state.stdout, events.stdout)
     }

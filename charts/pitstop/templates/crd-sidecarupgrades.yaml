@@ -1,0 +1,629 @@
+# Generated from src/api by: UPDATE_CRDS=1 cargo test --lib crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sidecarupgrades.pitstop.dev
+spec:
+  group: pitstop.dev
+  names:
+    categories:
+    - pitstop
+    kind: SidecarUpgrade
+    plural: sidecarupgrades
+    singular: sidecarupgrade
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.pods
+      name: Pods
+      type: integer
+    - jsonPath: .status.updated
+      name: Updated
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.notUpgradable
+      name: NotUpgradable
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Has a container upgraded in place in every matching pod, whoever injected it.
+        properties:
+          spec:
+            description: Which containers are upgraded, and in which pods.
+            properties:
+              containers:
+                description: >-
+                  What the container or native sidecar of each name should have. What is left out
+                  stays as it is.
+                items:
+                  properties:
+                    args:
+                      description: Only a new pod can get them.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    env:
+                      description: Set by name, beside the container's others. Only a new pod can get them.
+                      items:
+                        description: EnvVar represents an environment variable present in a Container.
+                        properties:
+                          name:
+                            description: Name of the environment variable. Must be a C_IDENTIFIER.
+                            type: string
+                          value:
+                            description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Source for the environment variable's value. Cannot be used if value is not
+                              empty.
+                            properties:
+                              configMapKeyRef:
+                                description: Selects a key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key to select.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the ConfigMap or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                properties:
+                                  apiVersion:
+                                    description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                    type: string
+                                  fieldPath:
+                                    description: Path of the field to select in the specified API version.
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                properties:
+                                  containerName:
+                                    description: "Container name: required for volumes, optional for env vars"
+                                    type: string
+                                  divisor:
+                                    description: Specifies the output format of the exposed resources, defaults to "1"
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                  resource:
+                                    description: "Required: resource to select"
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                description: Selects a key of a secret in the pod's namespace
+                                properties:
+                                  key:
+                                    description: The key of the secret to select from.  Must be a valid secret key.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the Secret or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    image:
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    resources:
+                      description: Only cpu and memory.
+                      properties:
+                        limits:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              drain:
+                description: Takes a pod out of its Services before a container stops.
+                properties:
+                  enabled:
+                    description: True by default.
+                    nullable: true
+                    type: boolean
+                  seconds:
+                    description: How long to wait once the pod shows as not Ready. 5 by default.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              namespaceSelector:
+                description: Among the enabled namespaces. All of them by default.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - null
+                          nullable: true
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              prePull:
+                description: Has a pod's node pull the images before the pod is touched.
+                properties:
+                  enabled:
+                    description: True by default.
+                    nullable: true
+                    type: boolean
+                  required:
+                    description: Blocks where the pull cannot even be tried, as at a pod quota. False by default.
+                    nullable: true
+                    type: boolean
+                type: object
+              selector:
+                description: The pods. It must not be empty.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - null
+                          nullable: true
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              updateStrategy:
+                description: Here maxUnavailable counts across all matching pods, and is 1 by default.
+                properties:
+                  maxUnavailable:
+                    description: "How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  partition:
+                    description: "How many pods to leave on the old version: a count or a percentage."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  paused:
+                    description: Starts no further pod.
+                    type: boolean
+                  priorityStrategy:
+                    description: "Which pods go first: by weight or by order, not both."
+                    properties:
+                      orderPriority:
+                        description: >-
+                          Pods go by the first of these labels that they carry, then by the number that
+                          ends its value, highest first.
+                        items:
+                          properties:
+                            orderedKey:
+                              type: string
+                          type: object
+                        type: array
+                      weightPriority:
+                        description: The pods with the highest sum of matching weights go first.
+                        items:
+                          properties:
+                            matchSelector:
+                              description: A Kubernetes label selector.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        - null
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  type: object
+                              type: object
+                            weight:
+                              description: From 0 to 100.
+                              format: int32
+                              type: integer
+                          type: object
+                        type: array
+                    type: object
+                  scatterStrategy:
+                    description: Spreads the pods with these labels evenly over the order.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          description: A label value, or * for each value in turn.
+                          type: string
+                      type: object
+                    type: array
+                  selector:
+                    description: Upgrades only the pods that match.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - null
+                              nullable: true
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              completed:
+                description: The last completed containers, which new pods get.
+                items:
+                  properties:
+                    args:
+                      description: Only a new pod can get them.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    env:
+                      description: Set by name, beside the container's others. Only a new pod can get them.
+                      items:
+                        description: EnvVar represents an environment variable present in a Container.
+                        properties:
+                          name:
+                            description: Name of the environment variable. Must be a C_IDENTIFIER.
+                            type: string
+                          value:
+                            description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Source for the environment variable's value. Cannot be used if value is not
+                              empty.
+                            properties:
+                              configMapKeyRef:
+                                description: Selects a key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key to select.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the ConfigMap or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                properties:
+                                  apiVersion:
+                                    description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                    type: string
+                                  fieldPath:
+                                    description: Path of the field to select in the specified API version.
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                properties:
+                                  containerName:
+                                    description: "Container name: required for volumes, optional for env vars"
+                                    type: string
+                                  divisor:
+                                    description: Specifies the output format of the exposed resources, defaults to "1"
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                  resource:
+                                    description: "Required: resource to select"
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                description: Selects a key of a secret in the pod's namespace
+                                properties:
+                                  key:
+                                    description: The key of the secret to select from.  Must be a valid secret key.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the Secret or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    image:
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    resources:
+                      description: Only cpu and memory.
+                      properties:
+                        limits:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                  type: object
+                nullable: true
+                type: array
+              conditions:
+                default: []
+                description: Complete and Blocked.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              maxUnavailable:
+                default: 0
+                description: The budget, resolved to a number of pods.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              message:
+                default: ""
+                description: What the rollout is doing or waiting for.
+                type: string
+              notUpgradable:
+                default: 0
+                description: The old pods that Pitstop will not upgrade.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: Absent while the workload does not exist.
+                enum:
+                - Complete
+                - Upgrading
+                - Held
+                - Blocked
+                - Recreating
+                - null
+                nullable: true
+                type: string
+              pods:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              pulls:
+                additionalProperties:
+                  properties:
+                    failure:
+                      nullable: true
+                      properties:
+                        at:
+                          type: string
+                        message:
+                          type: string
+                        tried:
+                          description: False if the puller could not even run.
+                          type: boolean
+                      required:
+                      - at
+                      - message
+                      - tried
+                      type: object
+                    images:
+                      description: The images that the node has pulled.
+                      items:
+                        type: string
+                      type: array
+                    puller:
+                      description: The UID of the puller that reported last.
+                      type: string
+                  required:
+                  - images
+                  - puller
+                  type: object
+                default: {}
+                description: What is known of this generation's images, by namespace and node.
+                type: object
+              ready:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              turns:
+                additionalProperties:
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                default: {}
+                description: >-
+                  The serial of each open turn, by pod UID. It changes by compare-and-swap, as a
+                  ledger does.
+                type: object
+              updated:
+                default: 0
+                description: The pods that run the workload's template.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: SidecarUpgrade
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

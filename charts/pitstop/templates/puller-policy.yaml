@@ -1,0 +1,43 @@
+# The right to create pods is nearly cluster-admin, so Pitstop's is confined to the shape of its image puller.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pitstop-pullers
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  matchConditions:
+  - name: from-pitstop
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:pitstop'
+  validations:
+  - message: Pitstop creates pods only in enabled namespaces
+    expression: >-
+      namespaceObject.metadata.?labels[?'pitstop.dev/enabled'].orValue('') == 'true' &&
+      namespaceObject.metadata.name != '{{ .Release.Namespace }}'
+  - message: an image puller has no workload's labels, and no controller
+    expression: >-
+      object.metadata.name.startsWith('pitstop-pull-') &&
+      object.metadata.?ownerReferences.orValue([]).all(o, !o.?controller.orValue(false)) &&
+      object.metadata.?labels.orValue({}).all(key, key.startsWith('topology.kubernetes.io/') ||
+      key in ['pitstop.dev/puller', 'pitstop.dev/ignore', 'sidecar.istio.io/inject', 'kuma.io/sidecar-injection'])
+  - message: an image puller has no token, no volume and no access to the host
+    expression: >-
+      !object.spec.?automountServiceAccountToken.orValue(true) && !has(object.spec.volumes) &&
+      !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
+      object.spec.containers.all(c, !has(c.ports) && !c.?securityContext.?privileged.orValue(false) &&
+      !c.?securityContext.?capabilities.?add.hasValue())
+  - message: an image puller runs no code
+    expression: >-
+      object.spec.restartPolicy == 'Never' && !has(object.spec.initContainers) &&
+      object.spec.containers.all(c, c.?command.orValue([]) == ['/dev/null'] && !has(c.lifecycle))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pitstop-pullers
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  policyName: pitstop-pullers
+  validationActions: [Deny]

@@ -1,0 +1,96 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::EnvVar,
+    apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString},
+};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Drain, PrePull, Progress, Pulls, Selector, UpdateStrategy, policy::is_default};
+
+/// Which containers are upgraded, and in which pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pitstop.dev",
+    version = "v1alpha1",
+    kind = "SidecarUpgrade",
+    doc = "Has a container upgraded in place in every matching pod, whoever injected it.",
+    status = "SidecarStatus",
+    category = "pitstop",
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.pods"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updated"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.ready"}"#,
+    printcolumn = r#"{"name":"NotUpgradable","type":"integer","jsonPath":".status.notUpgradable"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.message"}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SidecarSpec {
+    /// Among the enabled namespaces. All of them by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace_selector: Selector,
+    /// The pods. It must not be empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub selector: Selector,
+    /// What the container or native sidecar of each name should have. What is left out stays as it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub containers: Vec<SidecarContainer>,
+    /// Here maxUnavailable counts across all matching pods, and is 1 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub update_strategy: UpdateStrategy,
+    /// Takes a pod out of its Services before a container stops.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain: Drain,
+    /// Has a pod's node pull the images before the pod is touched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pre_pull: PrePull,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SidecarContainer {
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// Only cpu and memory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: SidecarResources,
+    /// Set by name, beside the container's others. Only a new pod can get them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Vec<EnvVar>,
+    /// Only a new pod can get them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SidecarResources {
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: BTreeMap<String, IntOrString>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: BTreeMap<String, IntOrString>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SidecarStatus {
+    /// The generation that this status describes.
+    pub observed_generation: Option<i64>,
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// The budget, resolved to a number of pods.
+    pub max_unavailable: u32,
+    /// Complete and Blocked.
+    pub conditions: Vec<Condition>,
+    /// The last completed containers, which new pods get.
+    pub completed: Option<Vec<SidecarContainer>>,
+    /// The serial of each open turn, by pod UID. It changes by compare-and-swap, as a ledger does.
+    pub turns: BTreeMap<String, u32>,
+    /// What is known of this generation's images, by namespace and node.
+    pub pulls: Pulls,
+}

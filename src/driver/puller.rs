@@ -1,0 +1,106 @@
+//! The pod that pulls images to a node. Its start fails on purpose, so none of the image's code runs.
+
+use k8s_openapi::api::core::v1::LimitRange;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::apply::ApplyError;
+use crate::{
+    api::marks,
+    change::Quantity,
+    cluster::{Raw, api},
+    rollout::{Images, PULLER_CONTAINER, Resource},
+    workload::{Owner, Pod},
+};
+
+pub(super) struct Puller<'a> {
+    pub target: &'a Pod,
+    pub name: &'a str,
+    pub rollout: &'a Owner,
+    pub images: &'a Images,
+    pub secrets: &'a [String],
+}
+
+impl Puller<'_> {
+    pub async fn create(&self, client: &Client) -> Result<(), ApplyError> {
+        let meta = &self.target.meta;
+        let (pods, ranges) = (
+            api(client, Resource::Pods, &meta.namespace),
+            Api::<LimitRange>::namespaced(client.clone(), &meta.namespace),
+        );
+        let everything = Default::default();
+        let (target, ranges) = futures::try_join!(pods.get(&meta.name), ranges.list(&everything))?;
+        pods.create(
+            &Default::default(),
+            &Raw::new(&self.manifest(&json!(target)["spec"], &json!(ranges.items)))?,
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// The chart's ValidatingAdmissionPolicy admits only this shape. It has no priority class, or it could
+    /// preempt a running pod.
+    fn manifest(&self, target: &Value, limit_ranges: &Value) -> Value {
+        let amounts = least_resources(limit_ranges);
+        let containers = self.images.iter().enumerate().map(|(index, (container, image))| {
+            let mut own = items(&target["containers"]).chain(items(&target["initContainers"]));
+            json!({
+                "name": format!("{PULLER_CONTAINER}{index}"),
+                "image": image,
+                "imagePullPolicy": own.find(|it| it["name"] == **container).map(|it| &it["imagePullPolicy"]),
+                "command": ["/dev/null"],
+                "resources": {"requests": amounts, "limits": amounts},
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            })
+        });
+        let held: Vec<_> = items(&target["imagePullSecrets"]).cloned().collect();
+        let added =
+            self.secrets.iter().map(|name| json!({"name": name})).filter(|it| !held.contains(it));
+        let meta = &self.target.meta;
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": self.name,
+                "labels": {marks::PULLER: "true", marks::IGNORE: "true", "sidecar.istio.io/inject": "false", "kuma.io/sidecar-injection": "disabled"},
+                "annotations": {
+                    marks::PULLS_FOR: format!("{}/{}", self.rollout.kind, self.rollout.name),
+                    "linkerd.io/inject": "disabled",
+                    "consul.hashicorp.com/connect-inject": "false",
+                },
+                // As its controller, the target would break a PodDisruptionBudget that selects every pod.
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}],
+            },
+            "spec": {
+                "nodeName": self.target.node,
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 0,
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "tolerations": target["tolerations"],
+                "imagePullSecrets": Vec::from_iter(added.chain(held.clone())),
+                // With a root or a named user, the kubelet would give up before it reports the image's ID.
+                "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+                "containers": Vec::from_iter(containers),
+            },
+        })
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// An explicit 0 fits any node and quota. Under a LimitRange's minimum, memory must be enough to create a container.
+fn least_resources(limit_ranges: &Value) -> Value {
+    let least = |resource: &str, floor: &str| {
+        let limits = items(limit_ranges).flat_map(|range| items(&range["spec"]["limits"]));
+        let minimum = limits
+            .filter_map(|limit| limit["min"].get(resource))
+            .max_by_key(|it| Quantity::from_json(it));
+        minimum.map_or("0".into(), |it| {
+            std::cmp::max_by_key(it.clone(), floor.into(), Quantity::from_json)
+        })
+    };
+    json!({"cpu": least("cpu", "0"), "memory": least("memory", "16Mi")})
+}

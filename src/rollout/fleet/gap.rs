@@ -1,0 +1,159 @@
+//! What a pod lacks of a SidecarUpgrade's containers.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::{
+    api::SidecarContainer,
+    change::{Features, Quantity, ResourceKey, Role, qos_of},
+    rollout::{PodEdit, ResourceEdit, SettingEdit, pull::Images},
+    workload::{Container, Pod, Sidecar, Variable},
+};
+
+#[derive(Default)]
+pub struct Gap {
+    pub images: Images,
+    pub resources: Vec<ResourceEdit>,
+    /// Only a new pod can get these.
+    pub settings: Vec<SettingEdit>,
+}
+
+impl Gap {
+    pub fn between<'a>(pod: &Pod, wanted: impl Iterator<Item = &'a SidecarContainer>) -> Self {
+        let mut gap = Self::default();
+        for (wanted, container) in wanted.filter_map(|it| Some((it, lasting(pod, &it.name)?))) {
+            let name = || wanted.name.clone();
+            // The record has the name that was asked for, which another webhook may have rewritten.
+            let asked = pod.record.as_ref().and_then(|record| record.sidecars.get(&wanted.name));
+            if let Some(image) =
+                wanted.image.as_ref().filter(|it| **it != container.image && Some(*it) != asked)
+            {
+                gap.images.insert(name(), image.clone());
+            }
+            let differing = wanted.amounts().filter(|(key, amount)| {
+                container.resources.get(*key) != Quantity::from_json(amount)
+            });
+            gap.resources.extend(differing.map(|(key, amount)| ResourceEdit {
+                container: name(),
+                key,
+                amount: Some(amount),
+            }));
+            if let Some(args) =
+                wanted.args.as_ref().filter(|args| !container.settings.has_args(args))
+            {
+                gap.settings.push(SettingEdit::Args { container: name(), args: args.clone() });
+            }
+            for variable in wanted.env.iter().filter(|it| !container.settings.has(Variable::of(it)))
+            {
+                gap.settings.push(SettingEdit::Env {
+                    container: name(),
+                    name: variable.name.clone(),
+                    variable: json!(variable),
+                });
+            }
+        }
+        gap
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.resources.is_empty() && self.settings.is_empty()
+    }
+
+    pub fn resize_restarts(&self, pod: &Pod) -> bool {
+        self.resources.iter().any(|it| {
+            pod.container(&it.container).is_some_and(|container| container.restarts_for(it.key))
+        })
+    }
+
+    pub fn restarts(&self, pod: &Pod) -> bool {
+        !self.images.is_empty() || self.resize_restarts(pod)
+    }
+
+    /// Why the gap cannot be closed while the pod runs.
+    pub fn obstacle(&self, pod: &Pod, features: Features) -> Option<String> {
+        let path = |name: &str, field: &str| {
+            format!(
+                "spec.{}[{name}].{field}",
+                pod.container(name).map_or(Role::Regular, |it| it.role).list()
+            )
+        };
+        if let Some(setting) = self.settings.first() {
+            let path = match setting {
+                SettingEdit::Args { container, .. } => path(container, "args"),
+                SettingEdit::Env { container, name, .. } => {
+                    path(container, &format!("env[{name}]"))
+                }
+            };
+            return Some(format!("{path} differs, and only a new pod can get that"));
+        }
+        let is_native =
+            |name: &&String| pod.container(name).is_some_and(|it| it.role == Role::Sidecar);
+        if let Some(name) =
+            self.images.keys().find(is_native).filter(|_| !features.restarts_sidecars)
+        {
+            return Some(format!(
+                "{} differs, and a native sidecar restarts only from Kubernetes 1.32",
+                path(name, "image")
+            ));
+        }
+        let first = self.resources.first()?;
+        let resized = pod.containers.iter().map(|container| {
+            let mut resources = container.resources;
+            for edit in self.resources.iter().filter(|edit| edit.container == container.name) {
+                *resources.entry(edit.key) = edit.amount.as_ref().and_then(Quantity::from_json);
+            }
+            resources
+        });
+        let tightens = |edit: &ResourceEdit| {
+            let container = pod.container(&edit.container).filter(|it| !it.restarts_for(edit.key));
+            let wanted = edit.amount.as_ref().and_then(Quantity::from_json);
+            edit.key == ResourceKey::MemoryLimit
+                && container.is_some_and(|it| {
+                    it.resources.get(edit.key).is_none_or(|now| wanted < Some(now))
+                })
+        };
+        let why = if !features.resizes
+            || (!features.lowers_memory_limits && self.resources.iter().any(tightens))
+        {
+            "this Kubernetes cannot make that resize"
+        } else if qos_of(resized) != qos_of(pod.containers.iter().map(|it| it.resources)) {
+            "that would change the pod's QoS class"
+        } else {
+            return None;
+        };
+        Some(format!("{} differs, and {why}", path(&first.container, "resources")))
+    }
+}
+
+pub fn lasting<'a>(pod: &'a Pod, name: &str) -> Option<&'a Container> {
+    pod.container(name).filter(|container| container.role != Role::Init)
+}
+
+/// Gives a pod that is being created the last completed containers. `upgrades` cover its namespace, oldest first.
+pub fn for_new_pod(upgrades: &[Arc<Sidecar>], pod: &Pod, edit: &mut PodEdit) {
+    let selecting: Vec<_> = upgrades.iter().filter(|upgrade| upgrade.selects(pod)).collect();
+    for (seniority, upgrade) in selecting.iter().enumerate() {
+        let claims = |name: &str| {
+            upgrade.names(name) && !selecting[..seniority].iter().any(|older| older.names(name))
+        };
+        let completed = || upgrade.status.completed.iter().flatten().filter(|it| claims(&it.name));
+        // Whatever else was to be done to these containers, the SidecarUpgrade wins.
+        for container in completed() {
+            edit.images.retain(|name, _| *name != container.name || container.image.is_none());
+            edit.resources.retain(|it| {
+                it.container != container.name || container.amounts().all(|(key, _)| key != it.key)
+            });
+        }
+        let Gap { images, resources, settings } = Gap::between(pod, completed());
+        if !images.is_empty() {
+            let record = edit
+                .record
+                .get_or_insert_with(|| pod.record.as_deref().cloned().unwrap_or_default());
+            record.sidecars.extend(images.clone());
+        }
+        edit.images.extend(images);
+        edit.resources.extend(resources);
+        edit.settings.extend(settings);
+    }
+}

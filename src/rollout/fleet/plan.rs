@@ -1,0 +1,307 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{
+    Fleet, KIND,
+    line::{Line, Member, claimed, members},
+    turn,
+};
+use crate::{
+    api::{LedgerSpec, Phase, Progress, SidecarStatus, SidecarTurn},
+    rollout::{
+        Place, Plan, Write,
+        clock::Clock,
+        disruption::{Reservations, Stop},
+        health, ledger,
+        pull::{self, Images, Pulling, Wait},
+        upgrade,
+    },
+    strategy::{self, Ranked},
+    workload::{Gate, Owner, Pod},
+};
+
+pub struct FleetPlan {
+    /// As it should be stored, but for the conditions. Storing it is what grants a turn.
+    pub status: SidecarStatus,
+    /// Its pods are named `namespace/name`.
+    pub plan: Plan,
+}
+
+pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
+    let clock = Clock::new(now);
+    let upgrade = &fleet.upgrade;
+    let members = members(fleet, &clock);
+    let mut reservations = Reservations::new(&fleet.budgets, &clock);
+    let line = match upgrade.defect {
+        Some(_) => Line::default(),
+        None => Line::new(fleet, &members, &mut reservations, &clock),
+    };
+    let mut chosen: Vec<_> = line.next.iter().chain(&line.overtaking).copied().collect();
+    let is_running = is_running(fleet, &members);
+    let mut pulling = pre_pull(fleet, &members, &line, &chosen, is_running, &clock);
+    chosen.truncate(pulling.cleared);
+
+    let mut plan = Plan { writes: std::mem::take(&mut pulling.writes), ..Plan::default() };
+    let turns = take_turns(fleet, &members, &chosen, &mut reservations, &clock, &mut plan);
+    plan.writes.extend(reservations.writes());
+
+    let is_pulled = is_running
+        || !upgrade.spec.pre_pull.is_enabled()
+        || pulling.record.values().any(|it| !it.images.is_empty());
+    let is_done = upgrade.defect.is_none()
+        && line.order.is_empty()
+        && line.hold.is_none()
+        && turns.is_empty()
+        && is_pulled;
+    let (phase, message) = match &upgrade.defect {
+        Some(defect) => (Phase::Blocked, format!("the SidecarUpgrade is invalid: {defect}")),
+        None => phase(fleet, &members, &line, &pulling, is_done, &clock),
+    };
+    plan.warnings.extend(pulling.warning.clone());
+    let ungated = line
+        .order
+        .iter()
+        .find(|it| it.pod.gate == Gate::Absent && upgrade.spec.drain.wait().is_some());
+    plan.warnings.extend(ungated.map(|it| {
+        format!(
+            "pod {:?} cannot be drained, for want of the readiness gate that newer pods get",
+            it.label()
+        )
+    }));
+    let count =
+        |holds: fn(&Member) -> bool| members.iter().filter(|member| holds(member)).count() as u32;
+    let status = SidecarStatus {
+        observed_generation: Some(upgrade.meta.generation),
+        progress: Progress {
+            phase: Some(phase),
+            message: [vec![message], plan.warnings.clone()].concat().join("; "),
+            pods: count(|_| true),
+            updated: count(|member| member.gap.is_empty()),
+            ready: count(|member| member.pod.ready),
+            not_upgradable: line.not_upgradable.len() as u32,
+        },
+        max_unavailable: line.budget.try_into().unwrap_or(u32::MAX),
+        completed: if is_done {
+            Some(upgrade.spec.containers.clone())
+        } else {
+            upgrade.status.completed.clone()
+        },
+        pulls: pulling.record,
+        conditions: Vec::new(),
+        turns,
+    };
+
+    // Another driver has acted on a newer spec.
+    let mut seen = members.iter().filter_map(|member| member.pod.turn.as_ref()?.sidecar.as_ref());
+    if seen.any(|it| it.uid == upgrade.meta.uid && it.generation > upgrade.meta.generation) {
+        plan.writes.clear();
+    }
+    let priority = &upgrade.spec.update_strategy.priority_strategy;
+    let labels = |members: &[&Member]| members.iter().map(|member| member.label()).collect();
+    let plan = Plan {
+        progress: status.progress.clone(),
+        budget: line.budget.max(1),
+        order: line
+            .order
+            .iter()
+            .map(|it| Place { pod: it.label(), why: strategy::explain(priority, it.labels()) })
+            .collect(),
+        not_upgradable: line
+            .not_upgradable
+            .iter()
+            .map(|it| Place { pod: it.label(), why: it.obstacle.clone() })
+            .collect(),
+        released: line.released,
+        next: labels(&line.next),
+        overtaking: labels(&line.overtaking),
+        wake_at: clock.wake_at(),
+        ..plan
+    };
+    FleetPlan { status, plan }
+}
+
+/// Each named image runs in some pod, so it can be pulled.
+fn is_running(fleet: &Fleet, members: &[Member]) -> bool {
+    fleet.upgrade.spec.containers.iter().filter(|wanted| wanted.image.is_some()).all(|wanted| {
+        let has_it = |it: &&Member| {
+            it.pod.container(&wanted.name).is_some() && !it.gap.images.contains_key(&wanted.name)
+        };
+        members.iter().filter(has_it).any(|member| {
+            member.available && claimed(fleet, member.pod).any(|it| it.name == wanted.name)
+        })
+    })
+}
+
+fn pre_pull(
+    fleet: &Fleet,
+    members: &[Member],
+    line: &Line,
+    chosen: &[&Member],
+    is_running: bool,
+    clock: &Clock,
+) -> Pulling {
+    let upgrade = &fleet.upgrade;
+    let context = pull::Context {
+        settings: &upgrade.spec.pre_pull,
+        rollout: Owner { kind: KIND.into(), name: upgrade.meta.name.clone(), uid: String::new() },
+        stored: Some(&upgrade.status.pulls)
+            .filter(|_| upgrade.status.observed_generation == Some(upgrade.meta.generation)),
+        pullers: &fleet.pullers,
+        refusals: &fleet.refusals,
+        secrets: Vec::new(),
+        clock,
+    };
+    let is_ahead: BTreeSet<_> = chosen.iter().map(|member| &member.pod.meta.uid).collect();
+    let behind = line.order[..line.released]
+        .iter()
+        .filter(|member| !is_ahead.contains(&member.pod.meta.uid));
+    let mut pods: Vec<_> = chosen.iter().chain(behind).map(|member| member.pod).collect();
+    let mut due = chosen.len();
+    // With no pod to upgrade, one node still has to prove the images before new pods get them.
+    let needs_proof = line.order.is_empty()
+        && !is_running
+        && upgrade.status.completed.as_ref() != Some(&upgrade.spec.containers);
+    if let Some(member) = line
+        .not_upgradable
+        .iter()
+        .find(|it| needs_proof && it.pod.ready && !it.gap.images.is_empty())
+    {
+        (pods, due) = (vec![member.pod], 1);
+    }
+    let images =
+        |pod: &Pod| -> Images { super::gap::Gap::between(pod, claimed(fleet, pod)).images };
+    let is_busy = members.iter().any(|member| member.turn.is_some() && member.gap.is_empty());
+    pull::pull(&context, &pods, due, images, (is_running, is_busy))
+}
+
+fn take_turns(
+    fleet: &Fleet,
+    members: &[Member],
+    chosen: &[&Member],
+    reservations: &mut Reservations,
+    clock: &Clock,
+    plan: &mut Plan,
+) -> BTreeMap<String, u32> {
+    let mut turns = BTreeMap::new();
+    let chosen: BTreeSet<_> = chosen.iter().map(|member| &member.pod.meta.uid).collect();
+    // The budget of a turn that is being withdrawn is not free until that is done.
+    let is_withdrawing = members.iter().any(|it| {
+        it.turn.is_some()
+            && it.serving
+            && !it.is_busy
+            && !it.gap.is_empty()
+            && !chosen.contains(&it.pod.meta.uid)
+    });
+    let mut ledgers: BTreeMap<usize, LedgerSpec> = BTreeMap::new();
+    for member in members {
+        let (pod, group) = (member.pod, &fleet.groups[member.group]);
+        let is_chosen = chosen.contains(&pod.meta.uid) && !(is_withdrawing && pod.ready);
+        let Some(serial) = member.turn.or(is_chosen.then(|| upgrade::serial(pod))) else {
+            continue;
+        };
+        turns.insert(pod.meta.uid.clone(), serial);
+        reservations.renew(pod);
+
+        let write = if !chosen.contains(&pod.meta.uid) {
+            turn::finish(fleet, member, serial, clock)
+                .filter(|write| !write.ends_the_turn() || reservations.release(pod))
+        } else if !is_chosen || fleet.upgrade.status.turns.get(&pod.meta.uid) != Some(&serial) {
+            None
+        } else if let Some(subject) = group.subject.as_ref().filter(|_| group.entry(pod).is_none())
+        {
+            let entry = SidecarTurn {
+                pod: pod.meta.name.clone(),
+                serial,
+                upgrade: fleet.upgrade.meta.name.clone(),
+            };
+            let spec =
+                ledgers.entry(member.group).or_insert_with(|| ledger::current(subject, clock.now));
+            spec.sidecar_turns.insert(pod.meta.uid.clone(), entry);
+            None
+        } else {
+            let is_reserved = !(member.serving && member.gap.restarts(pod))
+                || reservations.secure(pod, Stop::Restart);
+            turn::start(fleet, member, serial, clock).filter(|_| is_reserved)
+        };
+        plan.writes.extend(write.map(|write| Write::Pod(pod.clone(), write.into())));
+    }
+    for (group, spec) in ledgers {
+        let subject = fleet.groups[group].subject.as_ref();
+        plan.writes.extend(subject.map(|subject| Write::ledger(subject, spec, Vec::new(), None)));
+    }
+    turns
+}
+
+fn phase(
+    fleet: &Fleet,
+    members: &[Member],
+    line: &Line,
+    pulling: &Pulling,
+    is_done: bool,
+    clock: &Clock,
+) -> (Phase, String) {
+    let in_turn = || members.iter().filter(|member| member.turn.is_some());
+    let failure = in_turn().find_map(|member| {
+        let pod = member.pod;
+        let refusal = fleet
+            .refusals
+            .get(&pod.meta.uid)
+            .map(|it| format!("could not be changed: {}", it.message));
+        let resize =
+            || pod.resize_trouble.as_ref().map(|trouble| format!("cannot be resized ({trouble})"));
+        let is_patched = member.gap.is_empty()
+            && !member.available
+            && pod.record.as_ref().map(|it| it.turn) == member.turn;
+        let why = refusal
+            .or_else(resize)
+            .or_else(|| health::failure(pod, clock).filter(|_| is_patched))?;
+        Some(format!("pod {:?} {why}", member.label()))
+    });
+    let left_alone = line.not_upgradable.first().map(|it| {
+        format!(
+            "{} pods are left as they are, such as {:?}: {}",
+            line.not_upgradable.len(),
+            it.label(),
+            it.obstacle.as_deref().unwrap_or_default()
+        )
+    });
+    let down = members
+        .iter()
+        .find(|it| !it.pod.healthy && !it.is_busy && !health::is_starting(it.pod, clock));
+    match (failure, &pulling.wait, in_turn().next().or(line.next.first().copied())) {
+        (Some(why), ..) => (Phase::Blocked, why),
+        (_, Some(Wait::Failed(why)), _) => (Phase::Blocked, why.clone()),
+        (_, Some(Wait::Pulling(what)), _) => (Phase::Upgrading, what.clone()),
+        (.., Some(member)) => {
+            (Phase::Upgrading, format!("upgrading pod {:?} in place", member.label()))
+        }
+        _ if is_done => {
+            (Phase::Complete, left_alone.unwrap_or("every matching pod has the containers".into()))
+        }
+        _ if line.released > 0 => match (down, &line.passed_over) {
+            (Some(down), _) => (
+                Phase::Blocked,
+                format!("pod {:?} is not ready, which leaves no budget", down.label()),
+            ),
+            (None, Some(why)) => (Phase::Upgrading, why.clone()),
+            (None, None) => (Phase::Upgrading, "waiting for pods to become available".into()),
+        },
+        _ => {
+            match (line.hold, members.iter().find(|it| !it.gap.is_empty() && it.obstacle.is_none()))
+            {
+                (Some(hold), Some(held)) => {
+                    (Phase::Held, format!("holding pod {:?}, because {hold}", held.label()))
+                }
+                (Some(hold), None) => (
+                    Phase::Held,
+                    format!("new pods keep the last completed containers, because {hold}"),
+                ),
+                (None, _) => (
+                    Phase::Upgrading,
+                    "waiting for a matching pod on whose node to pull the images".into(),
+                ),
+            }
+        }
+    }
+}

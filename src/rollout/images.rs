@@ -1,0 +1,82 @@
+//! The images that a workload's rollout brings to each node.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Method,
+    pull::{self, Images, Pulling},
+    queue::Queue,
+    survey::{Member, Survey},
+};
+use crate::{
+    api::PrePull,
+    workload::{Owner, Pod},
+};
+
+/// Also cuts the queue's chosen pods down to those whose node has the images.
+pub fn pre_pull(survey: &Survey, queue: Option<&mut Queue>) -> Pulling {
+    let (subject, workload) = (survey.subject, &survey.subject.workload);
+    let unset = PrePull::default();
+    let secrets = workload.template.0["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
+    let context = pull::Context {
+        settings: subject.policy.as_ref().map_or(&unset, |policy| &policy.spec.pre_pull),
+        rollout: Owner {
+            kind: workload.kind.name().into(),
+            name: workload.meta.name.clone(),
+            uid: String::new(),
+        },
+        stored: subject
+            .stored()
+            .filter(|it| it.target.as_deref() == survey.target_id())
+            .map(|it| &it.pulls),
+        pullers: &survey.rollout.pullers,
+        refusals: &survey.rollout.refusals,
+        secrets: secrets.filter_map(|secret| Some(secret["name"].as_str()?.into())).collect(),
+        clock: survey.clock,
+    };
+    let Some(queue) = queue.filter(|_| survey.target.is_some()) else {
+        return pull::pull(&context, &[], 0, |_| Images::new(), (false, false));
+    };
+    let ahead: BTreeSet<_> = queue.chosen().map(Member::name).collect();
+    let behind = queue.candidates().iter().copied().filter(|member| !ahead.contains(member.name()));
+    let line: Vec<_> = queue.chosen().chain(behind).map(|member| member.pod).collect();
+    let images = |pod: &Pod| {
+        let index = survey.members.binary_search_by_key(&&*pod.meta.name, Member::name);
+        index.map(|index| new_images(survey, &survey.members[index])).unwrap_or_default()
+    };
+    let on_target = || survey.kept().filter(|member| member.method.is_none());
+    let state = (on_target().any(|it| !it.uses_budget()), on_target().any(Member::uses_budget));
+    let pulling = pull::pull(&context, &line, queue.cleared, images, state);
+    queue.cleared = pulling.cleared;
+    pulling
+}
+
+/// A replacement may land on another node, but a pull here still proves that its images exist.
+pub fn new_images(survey: &Survey, member: &Member) -> Images {
+    let (subject, pod) = (survey.subject, member.pod);
+    let source = member.revision.and_then(|id| subject.template(id));
+    let is_new = |name: &str, image: &str| match member.method.as_deref() {
+        None => false,
+        Some(Method::Replace(_)) => {
+            source.as_ref().is_none_or(|source| source.image(name) != Some(image))
+        }
+        Some(Method::InPlace(change)) => {
+            let is_left = pod
+                .record
+                .as_ref()
+                .is_some_and(|it| it.hotfixed.contains(name) || it.images_left.contains(name));
+            is_left || change.images.iter().any(|changed| changed == name)
+        }
+    };
+    let template = &subject.workload.template;
+    let images = template
+        .containers()
+        .filter_map(|container| Some((container.name, template.image(container.name)?)));
+    let is_ours = |name: &str| subject.claim(pod, name).is_none_or(|claim| claim.image.is_none());
+    let is_absent = |name: &str, image: &str| {
+        pod.container(name).is_none_or(|container| container.image != image)
+    };
+    let images = images
+        .filter(|(name, image)| is_new(name, image) && is_ours(name) && is_absent(name, image));
+    images.map(|(name, image)| (name.into(), image.into())).collect()
+}

@@ -1,0 +1,242 @@
+//! Pre-pull. The kubelet stops a container before it pulls the next image, so a pod is touched only once a
+//! puller pod has fetched the images to its node.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::{PodWrite, Refusal, Write, clock::Clock, health};
+use crate::{
+    api::{PrePull, Pull, PullFailure, Pulls, marks},
+    change::{Role, Template},
+    workload::{Owner, Pod},
+};
+
+pub const PULLER_CONTAINER: &str = "pull-";
+/// For one rollout, which is also how many nodes it pulls ahead.
+const MOST_PULLERS: usize = 10;
+const RETRY: SignedDuration = SignedDuration::from_secs(15);
+/// A slow pull shows only as `ContainerCreating`.
+const DEADLINE: SignedDuration = SignedDuration::from_mins(15);
+const INJECTED_INIT_DEADLINE: SignedDuration = SignedDuration::from_mins(1);
+
+/// The new images of a pod, by container.
+pub type Images = BTreeMap<String, String>;
+
+pub struct Context<'a> {
+    pub settings: &'a PrePull,
+    /// The rollout that the pullers are for.
+    pub rollout: Owner,
+    /// What is on record for the current target.
+    pub stored: Option<&'a Pulls>,
+    pub pullers: &'a [Arc<Pod>],
+    /// By puller name.
+    pub refusals: &'a BTreeMap<String, Refusal>,
+    /// Pull secrets that the pods do not have yet.
+    pub secrets: Vec<String>,
+    pub clock: &'a Clock,
+}
+
+#[derive(Default)]
+pub struct Pulling {
+    pub record: Pulls,
+    pub writes: Vec<Write>,
+    /// How many of the chosen pods, from the front, may go on.
+    pub cleared: usize,
+    /// What the next one waits for.
+    pub wait: Option<Wait>,
+    pub warning: Option<String>,
+}
+
+pub enum Wait {
+    Pulling(String),
+    Failed(String),
+}
+
+pub fn slot(pod: &Pod) -> Option<String> {
+    Some(format!("{}/{}", pod.meta.namespace, pod.node.as_ref().filter(|_| pod.scheduled)?))
+}
+
+/// `line` is in upgrade order, and its first `chosen` pods could go now. `is_proven` says that some pod runs the
+/// images already, and `is_busy` that another is being changed.
+pub fn pull(
+    context: &Context,
+    line: &[&Arc<Pod>],
+    chosen: usize,
+    images: impl Fn(&Pod) -> Images,
+    (is_proven, is_busy): (bool, bool),
+) -> Pulling {
+    let line = if context.settings.is_enabled() { line } else { &[] };
+    let slots: BTreeSet<_> = line.iter().filter_map(|pod| slot(pod)).collect();
+    let stored = context.stored.into_iter().flatten().filter(|(slot, _)| slots.contains(*slot));
+    let mut pulling = Pulling {
+        record: stored.map(|(slot, pull)| (slot.clone(), pull.clone())).collect(),
+        cleared: chosen,
+        ..Pulling::default()
+    };
+
+    let mut wanted = BTreeSet::new();
+    let mut served = BTreeSet::new();
+    for pod in line.iter().take(chosen + MOST_PULLERS) {
+        let Some((slot, missing)) = missing(&pulling.record, pod, &images) else { continue };
+        if served.len() < MOST_PULLERS && served.insert(slot.clone()) {
+            wanted.extend(serve(context, pod, slot, missing, &mut pulling));
+        }
+    }
+    // A pending pod stops `kubectl drain`, so none is left lying about.
+    let spent =
+        context.pullers.iter().filter(|it| !wanted.contains(&it.meta.name) && !it.meta.terminating);
+    pulling.writes.extend(spent.map(|puller| Write::Pod(puller.clone(), PodWrite::Delete.into())));
+
+    let is_proven = is_proven || pulling.record.values().any(|pull| !pull.images.is_empty());
+    // Only what is stored clears a pod, since the puller that proves it is about to go.
+    let stored = context.stored.cloned().unwrap_or_default();
+    for (index, pod) in line.iter().take(chosen).enumerate() {
+        let Some((slot, _)) = missing(&stored, pod, &images) else { continue };
+        let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or_default());
+        let wait = match stored.get(&slot).and_then(|pull| pull.failure.as_ref()) {
+            None => Wait::Pulling(format!("pulling images to node {node:?} for pod {name:?}")),
+            Some(PullFailure { tried: true, message, .. }) => Wait::Failed(format!(
+                "node {node:?} cannot pull an image for pod {name:?}: {message}"
+            )),
+            Some(PullFailure { message, .. }) => {
+                let untried = format!("pre-pull could not be tried for pod {name:?}: {message}");
+                if context.settings.required == Some(true) {
+                    Wait::Failed(untried)
+                } else {
+                    pulling.warning = Some(format!(
+                        "going on without it, one pod at a time until one runs, because {untried}"
+                    ));
+                    if is_proven || (index == 0 && !is_busy) {
+                        continue;
+                    }
+                    Wait::Pulling(untried)
+                }
+            }
+        };
+        (pulling.cleared, pulling.wait) = (index, Some(wait));
+        break;
+    }
+    pulling
+}
+
+fn missing(
+    record: &Pulls,
+    pod: &Pod,
+    images: &impl Fn(&Pod) -> Images,
+) -> Option<(String, Images)> {
+    let (slot, mut images) = (slot(pod)?, images(pod));
+    images.retain(|_, image| record.get(&slot).is_none_or(|pull| !pull.images.contains(image)));
+    (!images.is_empty()).then_some((slot, images))
+}
+
+/// Looks after the node's puller, and returns its name if it is to stay.
+fn serve(
+    context: &Context,
+    pod: &Arc<Pod>,
+    slot: String,
+    images: Images,
+    pulling: &mut Pulling,
+) -> Option<String> {
+    let Context { rollout, clock, .. } = context;
+    let id = Template::new(json!([
+        rollout.kind,
+        rollout.name,
+        slot,
+        BTreeSet::from_iter(images.values())
+    ]))
+    .fingerprint();
+    let name = format!("{}{id}", marks::PULLER_PREFIX);
+    let earlier = pulling.record.get(&slot).cloned().unwrap_or_default();
+    let on_node = context.pullers.iter().find(|puller| self::slot(puller).as_ref() == Some(&slot));
+
+    let outcome = match on_node {
+        Some(puller) if puller.meta.name != name || earlier.puller == puller.meta.uid => {
+            return None;
+        }
+        Some(puller) => outcome(puller, clock).map(|outcome| (outcome, puller.meta.uid.clone())),
+        None => {
+            let failure = earlier.failure.as_ref();
+            let refusal = context
+                .refusals
+                .get(&name)
+                .filter(|it| failure.is_none_or(|failure| failure.at < it.latest));
+            let retries = |it: &PullFailure| {
+                (it.tried || context.settings.required == Some(true)) && clock.elapsed(it.at, RETRY)
+            };
+            if refusal.is_none() && failure.is_none_or(retries) {
+                let (rollout, secrets) = (rollout.clone(), context.secrets.clone());
+                pulling.writes.push(Write::Pull {
+                    pod: pod.clone(),
+                    name: name.clone(),
+                    rollout,
+                    images: images.clone(),
+                    secrets,
+                });
+            }
+            refusal.map(|it| {
+                (
+                    Err(PullFailure { tried: false, message: it.message.clone(), at: it.latest }),
+                    String::new(),
+                )
+            })
+        }
+    };
+    if let Some((outcome, puller)) = outcome {
+        let pull = match outcome {
+            Ok(()) => Pull {
+                images: earlier.images.into_iter().chain(images.into_values()).collect(),
+                failure: None,
+                puller,
+            },
+            // The kubelet's later messages only say that it is backing off.
+            Err(failure) => {
+                let first = earlier.failure.filter(|first| {
+                    first.tried && failure.tried && failure.message.starts_with("Back-off")
+                });
+                Pull {
+                    failure: Some(PullFailure {
+                        message: first.map_or(failure.message, |it| it.message),
+                        ..failure
+                    }),
+                    puller,
+                    images: earlier.images,
+                }
+            }
+        };
+        pulling.record.insert(slot, pull);
+    }
+    Some(name)
+}
+
+/// Neither the phase nor `terminated` tells whether the image arrived, but its ID does.
+fn outcome(puller: &Pod, clock: &Clock) -> Option<Result<(), PullFailure>> {
+    let ours = || {
+        puller.containers.iter().filter(|container| container.name.starts_with(PULLER_CONTAINER))
+    };
+    let failed = |tried, message: &str| {
+        Some(Err(PullFailure { tried, message: message.into(), at: clock.now }))
+    };
+    let is_older_than = |age| puller.meta.created.is_some_and(|at| clock.elapsed(at, age));
+    let awaits_init = puller.containers.iter().any(|it| it.role != Role::Regular)
+        && ours().all(|it| it.state.initializing);
+    if ours().all(|container| container.state.image_id.is_some()) {
+        Some(Ok(()))
+    } else if let Some(state) =
+        ours().map(|it| &it.state).find(|state| health::is_pull_failure(state))
+    {
+        failed(true, state.detail.as_deref().or(state.trouble.as_deref()).unwrap_or_default())
+    } else if puller.is_finished() && ours().all(|container| container.state.id.is_none()) {
+        failed(false, "the node did not run the puller pod, as when it is at its pod limit")
+    } else if awaits_init && is_older_than(INJECTED_INIT_DEADLINE) {
+        failed(false, "an init container that was injected into the puller pod does not finish")
+    } else if is_older_than(DEADLINE) {
+        failed(true, "the pull did not finish within 15 minutes")
+    } else {
+        None
+    }
+}

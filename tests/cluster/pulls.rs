@@ -1,0 +1,158 @@
+//! Pre-pull, against the native cluster's registry.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Kind::StatefulSet, Lab, Pod, SYSTEM, and, app_with, run};
+
+cluster_tests![
+    on_host_a_typo_blocks_with_the_registrys_error_and_leaves_no_puller,
+    on_host_a_private_image_is_pulled_in_a_restricted_namespace_with_limits,
+    on_host_an_undo_pulls_the_old_image_again_first,
+    a_pod_quota_is_told_apart_from_a_failed_pull,
+    pitstop_can_create_no_pod_but_a_puller,
+];
+
+async fn pullers(lab: &Lab) -> Vec<Value> {
+    lab.list("v1", "Pod")
+        .await
+        .into_iter()
+        .filter(|pod| pod["metadata"]["labels"]["pitstop.dev/puller"] == "true")
+        .collect()
+}
+
+/// Copies an image to a name that no node has, and returns that name.
+async fn publish(lab: &Lab, tag: &str) -> String {
+    let name = format!("localhost:5000/{}:{tag}", lab.namespace);
+    let copy = format!(
+        "copy --quiet --src-tls-verify=false --dest-tls-verify=false docker://localhost:5000/app:{tag} docker://{name}"
+    );
+    run("skopeo", &copy, "").await.assert_success();
+    name
+}
+
+async fn on_host_a_typo_blocks_with_the_registrys_error_and_leaves_no_puller() {
+    let lab = Lab::start(StatefulSet, json!({"updateStrategy": {"maxUnavailable": 3}})).await;
+    lab.set_image("localhost:5000/app:typo").await;
+    lab.says("Blocked", "not found").await;
+    lab.until("the puller to go", async || pullers(&lab).await.is_empty()).await;
+    assert!(!lab.history().await.states().any(Pod::has_turn));
+
+    lab.set_image("v2").await;
+    lab.finishes_in_place_on("v2", 3).await.assert_restarts("app", 1);
+    lab.until("the pullers to go", async || pullers(&lab).await.is_empty()).await;
+}
+
+async fn on_host_a_private_image_is_pulled_in_a_restricted_namespace_with_limits() {
+    let lab = Lab::empty(StatefulSet).await;
+    lab.kubectl(&format!(
+        "label namespace {} pod-security.kubernetes.io/enforce=restricted",
+        lab.namespace
+    ))
+    .await;
+    lab.kubectl("create secret docker-registry key --docker-server=localhost:5001 --docker-username=demo --docker-password=demo").await;
+    let range = json!({"type": "Container", "min": {"cpu": "10m", "memory": "4Mi"}, "default": {"cpu": "500m", "memory": "64Mi"}, "defaultRequest": {"cpu": "10m"}});
+    lab.apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "range"}, "spec": {"limits": [range]}})).await;
+    let confined = json!({"runAsNonRoot": true, "runAsUser": 1000, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let secret =
+        json!({"replicas": 1, "template": {"spec": {"imagePullSecrets": [{"name": "key"}]}}});
+    lab.deploy(and(app_with(json!({"securityContext": confined})), secret)).await;
+    lab.govern(json!({"prePull": {"required": true}})).await;
+
+    lab.set_image(&publish(&lab, "v2").await.replace(":5000", ":5001")).await;
+    lab.finishes_in_place_on("v2", 1).await;
+    let about_pullers = |event: &&Value| {
+        event["involvedObject"]["name"].as_str().unwrap().starts_with("pitstop-pull-")
+    };
+    let reasons = async || {
+        Vec::from_iter(
+            lab.list("v1", "Event")
+                .await
+                .iter()
+                .filter(about_pullers)
+                .map(|it| it["reason"].clone()),
+        )
+    };
+    lab.until("the puller's pull", async || reasons().await.contains(&json!("Pulling"))).await;
+    assert!(!reasons().await.contains(&json!("Started")));
+}
+
+async fn on_host_an_undo_pulls_the_old_image_again_first() {
+    let lab = Lab::empty(StatefulSet).await;
+    let old = publish(&lab, "v3").await;
+    lab.deploy(and(app_with(json!({"image": old})), json!({"replicas": 1}))).await;
+    lab.govern(json!({})).await;
+    lab.set_image("v2").await;
+    let socket = format!(
+        "{}/{}/containerd.sock",
+        std::env::var("CLUSTER_STATE").unwrap(),
+        lab.finishes_on("v2").await[0].node()
+    );
+    run("ctr", &format!("--address {socket} --namespace k8s.io images rm {old}"), "")
+        .await
+        .assert_success();
+
+    lab.kubectl("rollout undo {web}").await;
+    lab.finishes_in_place_on("v3", 1).await;
+    let pulled_by = async || {
+        let events = lab
+            .list("v1", "Event")
+            .await
+            .into_iter()
+            .filter(|it| it["reason"] == "Pulling" && it["message"].to_string().contains(&old));
+        Vec::from_iter(
+            events.map(|it| (it["involvedObject"]["name"] == "web-0", it["count"].as_u64())),
+        )
+    };
+    lab.until("one pull by the new pod and one by a puller", async || {
+        pulled_by().await == [(false, Some(1)), (true, Some(1))]
+    })
+    .await;
+}
+
+async fn a_pod_quota_is_told_apart_from_a_failed_pull() {
+    let lab = Lab::start(
+        StatefulSet,
+        json!({"prePull": {"required": true}, "updateStrategy": {"maxUnavailable": 2}}),
+    )
+    .await;
+    lab.kubectl("create quota pods --hard=pods=3").await;
+    let used = async || {
+        lab.find("v1", "ResourceQuota", "pods").await.unwrap()["status"]["used"]["pods"].take()
+    };
+    lab.until("the quota to count", async || used().await == "3").await;
+    lab.set_image("v2").await;
+    lab.says("Blocked", "could not be tried").await;
+
+    lab.apply(StatefulSet.policy(json!({"updateStrategy": {"maxUnavailable": 2}}))).await;
+    lab.says("Upgrading", "exceeded quota").await;
+    let history = lab.finishes_in_place_on("v2", 2).await;
+    let at_second_turn = history.moments().find(|pods| pods[1].has_turn()).unwrap();
+    assert!(at_second_turn[2].tag() == "v2" && at_second_turn[2].is_up());
+}
+
+async fn pitstop_can_create_no_pod_but_a_puller() {
+    let (enabled, disabled) = (Lab::empty(StatefulSet).await, Lab::disabled(StatefulSet).await);
+    let create = async |lab: &Lab, change: Value| {
+        let containers =
+            json!([{"name": "pull-0", "image": "demo.local/app:v1", "command": ["/dev/null"]}]);
+        let spec = json!({"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": containers});
+        let puller = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pitstop-pull-0"}, "spec": spec});
+        let arguments =
+            format!("create --dry-run=server --as system:serviceaccount:{SYSTEM}:pitstop -f -");
+        lab.kubectl_with(&arguments, &and(puller, change).to_string()).await
+    };
+    create(&enabled, json!({})).await.assert_success();
+    create(&disabled, json!({})).await.assert_refused("only in enabled namespaces");
+    let shapes = [
+        (json!({"metadata": {"labels": {"app": "web"}}}), "no workload's labels"),
+        (json!({"spec": {"automountServiceAccountToken": true}}), "no token"),
+        (json!({"spec": {"hostPID": true}}), "no access to the host"),
+        (
+            json!({"spec": {"containers": [{"name": "pull-0", "image": "demo.local/app:v1"}]}}),
+            "runs no code",
+        ),
+    ];
+    for (shape, cause) in shapes {
+        create(&enabled, shape).await.assert_refused(cause);
+    }
+}
