@@ -30,6 +30,8 @@ pub const RECORD: &str = "pitstop.dev/upgrade";
 pub const RELOAD_PREFIX: &str = "reload.pitstop.dev/";
 /// Pod annotation or ReplicaSet label, written only to wake a controller that has backed off.
 pub const NUDGE: &str = "pitstop.dev/nudge";
+/// ReplicaSet label: the newest pod version that the driver had seen when it sized the set, and when that was.
+pub const SIZED: &str = "pitstop.dev/sized";
 /// A value of `controller-revision-hash` that names no revision.
 pub const NO_REVISION: &str = "pitstop-in-flight";
 

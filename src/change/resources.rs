@@ -61,6 +61,12 @@ impl Resources {
         *self.entry(key)
     }
 
+    pub fn is_within_limits(self) -> bool {
+        let pairs =
+            [(self.requests.cpu, self.limits.cpu), (self.requests.memory, self.limits.memory)];
+        pairs.iter().all(|(request, limit)| limit.is_none() || request <= limit)
+    }
+
     pub fn entry(&mut self, key: ResourceKey) -> &mut Option<Quantity> {
         match key {
             ResourceKey::CpuRequest => &mut self.requests.cpu,

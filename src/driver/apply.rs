@@ -69,9 +69,9 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
     };
     let (resource, answer) = match write {
         Write::Pod(pod, write) => (Resource::Pods, write_pod(client, pod, write).await?),
-        Write::Scale { workload, set, size } => (
+        Write::Scale { workload, set, size, mark } => (
             Resource::ReplicaSets,
-            Some(scale(client, set, bodies::scale(workload, set, *size)).await?),
+            Some(scale(client, set, bodies::scale(workload, set, *size, mark)).await?),
         ),
         Write::ReportProgress(workload) => {
             let patch = Patch::Strategic(bodies::progress(workload, Timestamp::now()));

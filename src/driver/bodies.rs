@@ -85,18 +85,16 @@ fn container_entry<'a>(body: &'a mut Value, pod: &Pod, name: &str) -> Option<&'a
 }
 
 /// A JSON patch. It tests the generation, because the set's status changes all the time.
-pub fn scale(workload: &Workload, set: &Revision, size: usize) -> Value {
-    let annotate = |key: &str, count: usize| {
-        let path = json_patch::jsonptr::PointerBuf::from_tokens(["metadata", "annotations", key]);
-        json!({"op": "add", "path": path, "value": count.to_string()})
-    };
+pub fn scale(workload: &Workload, set: &Revision, size: usize, mark: &str) -> Value {
+    let add = |map: &str, key: &str, value: String| json!({"op": "add", "path": json_patch::jsonptr::PointerBuf::from_tokens(["metadata", map, key]), "value": value});
     let surge = if workload.replicas == 0 { 0 } else { workload.max_surge() };
     json!([
         {"op": "test", "path": "/metadata/uid", "value": set.meta.uid},
         {"op": "test", "path": "/metadata/generation", "value": set.meta.generation},
         {"op": "add", "path": "/spec/replicas", "value": size},
-        annotate(marks::DESIRED_REPLICAS, workload.replicas),
-        annotate(marks::MAX_REPLICAS, workload.replicas + surge),
+        add("annotations", marks::DESIRED_REPLICAS, workload.replicas.to_string()),
+        add("annotations", marks::MAX_REPLICAS, (workload.replicas + surge).to_string()),
+        add("labels", marks::SIZED, mark.into()),
     ])
 }
 

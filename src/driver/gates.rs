@@ -1,4 +1,4 @@
-//! Opens the readiness gate of every new pod, and of any that is left closed with no rollout to open it.
+//! Opens the readiness gate of every new pod, and tidies up what no rollout is left to: a closed gate or a puller.
 //! This depends on no policy, namespace label or Lease, because a gate that stays shut means unready for ever.
 
 use std::{
@@ -20,7 +20,7 @@ use crate::{
     api::marks,
     cluster::{self, api},
     rollout::{Object, PodWrite, Resource},
-    workload::{Gate, Pod, Turn},
+    workload::{Gate, Pod, WorkloadKey},
 };
 
 /// How long a follower leaves a gate to the leader, and how often a failed write is tried again.
@@ -35,23 +35,12 @@ struct Waiting {
     due: Instant,
 }
 
-/// The write that puts a pod back in service, if it needs one.
-pub(super) fn reopening(pod: &Pod) -> Option<PodWrite> {
-    let turn = pod.open_turn().map(|turn| Turn { open: false, ..turn.clone() });
-    let gate_open = matches!(pod.gate, Gate::Unset | Gate::Closed).then_some(true);
-    (pod.is_live() && (turn.is_some() || gate_open.is_some())).then_some(PodWrite::Mark {
-        turn,
-        gate_open,
-        rehearsal: None,
-    })
-}
-
 pub(super) async fn keep(driver: &Driver) {
-    let gated = cluster::events(
-        api(&driver.client, Resource::Pods, ""),
-        Config::default().labels(marks::GATED),
-    );
-    let mut gated = pin!(gated);
+    let [gated, pullers] = [marks::GATED, marks::PULLER].map(|label| {
+        cluster::events(api(&driver.client, Resource::Pods, ""), Config::default().labels(label))
+            .map(move |event| (label, event))
+    });
+    let mut events = pin!(futures::stream::select(gated, pullers));
     let mut waiting: HashMap<(String, String), Waiting> = HashMap::new();
     let mut writing = HashSet::new();
     let mut writes = FuturesUnordered::new();
@@ -59,7 +48,7 @@ pub(super) async fn keep(driver: &Driver) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            Some(event) = gated.next() => note(driver, event, &mut waiting),
+            Some((label, event)) = events.next() => note(driver, label, event, &mut waiting),
             Some(key) = writes.next() => drop(writing.remove(&key)),
             _ = ticks.tick(), if !waiting.is_empty() => {}
         }
@@ -72,7 +61,7 @@ pub(super) async fn keep(driver: &Driver) {
                 entry.due = now + PATIENCE;
                 let key = key.clone();
                 writes.push(async move {
-                    open(driver, &pod).await;
+                    tidy(driver, &pod).await;
                     key
                 });
             }
@@ -80,13 +69,25 @@ pub(super) async fn keep(driver: &Driver) {
     }
 }
 
+fn tidying(pod: &Pod) -> Option<PodWrite> {
+    match pod.gate {
+        _ if pod.pulls_for.is_some() => Some(PodWrite::Delete),
+        // A new pod may be given a turn before its gate is first opened, and that turn is the rollout's.
+        Gate::Unset => pod.is_live().then(PodWrite::open_gate),
+        _ => PodWrite::reopening(pod),
+    }
+}
+
 fn note(
     driver: &Driver,
+    label: &str,
     event: Event<cluster::Raw>,
     waiting: &mut HashMap<(String, String), Waiting>,
 ) {
     let (raw, exists) = match event {
-        Event::Init => return waiting.clear(),
+        Event::Init => {
+            return waiting.retain(|_, entry| !entry.pod.meta.labels.contains_key(label));
+        }
         Event::InitDone => return,
         Event::InitApply(raw) | Event::Apply(raw) => (raw, true),
         Event::Delete(raw) => (raw, false),
@@ -94,7 +95,7 @@ fn note(
     let key = (raw.namespace().into(), raw.name().into());
     let earlier = waiting.remove(&key);
     let pod = raw.read(Resource::Pods).and_then(Object::into_pod);
-    let Some(pod) = pod.filter(|pod| exists && reopening(pod).is_some()) else { return };
+    let Some(pod) = pod.filter(|pod| exists && tidying(pod).is_some()) else { return };
     let due = match pod.gate {
         Gate::Unset if *driver.leads.borrow() => Instant::now(),
         Gate::Unset => earlier.map_or(Instant::now() + PATIENCE, |earlier| earlier.due),
@@ -106,12 +107,17 @@ fn note(
 fn is_in_a_rollout(driver: &Driver, pod: &Pod) -> bool {
     let state = driver.cache.read();
     let snapshot = &state.snapshot;
-    if let Some(sidecar) = pod.open_turn().and_then(|turn| turn.sidecar.as_ref()) {
-        return !state.knows_cluster()
-            || snapshot
-                .sidecars(&pod.meta.namespace)
-                .iter()
-                .any(|it| it.meta.name == sidecar.name);
+    let covering = snapshot.sidecars(&pod.meta.namespace);
+    if let Some(rollout) = &pod.pulls_for {
+        let workload = WorkloadKey::new(&pod.meta.namespace, &rollout.kind, &rollout.name);
+        let exists = workload
+            .map_or(covering.iter().any(|it| it.meta.name == rollout.name), |key| {
+                snapshot.is_managed(&key)
+            });
+        return exists || !state.knows_cluster();
+    }
+    if pod.open_turn() != pod.own_turn() {
+        return !pod.has_orphaned_turn(&covering) || !state.knows_cluster();
     }
     let Some(key) = snapshot.controlling_workload(&pod.meta) else { return false };
     let has_ledger = snapshot.ledgers(&key).next().is_some();
@@ -119,14 +125,12 @@ fn is_in_a_rollout(driver: &Driver, pod: &Pod) -> bool {
         || (has_ledger && (!state.knows(&key.namespace) || snapshot.workload(&key).is_some()))
 }
 
-async fn open(driver: &Driver, pod: &Pod) {
-    // A new pod may be given a turn before its gate is first opened, and that turn is the rollout's.
-    let write = if pod.gate == Gate::Unset { Some(PodWrite::open_gate()) } else { reopening(pod) };
-    let Some(write) = write else { return };
+async fn tidy(driver: &Driver, pod: &Pod) {
+    let Some(write) = tidying(pod) else { return };
     match write_pod(&driver.client, pod, &write).await {
         Ok(_) | Err(ApplyError::Stale) => {}
         Err(error) => {
-            tracing::warn!(namespace = pod.meta.namespace, pod = pod.meta.name, %error, "gate not opened")
+            tracing::warn!(namespace = pod.meta.namespace, pod = pod.meta.name, %error, "gate not opened, or puller not deleted")
         }
     }
 }

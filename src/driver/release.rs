@@ -13,10 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    apply::{self, ApplyError, unless_gone},
-    gates,
-};
+use super::apply::{self, ApplyError, unless_gone};
 use crate::{
     api::marks,
     cluster::{self, api},
@@ -72,7 +69,7 @@ pub async fn release(
         .await
         .map_err(step("delete the image pullers"))?;
     let gates_opened =
-        settle(client, marks::GATED, gates::reopening).await.map_err(step("open the gates"))?;
+        settle(client, marks::GATED, PodWrite::reopening).await.map_err(step("open the gates"))?;
 
     let ledgers =
         cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("list the ledgers"))?;

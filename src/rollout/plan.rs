@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{Grant, Phase, PolicySpec, Progress, Stance},
     strategy::{self, Ranked},
-    workload::Kind,
+    workload::{Kind, Revision},
 };
 
 /// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
@@ -128,7 +128,10 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         .filter(|(member, write)| destination(member, write).is_none_or(may_move));
     plan.writes.extend(due.map(|(member, write)| Write::Pod(member.pod.clone(), write.into())));
     if holds_sets && stance == Stance::Engaged {
-        plan.writes.extend(scale_writes(&survey, &shares));
+        // Once quiet, another driver may have let go. Ending the quiet in the ledger finds that out first.
+        if subject.stored().is_some_and(|ledger| ledger.quiet_since.is_none()) {
+            plan.writes.extend(scale_writes(&survey, &shares));
+        }
         plan.writes.extend(progress_write(&survey, plan.progress.phase));
     }
     let condemned = policy.map(|policy| condemned(&survey, policy)).unwrap_or_default();
@@ -250,6 +253,9 @@ fn turns<'s, 'a>(
                     .filter(|write| !write.ends_the_turn() || reservations.release(member.pod));
                 (Some(grant), write)
             }
+            _ if member.pod.has_orphaned_turn(&survey.subject.sidecars) => {
+                (None, PodWrite::reopening(member.pod))
+            }
             _ => (None, turn::reload(survey, member)),
         };
         turns.grants.extend(grant.map(|grant| (member.pod.meta.uid.clone(), grant)));
@@ -290,6 +296,13 @@ fn condemned(survey: &Survey, policy: &PolicySpec) -> BTreeSet<String> {
 /// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
 fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
     let subject = survey.subject;
+    // With older pods than the last driver saw, this one would undo its sizes.
+    let seen = survey.rollout.pods.iter().map(|pod| pod.meta.version).max().unwrap_or_default();
+    let mut sizings = subject.revisions.iter().filter_map(|set| set.last_sizing());
+    if sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG)) {
+        return Vec::new();
+    }
+    let mark = Revision::sizing_mark(seen, survey.clock.now);
     let writes = subject.revisions.iter().filter_map(|revision| {
         let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
         let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
@@ -297,6 +310,7 @@ fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
             workload: subject.workload.clone(),
             set: revision.clone(),
             size: share.size(),
+            mark: mark.clone(),
         })
     });
     writes.collect()

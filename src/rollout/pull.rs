@@ -95,8 +95,26 @@ pub fn pull(
     let is_proven = is_proven || pulling.record.values().any(|pull| !pull.images.is_empty());
     // Only what is stored clears a pod, since the puller that proves it is about to go.
     let stored = context.stored.cloned().unwrap_or_default();
+    let failed_anywhere = || {
+        let failure = stored
+            .values()
+            .filter_map(|pull| pull.failure.as_ref())
+            .find(|it| it.tried && !is_proven);
+        failure
+            .map(|failure| Wait::Failed(format!("an image cannot be pulled: {}", failure.message)))
+    };
     for (index, pod) in line.iter().take(chosen).enumerate() {
-        let Some((slot, _)) = missing(&stored, pod, &images) else { continue };
+        let Some((slot, _)) = missing(&stored, pod, &images) else {
+            // A pod with no node yet relies on the others' pulls.
+            if pod.scheduled || is_proven || slots.is_empty() || images(pod).is_empty() {
+                continue;
+            }
+            let pulling_elsewhere =
+                Wait::Pulling(format!("pulling images elsewhere for pod {:?}", pod.meta.name));
+            (pulling.cleared, pulling.wait) =
+                (index, Some(failed_anywhere().unwrap_or(pulling_elsewhere)));
+            break;
+        };
         let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or_default());
         let wait = match stored.get(&slot).and_then(|pull| pull.failure.as_ref()) {
             None => Wait::Pulling(format!("pulling images to node {node:?} for pod {name:?}")),
@@ -107,6 +125,8 @@ pub fn pull(
                 let untried = format!("pre-pull could not be tried for pod {name:?}: {message}");
                 if context.settings.required == Some(true) {
                     Wait::Failed(untried)
+                } else if let Some(failed) = failed_anywhere() {
+                    failed
                 } else {
                     pulling.warning = Some(format!(
                         "going on without it, one pod at a time until one runs, because {untried}"
@@ -193,19 +213,14 @@ fn serve(
                 failure: None,
                 puller,
             },
-            // The kubelet's later messages only say that it is backing off.
             Err(failure) => {
-                let first = earlier.failure.filter(|first| {
-                    first.tried && failure.tried && failure.message.starts_with("Back-off")
+                // The kubelet's later messages only say that it is backing off, and a retry that cannot even
+                // run lifts nothing.
+                let first = earlier.failure.filter(|it| {
+                    it.tried && (!failure.tried || failure.message.starts_with("Back-off"))
                 });
-                Pull {
-                    failure: Some(PullFailure {
-                        message: first.map_or(failure.message, |it| it.message),
-                        ..failure
-                    }),
-                    puller,
-                    images: earlier.images,
-                }
+                let failure = PullFailure { at: failure.at, ..first.unwrap_or(failure) };
+                Pull { failure: Some(failure), puller, images: earlier.images }
             }
         };
         pulling.record.insert(slot, pull);

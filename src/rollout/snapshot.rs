@@ -178,7 +178,7 @@ impl Snapshot {
         upgrades
     }
 
-    /// A budget's own count of expected pods falls when one is missing, so the workloads' sizes correct it.
+    /// A budget's own count of expected pods moves with every lost or surge pod, so the workloads' sizes replace it.
     pub fn budgets(&self, namespace: &str, wanted: impl Fn(&Budget) -> bool) -> Vec<Arc<Budget>> {
         let budgets =
             self.list(Resource::Budgets, Some(namespace)).cloned().filter_map(Object::into_budget);
@@ -187,11 +187,11 @@ impl Snapshot {
                 .into_iter()
                 .flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
             let workloads = workloads.cloned().filter_map(Object::into_workload);
-            let size = workloads
+            let size: usize = workloads
                 .filter(|it| budget.covers(namespace, &it.pod_labels))
                 .map(|it| it.replicas)
                 .sum();
-            if size > budget.expected {
+            if size > 0 {
                 Arc::make_mut(&mut budget).expected = size;
             }
             budget

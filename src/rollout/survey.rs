@@ -308,8 +308,11 @@ fn infer_completed<'a>(subject: &'a Subject, pods: &[&'a Arc<Pod>]) -> Option<&'
     eligible.max_by_key(|(id, count)| (is_current(id), *count)).map(|(id, _)| id)
 }
 
-/// A missing pod may be one that the budget covers, and must not make it look stricter than it is.
+/// Where a budget goes by pods' own labels, a missing pod may be one of them, and must not make it look strict.
 fn at_full_size(budget: &Arc<Budget>, subject: &Subject, pods: &[&Arc<Pod>]) -> Arc<Budget> {
+    if budget.covers(&subject.workload.meta.namespace, &subject.workload.pod_labels) {
+        return budget.clone();
+    }
     let covered =
         pods.iter().filter(|pod| budget.covers(&pod.meta.namespace, &pod.meta.labels)).count();
     let expected =

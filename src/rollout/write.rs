@@ -9,7 +9,7 @@ use super::{Images, Subject};
 use crate::{
     api::{LedgerSpec, marks},
     change::{Entries, ReloadTarget, ResourceKey},
-    workload::{Budget, Ledger, Owner, Pod, Record, Revision, Turn, Workload},
+    workload::{Budget, Gate, Ledger, Owner, Pod, Record, Revision, Turn, Workload},
 };
 
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub enum Write {
     /// Holds only if the pod is unchanged.
     Pod(Arc<Pod>, Box<PodWrite>),
     /// Holds only if the ReplicaSet's spec is unchanged.
-    Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize },
+    Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize, mark: String },
     /// Restarts a Deployment's progress deadline.
     ReportProgress(Arc<Workload>),
     /// Takes disruptions from a PodDisruptionBudget, and sets or removes reservations by pod name. Holds only if
@@ -85,6 +85,17 @@ pub enum PodWrite {
 impl PodWrite {
     pub fn open_gate() -> Self {
         Self::Mark { turn: None, gate_open: Some(true), rehearsal: None }
+    }
+
+    /// Ends whatever turn the pod is in and puts it back in service, if it needs that.
+    pub fn reopening(pod: &Pod) -> Option<Self> {
+        let turn = pod.open_turn().map(|turn| Turn { open: false, ..turn.clone() });
+        let gate_open = matches!(pod.gate, Gate::Unset | Gate::Closed).then_some(true);
+        (pod.is_live() && (turn.is_some() || gate_open.is_some())).then_some(Self::Mark {
+            turn,
+            gate_open,
+            rehearsal: None,
+        })
     }
 
     pub fn ends_the_turn(&self) -> bool {

@@ -103,11 +103,12 @@ impl World {
                 ));
                 None
             }
-            Write::Scale { workload, set, size } => {
+            Write::Scale { workload, set, size, mark } => {
                 let mut stored = self
                     .set(&set.meta.name)
                     .filter(|it| it.meta.generation == set.meta.generation)?;
                 let revision = Arc::make_mut(&mut stored);
+                revision.meta.labels.insert(marks::SIZED.into(), mark.clone());
                 let counts = revision.set.as_mut()?;
                 revision.meta.generation += i64::from(counts.size != *size);
                 (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));

@@ -1,9 +1,9 @@
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{Meta, Owner, Record, Settings, Turn, pod_wire::WirePod};
+use super::{Meta, Owner, Record, Settings, Sidecar, Turn, pod_wire::WirePod};
 use crate::{
     api::marks,
     change::{ResourceKey, Resources, Role},
@@ -140,6 +140,12 @@ impl Pod {
     /// An open turn in the workload's own rollout.
     pub fn own_turn(&self) -> Option<&Turn> {
         self.open_turn().filter(|turn| turn.sidecar.is_none())
+    }
+
+    /// It is in the turn of a SidecarUpgrade that is not among those that cover it.
+    pub fn has_orphaned_turn(&self, covering: &[Arc<Sidecar>]) -> bool {
+        let sidecar = self.open_turn().and_then(|turn| turn.sidecar.as_ref());
+        sidecar.is_some_and(|sidecar| covering.iter().all(|it| it.meta.name != sidecar.name))
     }
 
     pub fn has_ended(&self, serial: u32) -> bool {

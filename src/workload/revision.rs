@@ -1,7 +1,8 @@
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::{Meta, WireMeta};
+use super::meta::{Meta, Version, WireMeta};
 use crate::{api::marks, change::Template};
 
 /// One template of a workload: a ControllerRevision or a ReplicaSet.
@@ -24,6 +25,17 @@ pub struct ReplicaSet {
     pub observed_generation: i64,
     /// The Deployment's size when this set was last scaled.
     pub desired_replicas: Option<usize>,
+}
+
+impl Revision {
+    pub fn sizing_mark(seen: Version, at: Timestamp) -> String {
+        format!("{seen}-{}", at.as_second())
+    }
+
+    pub fn last_sizing(&self) -> Option<(Version, Timestamp)> {
+        let (seen, at) = self.meta.labels.get(marks::SIZED)?.split_once('-')?;
+        Some((Version(seen.parse().ok()?), Timestamp::from_second(at.parse().ok()?).ok()?))
+    }
 }
 
 #[derive(Default, Deserialize)]

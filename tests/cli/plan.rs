@@ -170,6 +170,26 @@ fn a_disruption_budget_in_the_files_limits_both_kinds_of_rollout() {
 }
 
 #[test]
+fn a_failed_pull_on_one_node_stops_a_pod_whose_own_could_not_be_tried_or_that_has_no_node() {
+    let failure = |tried, message| json!({"images": [], "puller": "1", "failure": {"tried": tried, "message": message, "at": "2020-01-01T00:00:00Z"}});
+    let pulls =
+        json!({"default/n1": failure(false, "quota"), "default/n2": failure(true, "not found")});
+    let upgrade = merged(
+        sidecar("proxy", json!({})),
+        json!({"status": {"observedGeneration": 0, "pulls": pulls}}),
+    );
+    for node in ["n1", ""] {
+        let pods = [("a", node), ("b", "n2")]
+            .map(|(name, node)| pod(name, json!({"spec": {"nodeName": node}})));
+        let plan = &rollouts(pods.into_iter().chain([upgrade.clone()]))[0];
+        assert!(
+            plan["phase"] == "Blocked" && plan["message"].to_string().contains("not found"),
+            "{plan}"
+        );
+    }
+}
+
+#[test]
 fn with_no_files_and_no_cluster_it_says_so() {
     pitstop("plan", "").assert_unusable("no cluster is configured");
 }

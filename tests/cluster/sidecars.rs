@@ -58,8 +58,14 @@ async fn a_sidecar_is_upgraded_in_order_across_workloads_and_namespaces() {
     )
     .await;
     let plan: Value = plan.assert_success().stdout.parse().unwrap();
+    let ours = plan["rollouts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == *first.namespace)
+        .unwrap();
     assert_eq!(
-        plan["rollouts"][0]["order"],
+        ours["order"],
         json!(order.map(|(lab, pod)| json!({"namespace": lab.namespace, "name": pod.name()})))
     );
 
@@ -277,4 +283,13 @@ async fn a_second_claim_is_refused_and_deleting_an_upgrade_reopens_its_gates() {
     })
     .await;
     lab.history().await.assert_restarts("proxy", 0);
+
+    let containers = json!([{"name": "pull-0", "image": image("v1"), "command": ["/dev/null"]}]);
+    let marks = json!({"labels": {"pitstop.dev/puller": "true"}, "annotations": {"pitstop.dev/pulls-for": format!("SidecarUpgrade/{}", lab.namespace)}});
+    let spec = json!({"restartPolicy": "Never", "containers": containers});
+    lab.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": and(marks, json!({"name": "pitstop-pull-left"})), "spec": spec})).await;
+    lab.until("its last puller to go", async || {
+        lab.find("v1", "Pod", "pitstop-pull-left").await.is_none()
+    })
+    .await;
 }

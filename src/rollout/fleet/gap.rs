@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     api::SidecarContainer,
-    change::{Features, Quantity, ResourceKey, Role, qos_of},
+    change::{Features, Quantity, ResourceKey, Resources, Role, qos_of},
     rollout::{PodEdit, ResourceEdit, SettingEdit, pull::Images},
     workload::{Container, Pod, Sidecar, Variable},
 };
@@ -24,10 +24,8 @@ impl Gap {
         let mut gap = Self::default();
         for (wanted, container) in wanted.filter_map(|it| Some((it, lasting(pod, &it.name)?))) {
             let name = || wanted.name.clone();
-            // The record has the name that was asked for, which another webhook may have rewritten.
-            let asked = pod.record.as_ref().and_then(|record| record.sidecars.get(&wanted.name));
             if let Some(image) =
-                wanted.image.as_ref().filter(|it| **it != container.image && Some(*it) != asked)
+                wanted.image.as_ref().filter(|image| !has_image(pod, container, image))
             {
                 gap.images.insert(name(), image.clone());
             }
@@ -98,13 +96,7 @@ impl Gap {
             ));
         }
         let first = self.resources.first()?;
-        let resized = pod.containers.iter().map(|container| {
-            let mut resources = container.resources;
-            for edit in self.resources.iter().filter(|edit| edit.container == container.name) {
-                *resources.entry(edit.key) = edit.amount.as_ref().and_then(Quantity::from_json);
-            }
-            resources
-        });
+        let resized = pod.containers.iter().map(|container| resized(container, &self.resources));
         let tightens = |edit: &ResourceEdit| {
             let container = pod.container(&edit.container).filter(|it| !it.restarts_for(edit.key));
             let wanted = edit.amount.as_ref().and_then(Quantity::from_json);
@@ -117,6 +109,8 @@ impl Gap {
             || (!features.lowers_memory_limits && self.resources.iter().any(tightens))
         {
             "this Kubernetes cannot make that resize"
+        } else if !resized.clone().all(Resources::is_within_limits) {
+            "a request would be above its limit"
         } else if qos_of(resized) != qos_of(pod.containers.iter().map(|it| it.resources)) {
             "that would change the pod's QoS class"
         } else {
@@ -124,6 +118,25 @@ impl Gap {
         };
         Some(format!("{} differs, and {why}", path(&first.container, "resources")))
     }
+}
+
+/// Another webhook may have put a mirror in front of the image that was asked for, or pinned it to a digest.
+/// A hotfix stays until the next image is.
+fn has_image(pod: &Pod, container: &Container, wanted: &String) -> bool {
+    let record =
+        pod.record.as_ref().filter(|record| record.sidecars.get(&container.name) == Some(wanted));
+    let is_rewritten = container.image.rsplit('/').next() == wanted.rsplit('/').next()
+        || container.image.contains('@');
+    container.image == *wanted
+        || record.is_some_and(|it| is_rewritten || it.hotfixed.contains(&container.name))
+}
+
+fn resized(container: &Container, edits: &[ResourceEdit]) -> Resources {
+    let mut resources = container.resources;
+    for edit in edits.iter().filter(|edit| edit.container == container.name) {
+        *resources.entry(edit.key) = edit.amount.as_ref().and_then(Quantity::from_json);
+    }
+    resources
 }
 
 pub fn lasting<'a>(pod: &'a Pod, name: &str) -> Option<&'a Container> {
@@ -153,7 +166,12 @@ pub fn for_new_pod(upgrades: &[Arc<Sidecar>], pod: &Pod, edit: &mut PodEdit) {
             record.sidecars.extend(images.clone());
         }
         edit.images.extend(images);
-        edit.resources.extend(resources);
+        // The API server would refuse the pod.
+        let is_valid = |it: &&ResourceEdit| {
+            pod.container(&it.container)
+                .is_some_and(|it| resized(it, &resources).is_within_limits())
+        };
+        edit.resources.extend(resources.iter().filter(is_valid).cloned());
         edit.settings.extend(settings);
     }
 }

@@ -35,7 +35,7 @@ pub struct Member<'a> {
 
 impl Member<'_> {
     pub fn uses_budget(&self) -> bool {
-        self.turn.is_some() || self.is_busy || !self.available
+        self.turn.is_some() || self.is_busy || (!self.available && self.pod.always_restarts)
     }
 
     pub fn label(&self) -> String {
@@ -118,11 +118,12 @@ impl Group {
 
 /// The named containers of a pod that no older upgrade claims.
 pub fn claimed<'a>(fleet: &'a Fleet, pod: &'a Pod) -> impl Iterator<Item = &'a SidecarContainer> {
-    let rivals = fleet.rivals.get(&pod.meta.namespace).map_or(&[][..], Vec::as_slice);
+    let rivals =
+        || fleet.covering(pod).iter().take_while(|it| it.meta.name != fleet.upgrade.meta.name);
     fleet.upgrade.spec.containers.iter().filter(move |wanted| {
         fleet.upgrade.selects(pod)
             && lasting(pod, &wanted.name).is_some()
-            && !rivals.iter().any(|older| older.selects(pod) && older.names(&wanted.name))
+            && !rivals().any(|older| older.selects(pod) && older.names(&wanted.name))
     })
 }
 

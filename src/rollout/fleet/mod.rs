@@ -22,8 +22,8 @@ use crate::{
 /// All that a SidecarUpgrade's plan is made from.
 pub struct Fleet {
     pub upgrade: Arc<Sidecar>,
-    /// The older upgrades, which win a container that both name, by namespace.
-    pub rivals: BTreeMap<String, Vec<Arc<Sidecar>>>,
+    /// The upgrades that cover each namespace, oldest first. The older wins a container that two name.
+    pub covering: BTreeMap<String, Vec<Arc<Sidecar>>>,
     pub groups: Vec<Group>,
     pub budgets: Vec<Arc<Budget>>,
     pub pullers: Vec<Arc<Pod>>,
@@ -40,6 +40,12 @@ pub struct Group {
     pub pods: Vec<Arc<Pod>>,
 }
 
+impl Fleet {
+    fn covering(&self, pod: &Pod) -> &[Arc<Sidecar>] {
+        self.covering.get(&pod.meta.namespace).map_or(&[], Vec::as_slice)
+    }
+}
+
 pub const KIND: &str = "SidecarUpgrade";
 
 impl Snapshot {
@@ -47,7 +53,7 @@ impl Snapshot {
         let name = &upgrade.meta.name;
         let mut fleet = Fleet {
             upgrade: upgrade.clone(),
-            rivals: BTreeMap::new(),
+            covering: BTreeMap::new(),
             groups: Vec::new(),
             budgets: Vec::new(),
             pullers: Vec::new(),
@@ -58,12 +64,11 @@ impl Snapshot {
         };
         for namespace in self.namespaces_with_pods() {
             fleet.pullers.extend(self.pullers(namespace, KIND, name));
-            let mut covering = self.sidecars(namespace);
-            let Some(seniority) = covering.iter().position(|it| it.meta.name == *name) else {
+            let covering = self.sidecars(namespace);
+            if covering.iter().all(|it| it.meta.name != *name) {
                 continue;
-            };
-            covering.truncate(seniority);
-            fleet.rivals.insert(namespace.into(), covering);
+            }
+            fleet.covering.insert(namespace.into(), covering);
             fleet.budgets.extend(self.budgets(namespace, |_| true));
 
             let mut by_owner: BTreeMap<_, Vec<Arc<Pod>>> = BTreeMap::new();

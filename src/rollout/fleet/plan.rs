@@ -8,9 +8,9 @@ use super::{
     turn,
 };
 use crate::{
-    api::{LedgerSpec, Phase, Progress, SidecarStatus, SidecarTurn},
+    api::{LedgerSpec, Phase, PrePull, Progress, SidecarContainer, SidecarStatus, SidecarTurn},
     rollout::{
-        Place, Plan, Write,
+        Place, Plan, PodWrite, Write,
         clock::Clock,
         disruption::{Reservations, Stop},
         health, ledger,
@@ -18,7 +18,7 @@ use crate::{
         upgrade,
     },
     strategy::{self, Ranked},
-    workload::{Gate, Owner, Pod},
+    workload::{Gate, Owner, Pod, Sidecar},
 };
 
 pub struct FleetPlan {
@@ -38,17 +38,20 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         None => Line::new(fleet, &members, &mut reservations, &clock),
     };
     let mut chosen: Vec<_> = line.next.iter().chain(&line.overtaking).copied().collect();
-    let is_running = is_running(fleet, &members);
-    let mut pulling = pre_pull(fleet, &members, &line, &chosen, is_running, &clock);
+    let mut unproven = untried(fleet, &members);
+    let mut pulling = pre_pull(fleet, &members, &line, &chosen, &unproven, &clock);
     chosen.truncate(pulling.cleared);
 
     let mut plan = Plan { writes: std::mem::take(&mut pulling.writes), ..Plan::default() };
     let turns = take_turns(fleet, &members, &chosen, &mut reservations, &clock, &mut plan);
     plan.writes.extend(reservations.writes());
 
-    let is_pulled = is_running
-        || !upgrade.spec.pre_pull.is_enabled()
-        || pulling.record.values().any(|it| !it.images.is_empty());
+    let is_on_a_node =
+        |image: &String| pulling.record.values().any(|pull| pull.images.contains(image));
+    unproven.retain(|container| !container.image.as_ref().is_some_and(is_on_a_node));
+    let is_pulled = !unproven
+        .iter()
+        .any(|it| members.iter().any(|member| member.gap.images.contains_key(&it.name)));
     let is_done = upgrade.defect.is_none()
         && line.order.is_empty()
         && line.hold.is_none()
@@ -83,7 +86,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         },
         max_unavailable: line.budget.try_into().unwrap_or(u32::MAX),
         completed: if is_done {
-            Some(upgrade.spec.containers.clone())
+            Some(completed(upgrade, &unproven))
         } else {
             upgrade.status.completed.clone()
         },
@@ -121,16 +124,33 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     FleetPlan { status, plan }
 }
 
-/// Each named image runs in some pod, so it can be pulled.
-fn is_running(fleet: &Fleet, members: &[Member]) -> bool {
-    fleet.upgrade.spec.containers.iter().filter(|wanted| wanted.image.is_some()).all(|wanted| {
-        let has_it = |it: &&Member| {
-            it.pod.container(&wanted.name).is_some() && !it.gap.images.contains_key(&wanted.name)
+/// The named containers whose image is not known to work: no pod runs it, and it has not been completed before.
+fn untried<'a>(fleet: &'a Fleet, members: &[Member]) -> Vec<&'a SidecarContainer> {
+    let upgrade = &fleet.upgrade;
+    let is_untried = |wanted: &&SidecarContainer| {
+        let runs_it = |member: &Member| {
+            member.available
+                && !member.gap.images.contains_key(&wanted.name)
+                && claimed(fleet, member.pod).any(|it| it.name == wanted.name)
         };
-        members.iter().filter(has_it).any(|member| {
-            member.available && claimed(fleet, member.pod).any(|it| it.name == wanted.name)
-        })
-    })
+        let was_completed =
+            upgrade.status.completed.iter().flatten().any(|it| it.image == wanted.image);
+        wanted.image.is_some()
+            && upgrade.spec.pre_pull.is_enabled()
+            && !was_completed
+            && !members.iter().any(runs_it)
+    };
+    upgrade.spec.containers.iter().filter(is_untried).collect()
+}
+
+/// What new pods get once the rollout is done. A container that no pod has yet keeps its earlier entry.
+fn completed(upgrade: &Sidecar, unproven: &[&SidecarContainer]) -> Vec<SidecarContainer> {
+    let earlier = |name: &str| upgrade.status.completed.iter().flatten().find(|it| it.name == name);
+    let containers = upgrade.spec.containers.iter();
+    containers
+        .filter_map(|it| if unproven.contains(&it) { earlier(&it.name) } else { Some(it) })
+        .cloned()
+        .collect()
 }
 
 fn pre_pull(
@@ -138,12 +158,15 @@ fn pre_pull(
     members: &[Member],
     line: &Line,
     chosen: &[&Member],
-    is_running: bool,
+    untried: &[&SidecarContainer],
     clock: &Clock,
 ) -> Pulling {
     let upgrade = &fleet.upgrade;
+    // With no pod to upgrade, a node still has to prove each image before new pods get it.
+    let is_proof = line.order.is_empty() && !untried.is_empty();
+    let strictly = PrePull { enabled: None, required: Some(true) };
     let context = pull::Context {
-        settings: &upgrade.spec.pre_pull,
+        settings: if is_proof { &strictly } else { &upgrade.spec.pre_pull },
         rollout: Owner { kind: KIND.into(), name: upgrade.meta.name.clone(), uid: String::new() },
         stored: Some(&upgrade.status.pulls)
             .filter(|_| upgrade.status.observed_generation == Some(upgrade.meta.generation)),
@@ -158,21 +181,21 @@ fn pre_pull(
         .filter(|member| !is_ahead.contains(&member.pod.meta.uid));
     let mut pods: Vec<_> = chosen.iter().chain(behind).map(|member| member.pod).collect();
     let mut due = chosen.len();
-    // With no pod to upgrade, one node still has to prove the images before new pods get them.
-    let needs_proof = line.order.is_empty()
-        && !is_running
-        && upgrade.status.completed.as_ref() != Some(&upgrade.spec.containers);
-    if let Some(member) = line
-        .not_upgradable
-        .iter()
-        .find(|it| needs_proof && it.pod.ready && !it.gap.images.is_empty())
-    {
-        (pods, due) = (vec![member.pod], 1);
+    if is_proof {
+        let stand_in = |name| {
+            line.not_upgradable.iter().find(|it| it.pod.ready && it.gap.images.contains_key(name))
+        };
+        pods = untried
+            .iter()
+            .filter_map(|container| stand_in(&container.name))
+            .map(|member| member.pod)
+            .collect();
+        due = pods.len();
     }
     let images =
         |pod: &Pod| -> Images { super::gap::Gap::between(pod, claimed(fleet, pod)).images };
     let is_busy = members.iter().any(|member| member.turn.is_some() && member.gap.is_empty());
-    pull::pull(&context, &pods, due, images, (is_running, is_busy))
+    pull::pull(&context, &pods, due, images, (untried.is_empty(), is_busy))
 }
 
 fn take_turns(
@@ -197,6 +220,9 @@ fn take_turns(
     for member in members {
         let (pod, group) = (member.pod, &fleet.groups[member.group]);
         let is_chosen = chosen.contains(&pod.meta.uid) && !(is_withdrawing && pod.ready);
+        let orphaned =
+            PodWrite::reopening(pod).filter(|_| pod.has_orphaned_turn(fleet.covering(pod)));
+        plan.writes.extend(orphaned.map(|write| Write::Pod(pod.clone(), write.into())));
         let Some(serial) = member.turn.or(is_chosen.then(|| upgrade::serial(pod))) else {
             continue;
         };
@@ -266,9 +292,9 @@ fn phase(
             it.obstacle.as_deref().unwrap_or_default()
         )
     });
-    let down = members
-        .iter()
-        .find(|it| !it.pod.healthy && !it.is_busy && !health::is_starting(it.pod, clock));
+    let down = members.iter().find(|it| {
+        it.uses_budget() && !it.pod.healthy && !it.is_busy && !health::is_starting(it.pod, clock)
+    });
     match (failure, &pulling.wait, in_turn().next().or(line.next.first().copied())) {
         (Some(why), ..) => (Phase::Blocked, why),
         (_, Some(Wait::Failed(why)), _) => (Phase::Blocked, why.clone()),

@@ -64,6 +64,7 @@ fn edit(
         upgrade::note_replacement(&mut record, container, clock.now);
     }
     record.images_left.clear();
+    record.hotfixed.retain(|name| !images.contains_key(name));
     record.sidecars.extend(images.clone());
     PodEdit { images, record: Some(record), ..PodEdit::default() }
 }
