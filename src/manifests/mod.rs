@@ -43,6 +43,9 @@ pub fn load(
             // Of two policies for one workload, the one that would be applied first counts.
             meta.created.get_or_insert(now + SignedDuration::from_nanos(objects.len() as i64));
         }
+        if resource == Resource::Pods && meta.uid.is_empty() {
+            meta.uid = format!("{}/{}", meta.namespace, meta.name);
+        }
         // As with `kubectl apply`, a later document replaces an earlier one.
         snapshot.remove(resource, &meta.namespace, &meta.name);
         snapshot.insert(object.clone());

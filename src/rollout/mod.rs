@@ -10,8 +10,10 @@
 
 mod checks;
 mod clock;
+mod deployment;
 mod disruption;
 pub mod fleet;
+mod grants;
 mod health;
 mod images;
 mod ledger;

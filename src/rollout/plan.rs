@@ -3,21 +3,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Cause, Method, PodWrite, Rollout, Write,
+    Cause, Method, Rollout, Write,
     clock::Clock,
+    deployment::{destination, progress_write, scale_writes},
     disruption::Reservations,
+    grants::{Turns, condemned, turns},
     images,
     ledger::{self, Entry},
     queue::Queue,
     report,
     shares::{Share, shares},
     survey::{Member, Survey},
-    turn, upgrade,
 };
 use crate::{
-    api::{Grant, Phase, PolicySpec, Progress, Stance},
+    api::{Progress, Stance},
     strategy::{self, Ranked},
-    workload::{Kind, Revision},
+    workload::Kind,
 };
 
 /// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
@@ -204,124 +205,6 @@ fn is_behind(survey: &Survey) -> bool {
     by_ledger
         || turns.any(|turn| turn.workload_version > workload.meta.version)
         || survey.members.iter().any(is_from_newer_template)
-}
-
-#[derive(Default)]
-struct Turns<'s, 'a> {
-    /// As the ledger should have them.
-    grants: BTreeMap<String, Grant>,
-    pod_writes: Vec<(&'s Member<'a>, PodWrite)>,
-}
-
-fn turns<'s, 'a>(
-    survey: &'s Survey<'a>,
-    queue: Option<&Queue>,
-    reservations: &mut Reservations,
-    patient: bool,
-) -> Turns<'s, 'a> {
-    let chosen: BTreeSet<&str> =
-        queue.iter().flat_map(|queue| queue.chosen()).map(Member::name).collect();
-    // The budget of a turn that is being withdrawn is not free until that is done.
-    let candidates = queue.iter().flat_map(|queue| queue.candidates());
-    let withdrawn: Vec<_> =
-        candidates.filter(|it| it.in_turn() && it.serving && !chosen.contains(it.name())).collect();
-    let is_returning = withdrawn.iter().any(|member| !member.is_patched());
-    let mut turns = Turns::default();
-    for member in &survey.members {
-        if member.in_turn() {
-            reservations.renew(member.pod);
-        }
-        let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
-        let (grant, write) = match destination {
-            Some(target) if member.in_turn() || !member.serving || withdrawn.is_empty() => {
-                let grant = grant_for(survey, member, target);
-                let may_start = member.grant == Some(&grant) && !(is_returning && member.pod.ready);
-                let stop = member.stop(&survey.subject.workload);
-                let may_start =
-                    may_start && stop.is_none_or(|stop| reservations.secure(member.pod, stop));
-                let write = may_start.then(|| turn::start(survey, member, &grant)).flatten();
-                (Some(grant), write)
-            }
-            _ if member.in_turn() => {
-                // It keeps its revision until the turn has ended on the pod, where another driver might use it.
-                let grant = member.grant.cloned();
-                let grant = grant.unwrap_or_else(|| {
-                    grant_for(survey, member, member.revision.unwrap_or_default())
-                });
-                let write = turn::finish(survey, member, &grant, patient);
-                let write = write
-                    .filter(|write| !write.ends_the_turn() || reservations.release(member.pod));
-                (Some(grant), write)
-            }
-            _ if member.pod.has_orphaned_turn(&survey.subject.sidecars) => {
-                (None, PodWrite::reopening(member.pod))
-            }
-            _ => (None, turn::reload(survey, member)),
-        };
-        turns.grants.extend(grant.map(|grant| (member.pod.meta.uid.clone(), grant)));
-        turns.pod_writes.extend(write.map(|write| (member, write)));
-    }
-    turns
-}
-
-fn grant_for(survey: &Survey, member: &Member, revision: &str) -> Grant {
-    Grant {
-        pod: member.name().into(),
-        serial: member.grant.map_or(0, |grant| grant.serial).max(upgrade::serial(member.pod)),
-        revision: revision.into(),
-        replaces: member.is_replaced() || survey.subject.is_manual(),
-        owner: member.pod.meta.owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
-    }
-}
-
-/// The revision of the ReplicaSet that the write moves the pod to.
-fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str> {
-    member.revision.filter(|_| matches!(write, PodWrite::Edit(edit) if edit.owner.is_some()))
-}
-
-fn condemned(survey: &Survey, policy: &PolicySpec) -> BTreeSet<String> {
-    let is_condemned = |member: &&Member| {
-        let was = matches!(member.method.as_deref(), Some(Method::Replace(Cause::Fallback)));
-        let recovered =
-            member.revision == survey.target_id() && member.available && !member.pod.is_in_flight();
-        if was {
-            !recovered && policy.replace_after().is_some()
-        } else {
-            turn::is_overdue(survey, policy, member)
-        }
-    };
-    survey.members.iter().filter(is_condemned).map(|member| member.pod.meta.uid.clone()).collect()
-}
-
-/// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
-fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
-    let subject = survey.subject;
-    // With older pods than the last driver saw, this one would undo its sizes.
-    let seen = survey.rollout.pods.iter().map(|pod| pod.meta.version).max().unwrap_or_default();
-    let mut sizings = subject.revisions.iter().filter_map(|set| set.last_sizing());
-    if sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG)) {
-        return Vec::new();
-    }
-    let mark = Revision::sizing_mark(seen, survey.clock.now);
-    let writes = subject.revisions.iter().filter_map(|revision| {
-        let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
-        let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
-        (!share.is_sized() || is_stale).then(|| Write::Scale {
-            workload: subject.workload.clone(),
-            set: revision.clone(),
-            size: share.size(),
-            mark: mark.clone(),
-        })
-    });
-    writes.collect()
-}
-
-/// A deliberate hold must not run into the progress deadline. A failing release must.
-fn progress_write(survey: &Survey, phase: Option<Phase>) -> Option<Write> {
-    let workload = &survey.subject.workload;
-    let last = workload.last_progress.filter(|_| phase == Some(Phase::Held) && !workload.paused)?;
-    let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
-    survey.clock.elapsed(last, interval).then(|| Write::ReportProgress(workload.clone()))
 }
 
 /// What reviews and people look up.

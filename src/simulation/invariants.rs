@@ -122,10 +122,12 @@ impl World {
         }
         if is_up(before) && !is_up(after) {
             let up = self.pods().iter().filter(|pod| is_up(pod)).count() - 1;
-            let (down, budget) = (
-                self.wanted().saturating_sub(up),
-                if self.budget().is_some() { 1 } else { subject.budget() },
-            );
+            // A PodDisruptionBudget's controller lags too, and grants an eviction as much as it does a turn.
+            let is_sound = |at: &Timestamp| self.books.disturbed + LONGEST_LAG * 3 < *at;
+            let is_protected =
+                self.budget().is_some_and(|budget| budget.disrupted.values().all(is_sound));
+            let (down, budget) =
+                (self.wanted().saturating_sub(up), if is_protected { 1 } else { subject.budget() });
             self.require(down <= budget, || {
                 format!("stopping {name} makes {down} pods down on a budget of {budget}")
             });

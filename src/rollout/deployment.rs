@@ -1,0 +1,48 @@
+//! The writes that only a Deployment needs.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use super::{
+    PodWrite, WATCH_LAG, Write,
+    shares::Share,
+    survey::{Member, Survey},
+};
+use crate::{api::Phase, workload::Revision};
+
+/// The revision of the ReplicaSet that the write moves the pod to.
+pub fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str> {
+    member.revision.filter(|_| matches!(write, PodWrite::Edit(edit) if edit.owner.is_some()))
+}
+
+/// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
+pub fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
+    let subject = survey.subject;
+    // With older pods than the last driver saw, this one would undo its sizes.
+    let seen = survey.rollout.pods.iter().map(|pod| pod.meta.version).max().unwrap_or_default();
+    let mut sizings = subject.revisions.iter().filter_map(|set| set.last_sizing());
+    if sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG)) {
+        return Vec::new();
+    }
+    let mark = Revision::sizing_mark(seen, survey.clock.now);
+    let writes = subject.revisions.iter().filter_map(|revision| {
+        let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
+        let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
+        (!share.is_sized() || is_stale).then(|| Write::Scale {
+            workload: subject.workload.clone(),
+            set: revision.clone(),
+            size: share.size(),
+            mark: mark.clone(),
+        })
+    });
+    writes.collect()
+}
+
+/// A deliberate hold must not run into the progress deadline. A failing release must.
+pub fn progress_write(survey: &Survey, phase: Option<Phase>) -> Option<Write> {
+    let workload = &survey.subject.workload;
+    let last = workload.last_progress.filter(|_| phase == Some(Phase::Held) && !workload.paused)?;
+    let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
+    survey.clock.elapsed(last, interval).then(|| Write::ReportProgress(workload.clone()))
+}
