@@ -250,7 +250,8 @@ async fn unlabelling_the_namespace_lets_kubernetes_finish(kind: Kind) {
 }
 
 async fn a_manual_trigger_admits_only_the_pod_whose_turn_it_is(kind: Kind) {
-    let lab = Lab::start(kind, json!({"trigger": "Manual"})).await;
+    // With no pulls going on, nothing else changes the ledger while the dry run is checked.
+    let lab = Lab::start(kind, json!({"trigger": "Manual", "prePull": {"enabled": false}})).await;
     let order = rank_pods(&lab).await;
     lab.set_image("v2").await;
     let status = lab.says("Held", &order[0]).await;
@@ -304,7 +305,7 @@ async fn twenty_patches_at_once_get_no_more_than_the_budget(kind: Kind) {
     .await;
     // Its pods never come back, so no budget is freed however long the patches take.
     lab.set_image("crash").await;
-    lab.phase("Held").await;
+    lab.status_where("both grants", |status| status["workloads"][0]["next"][1].is_string()).await;
     let pods = lab.pods().await;
 
     let replicas_that_refused = async || {
