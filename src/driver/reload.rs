@@ -29,3 +29,35 @@ pub(super) async fn send(pod: &Pod, target: &ReloadTarget) -> Result<(), String>
         answer.map_err(|_| failed(&"no answer in time"))?.map_err(|error| failed(&error))?.status();
     if status.is_success() { Ok(()) } else { Err(failed(&format!("status {}", status.as_u16()))) }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, http::StatusCode, response::Redirect, routing::post};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_redirect_or_an_error_fails_with_its_status_and_never_its_body() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let routes = Router::new()
+            .route("/level", post(async || ()))
+            .route("/moved", post(async || Redirect::temporary("/level")))
+            .route("/broken", post(async || (StatusCode::BAD_REQUEST, "hunter2")));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let pod = Pod { own_ip: Some(address.ip()), ..Pod::default() };
+        for (path, status) in [("/level", None), ("/moved", Some(307)), ("/broken", Some(400))] {
+            let (port, path, body) = (address.port(), path.into(), "debug".into());
+            let target = ReloadTarget {
+                container: "app".into(),
+                method: HttpMethod::Post,
+                port,
+                path,
+                body,
+            };
+            let failure = status.map(|it| format!("the reload at port {port} failed: status {it}"));
+            assert_eq!(send(&pod, &target).await.err(), failure);
+        }
+    }
+}

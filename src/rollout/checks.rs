@@ -40,6 +40,16 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
     if !has_pods && matches!(strategy.max_unavailable, Some(Amount::Percent(100..))) {
         found.warnings.push("maxUnavailable 100% takes every pod down at once".into());
     }
+    // In files, another workload of that kind suggests a slip in the name or the namespace.
+    let mut of_its_kind = snapshot.list(Resource::Workloads(key.kind), None);
+    let is_unclaimed =
+        |it: &Object| snapshot.workload_behind(it).is_some_and(|it| !snapshot.is_managed(&it));
+    if rollout.is_none() && snapshot.server.is_none() && of_its_kind.any(is_unclaimed) {
+        found.warnings.push(format!(
+            "{key} of namespace {:?} is not in the files, though another is",
+            key.namespace
+        ));
+    }
     let Some(mut rollout) = rollout else { return found };
     rollout.subject.policy = Some(policy.clone());
     let plan = super::plan(&rollout, now);

@@ -153,6 +153,19 @@ fn what_is_legal_but_surprising_gets_a_warning() {
 }
 
 #[test]
+fn a_target_that_misses_the_workload_beside_it_gets_a_warning() {
+    let elsewhere =
+        merged(workload("Deployment", json!({})), json!({"metadata": {"namespace": "prod"}}));
+    let results = validate(0, [policy("Deployment", json!({})), elsewhere]);
+    assert!(
+        results[0]["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains("of namespace \"default\" is not in the files")
+    );
+}
+
+#[test]
 fn a_sidecar_upgrade_is_checked_whole() {
     let containers =
         json!([{"name": "a", "image": "a b", "resources": {"limits": {"gpu": 1}}}, {"name": "a"}]);
