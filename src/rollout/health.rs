@@ -97,6 +97,15 @@ pub fn is_broken(pod: &Pod, clock: &Clock) -> bool {
         || pod.ready_since.or(pod.meta.created).is_none_or(|at| clock.elapsed(at, BROKEN_AFTER))
 }
 
+/// Only containers that are another rollout's to fix keep the pod down, and that one needs a turn to do it.
+pub fn is_broken_by(pod: &Pod, is_foreign: impl Fn(&str) -> bool, clock: &Clock) -> bool {
+    let mut unready =
+        pod.lasting_containers().filter(|container| !container.state.ready).peekable();
+    unready.peek().is_some()
+        && unready.all(|container| is_foreign(&container.name))
+        && is_broken(pod, clock)
+}
+
 pub fn is_drained(pod: &Pod, wait: SignedDuration, clock: &Clock) -> bool {
     !pod.healthy || pod.seen_unready.is_some_and(|at| clock.elapsed(at, wait))
 }

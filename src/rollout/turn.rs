@@ -114,6 +114,11 @@ pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) ->
     }
     let has_recovered = if was_restarted && patient && member.fit != Fit::Unwanted {
         member.available
+            || health::is_broken_by(
+                pod,
+                |name| survey.subject.claim(pod, name).is_some(),
+                survey.clock,
+            )
     } else {
         pod.ready || !pod.healthy || member.stranded
     };

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::{
     Guard,
     kubelet::container,
-    replica::{DRIVER, Planned},
+    replica::{DRIVER, Planned, Step},
     world::{NAMESPACE, World},
 };
 use crate::{
     admission::{Action, Hook, Patch, Request},
     api::marks,
     rollout::{Nudge, Object, PULLER_CONTAINER, PodEdit, PodWrite, Resource, Write},
-    workload::{Budget, Gate, Ledger, Pod, Revision},
+    workload::{Budget, Gate, Ledger, Pod, Revision, Sidecar},
 };
 
 pub enum Failure {
@@ -62,6 +62,10 @@ impl World {
         self.stored.get(Resource::Budgets, NAMESPACE, "web").cloned()?.into_budget()
     }
 
+    pub fn upgrade(&self) -> Option<Arc<Sidecar>> {
+        self.stored.sidecars(NAMESPACE).pop()
+    }
+
     pub fn terminate(&mut self, mut pod: Arc<Pod>) -> Object {
         Arc::make_mut(&mut pod).meta.terminating = true;
         self.put(Object::Pod(pod))
@@ -74,7 +78,20 @@ impl World {
         let is_unguarded = self.lacks(Guard::LedgerCompareAndSwap);
         let ledger_is =
             |stored: &Option<Arc<Ledger>>| version(&ledger) == version(stored) || is_unguarded;
-        match &planned.write {
+        let write = match &planned.step {
+            Step::Write(write) => write,
+            Step::Status(status) => {
+                let seen = planned.upgrade.as_ref()?.meta.version;
+                let mut stored = self.upgrade().filter(|it| it.meta.version == seen)?;
+                Arc::make_mut(&mut stored).status = *status.clone();
+                self.note(format_args!(
+                    "{replica}: fleet {:?} {}",
+                    status.turns, status.progress.message
+                ));
+                return Some(self.put(Object::Sidecar(stored)));
+            }
+        };
+        match write {
             Write::Ledger { workload, stored, spec, presumed_gone, nudge } => {
                 let mut alive = presumed_gone.iter().filter_map(|name| self.pod(name));
                 if alive.any(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid)) {

@@ -127,7 +127,9 @@ impl World {
             serde_json::from_value(revision.template.0["metadata"]["labels"].clone()).unwrap();
         meta.labels.insert(hash.into(), revision.id.clone());
         let container = super::kubelet::container("app", revision.template.image("app").unwrap());
-        let (containers, always_restarts) = (vec![container], self.books.gates_pods);
+        let proxy = self.books.has_proxy.then(|| super::kubelet::container("proxy", "p"));
+        let (containers, always_restarts) =
+            ([container].into_iter().chain(proxy).collect(), self.books.gates_pods);
         let pod = Pod {
             meta,
             containers,
@@ -141,6 +143,7 @@ impl World {
         else {
             unreachable!()
         };
+        let pod = Arc::new(Pod { always_restarts: true, ..Arc::unwrap_or_clone(pod) });
         if self.pod(name).is_some() {
             return Err(Failure::Transient);
         }

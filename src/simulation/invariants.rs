@@ -20,6 +20,8 @@ use crate::{
 pub struct Books {
     pub gates_pods: bool,
     pub pre_pulls: bool,
+    /// Pods get a second container, which a SidecarUpgrade manages.
+    pub has_proxy: bool,
     /// The user makes changes that replace pods, so their comings and goings are not counted.
     pub allows_recreates: bool,
     /// What scaling and evictions have asked for.
@@ -27,29 +29,30 @@ pub struct Books {
     pub may_delete: usize,
     /// The generations that brought a new template.
     pub releases: Vec<i64>,
-    /// By pod UID, the release for which its image was last patched.
-    patched_for: BTreeMap<String, usize>,
+    /// By pod UID and container, the release or generation for which its image was last patched.
+    patched_for: BTreeMap<(String, usize), i64>,
     /// When someone else last changed how many pods there are or may be down.
     disturbed: Timestamp,
 }
 
 /// Taking requests, on the image of its spec.
 fn is_up(pod: &Pod) -> bool {
-    let container = &pod.containers[0];
     pod.is_live()
         && pod.ready
         && pod.gate != Gate::Closed
-        && container.state.image == container.image
+        && pod.containers.iter().all(|it| it.state.image == it.image)
 }
 
 pub fn describe(pod: &Pod) -> String {
-    let (container, owner) = (&pod.containers[0], pod.meta.owner.as_ref().map(|owner| &owner.name));
+    let (images, owner) = (
+        Vec::from_iter(pod.containers.iter().map(|it| (&it.image, &it.state.image))),
+        pod.meta.owner.as_ref().map(|owner| &owner.name),
+    );
     let turn = pod.turn.as_ref().map(|turn| (turn.open, turn.serial, &turn.revision));
     let labels: Vec<_> = pod.meta.labels.values().collect();
     let (name, live, gate, ready) = (&pod.meta.name, pod.is_live(), pod.gate, pod.ready);
     format!(
-        "{name} {} runs {:?} live={live} ready={ready} gate={gate:?} turn={turn:?} {owner:?} {labels:?}",
-        container.image, container.state.image
+        "{name} {images:?} live={live} ready={ready} gate={gate:?} turn={turn:?} {owner:?} {labels:?}"
     )
 }
 
@@ -90,7 +93,7 @@ impl World {
     /// Runs before `after` is stored.
     pub fn check_own_write(
         &mut self,
-        Planned { at, subject, .. }: &Planned,
+        Planned { at, subject, upgrade, .. }: &Planned,
         before: &Pod,
         after: &Pod,
     ) {
@@ -99,18 +102,22 @@ impl World {
             format!("Pitstop deleted {name}")
         });
 
-        let restarts = before.containers[0].image != after.containers[0].image;
-        if restarts {
+        for (index, container) in after.containers.iter().enumerate() {
+            if container.image == before.containers[index].image {
+                continue;
+            }
             let release =
-                self.books.releases.partition_point(|it| *it <= subject.workload.meta.generation);
-            let earlier = self.books.patched_for.insert(before.meta.uid.clone(), release);
-            self.require(earlier < Some(release), || {
+                self.books.releases.partition_point(|it| *it <= subject.workload.meta.generation)
+                    as i64;
+            let change = upgrade.as_ref().map_or(release, |upgrade| upgrade.meta.generation);
+            let earlier = self.books.patched_for.insert((before.meta.uid.clone(), index), change);
+            self.require(earlier < Some(change), || {
                 format!("{name} restarts twice for one change")
             });
-            let is_misspelt = after.containers[0].image == MISSPELT && self.books.pre_pulls;
+            let is_misspelt = container.image == MISSPELT && self.books.pre_pulls;
             self.require(!is_misspelt, || format!("{name} got an image that cannot be pulled"));
-            let drains =
-                subject.policy.as_ref().is_some_and(|policy| policy.spec.drain.wait().is_some());
+            let drains = upgrade.is_some()
+                || subject.policy.as_ref().is_some_and(|it| it.spec.drain.wait().is_some());
             self.require(!(drains && before.ready && before.gate != Gate::Absent), || {
                 format!("{name} restarts while in service")
             });
@@ -128,6 +135,15 @@ impl World {
                 self.budget().is_some_and(|budget| budget.disrupted.values().all(is_sound));
             let (down, budget) =
                 (self.wanted().saturating_sub(up), if is_protected { 1 } else { subject.budget() });
+            let of_fleet = upgrade.as_ref().and_then(|it| it.spec.update_strategy.max_unavailable);
+            // A fleet counts only the pods that exist, and that it has had time to see.
+            let seen = self
+                .live_pods()
+                .into_iter()
+                .filter(|pod| pod.meta.created < Some(*at - LONGEST_LAG));
+            let missing = self.wanted().saturating_sub(seen.count());
+            let budget =
+                of_fleet.map_or(budget, |amount| budget.min(amount.rounded_up(0) + missing));
             self.require(down <= budget, || {
                 format!("stopping {name} makes {down} pods down on a budget of {budget}")
             });
@@ -146,6 +162,9 @@ impl World {
                     .iter()
                     .all(|key| pod.meta.labels.get(*key).map(|it| &**it) == template.label(key))
                 && rollout.subject.known_as(pod) == Some(&id)
+                && self.upgrade().is_none_or(|it| {
+                    it.spec.containers[0].image.as_ref() == Some(&pod.containers[1].image)
+                })
                 && !pod.is_in_flight()
                 && pod.open_turn().is_none()
         };

@@ -31,6 +31,13 @@ pub fn container(name: &str, image: &str) -> Container {
 
 impl World {
     pub fn run_kubelet(&mut self) {
+        // Really the work of any replica.
+        for puller in self.pullers().into_iter().map(Object::Pod) {
+            if self.stored.workload_behind(&puller).is_some_and(|key| !self.stored.is_managed(&key))
+            {
+                self.erase(puller);
+            }
+        }
         for mut puller in self
             .pullers()
             .into_iter()
@@ -58,7 +65,8 @@ impl World {
     }
 
     fn sync(&mut self, pod: &mut Pod) {
-        let container = &mut pod.containers[0];
+        let unsettled = pod.containers.iter().position(|container| !has_settled(container));
+        let container = &mut pod.containers[unsettled.unwrap_or(0)];
         let state = &mut container.state;
         if pod.gate == Gate::Unset {
             // Really the work of any replica.
@@ -85,7 +93,7 @@ impl World {
         } else {
             state.ready = true;
         }
-        pod.healthy = state.ready;
+        pod.healthy = pod.containers.iter().all(|container| container.state.ready);
         if pod.ready != should_be_ready(pod) {
             (pod.ready, pod.ready_since) = (!pod.ready, Some(self.now));
         }
@@ -93,13 +101,15 @@ impl World {
 }
 
 fn should_be_ready(pod: &Pod) -> bool {
-    pod.containers[0].state.ready && matches!(pod.gate, Gate::Open | Gate::Absent)
+    pod.healthy && matches!(pod.gate, Gate::Open | Gate::Absent)
+}
+
+fn has_settled(Container { image, state, .. }: &Container) -> bool {
+    state.image == *image && (state.ready || state.trouble.is_some())
 }
 
 fn needs_sync(pod: &Pod) -> bool {
-    let (image, state) = (&pod.containers[0].image, &pod.containers[0].state);
-    let has_settled = state.image == *image && (state.ready || state.trouble.is_some());
-    !has_settled
+    !pod.containers.iter().all(has_settled)
         || !pod.spec_observed
         || pod.gate == Gate::Unset
         || pod.ready != should_be_ready(pod)

@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     admission::{Decision, Freshness, Hook, Plans, Request, Verdict, View, review},
-    rollout::{Resource, Snapshot, Subject, Write, plan},
+    api::SidecarStatus,
+    rollout::{Resource, Snapshot, Subject, Write, fleet, plan},
+    workload::Sidecar,
 };
 
 pub const DRIVER: &str = "pitstop";
@@ -20,13 +22,21 @@ pub struct Replica {
     plans: Plans,
     /// The cache has changed since the last plan.
     is_stale: bool,
+    wake_at: Option<Timestamp>,
     outbox: Vec<Planned>,
 }
 
 pub struct Planned {
     pub at: Timestamp,
     pub subject: Arc<Subject>,
-    pub write: Write,
+    /// The SidecarUpgrade whose plan it is from, if not the workload's.
+    pub upgrade: Option<Arc<Sidecar>>,
+    pub step: Step,
+}
+
+pub enum Step {
+    Write(Write),
+    Status(Box<SidecarStatus>),
 }
 
 impl Replica {
@@ -35,6 +45,7 @@ impl Replica {
             watcher: Watcher::new(cache),
             plans: Plans::new(),
             is_stale: true,
+            wake_at: None,
             outbox: Vec::new(),
         }
     }
@@ -67,24 +78,41 @@ impl World {
     /// Plans if anything has changed or is due. The writes of an earlier plan may still be on their way.
     fn replan(&mut self, index: usize) {
         let (now, replica) = (self.now, &mut self.replicas[index]);
-        let is_due =
-            replica.plans.get(&self.key).and_then(|plan| plan.wake_at).is_some_and(|at| at <= now);
-        if !std::mem::take(&mut replica.is_stale) && !is_due {
+        if !std::mem::take(&mut replica.is_stale) && replica.wake_at.is_none_or(|at| at > now) {
             return;
         }
         let cache = &replica.watcher.cache;
-        let Some(rollout) = cache.rollout(&self.key).filter(|_| cache.is_managed(&self.key)) else {
-            return replica.plans.clear();
-        };
-        let mut plan = plan(&rollout, now);
-        let (writes, subject) = (std::mem::take(&mut plan.writes), Arc::new(rollout.subject));
-        if replica.outbox.is_empty() {
-            replica.outbox = writes
-                .into_iter()
-                .map(|write| Planned { at: now, subject: subject.clone(), write })
-                .collect();
+        let Some(rollout) = cache.rollout(&self.key) else { return };
+        let (mut steps, mut wakes) = (Vec::new(), Vec::new());
+        replica.plans.clear();
+        if cache.is_managed(&self.key) {
+            let mut plan = plan(&rollout, now);
+            steps.extend(plan.writes.drain(..).map(|write| (None, Step::Write(write))));
+            wakes.extend(plan.wake_at);
+            replica.plans.insert(self.key.clone(), plan.into());
         }
-        replica.plans.insert(self.key.clone(), plan.into());
+        for upgrade in &rollout.subject.sidecars {
+            let fleet::FleetPlan { status, plan } = fleet::plan(&cache.fleet(upgrade), now);
+            let status = (status != upgrade.status).then(|| Step::Status(status.into()));
+            steps.extend(
+                plan.writes
+                    .into_iter()
+                    .map(Step::Write)
+                    .chain(status)
+                    .map(|step| (Some(upgrade.clone()), step)),
+            );
+            wakes.extend(plan.wake_at);
+        }
+        replica.wake_at = wakes.into_iter().min();
+        if replica.outbox.is_empty() {
+            let subject = Arc::new(rollout.subject);
+            replica.outbox.extend(steps.into_iter().map(|(upgrade, step)| Planned {
+                at: now,
+                subject: subject.clone(),
+                upgrade,
+                step,
+            }));
+        }
     }
 
     pub fn send_write(&mut self, index: usize) {

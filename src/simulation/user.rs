@@ -13,7 +13,7 @@ use crate::{
     api::{Amount, marks},
     change::Template,
     rollout::{Object, Resource},
-    workload::{Budget, Kind, Meta, Namespace, Node, Policy, Workload},
+    workload::{Budget, Kind, Meta, Namespace, Node, Policy, Sidecar, Workload},
 };
 
 pub const CRASHING: &str = "x";
@@ -38,6 +38,7 @@ impl World {
         self.books.gates_pods = self.rng.u8(..4) > 0;
         self.books.allows_recreates = self.rng.u8(..3) == 0;
         self.books.pre_pulls = self.rng.bool();
+        self.books.has_proxy = self.rng.u8(..3) == 0;
         if self.rng.u8(..3) == 0 {
             let (meta, selector) = (self.new_meta("web"), Some(Default::default()));
             self.put(Object::Budget(
@@ -80,6 +81,10 @@ impl World {
 
     pub fn meddle(&mut self) {
         match self.rng.u8(..20) {
+            0..4 if self.books.has_proxy => {
+                let image = *self.rng.choice(&["p", "q", "r", CRASHING, MISSPELT]).unwrap();
+                self.upgrade_proxy(image);
+            }
             0..8 => {
                 let image =
                     *self.rng.choice(&["a", "a", "b", "b", "c", CRASHING, MISSPELT]).unwrap();
@@ -98,6 +103,9 @@ impl World {
 
     /// A good image and no hold, so the rollout must finish.
     pub fn make_peace(&mut self) {
+        if self.books.has_proxy {
+            self.upgrade_proxy("q");
+        }
         if matches!(self.workload().template.image("app"), Some(CRASHING | MISSPELT)) {
             let image = *self.rng.choice(&["a", "b"]).unwrap();
             self.release(image);
@@ -124,6 +132,26 @@ impl World {
             self.edit_workload(|workload| workload.template = template);
             self.books.releases.push(self.workload().meta.generation);
         }
+    }
+
+    fn upgrade_proxy(&mut self, image: &str) {
+        let spec = json!({
+            "selector": {"matchExpressions": [{"key": ENV, "operator": "Exists"}]},
+            "containers": [{"name": "proxy", "image": image}],
+            "drain": {"seconds": 0},
+            "prePull": {"enabled": self.books.pre_pulls},
+            "updateStrategy": {"maxUnavailable": self.rng.usize(1..=3)},
+        });
+        self.note(format_args!("USER upgrades the proxy to {image} {}", spec["updateStrategy"]));
+        let mut upgrade = Sidecar::deserialize(json!({"spec": spec})).unwrap();
+        match self.upgrade() {
+            Some(stored) => {
+                (upgrade.meta, upgrade.status) = (stored.meta.clone(), stored.status.clone())
+            }
+            None => upgrade.meta = Meta { namespace: String::new(), ..self.new_meta("proxy") },
+        }
+        upgrade.meta.generation += 1;
+        self.put(Object::Sidecar(upgrade.into()));
     }
 
     fn add_node(&mut self, index: usize) {

@@ -92,7 +92,7 @@ pub fn finish(fleet: &Fleet, member: &Member, serial: u32, clock: &Clock) -> Opt
     let was_changed =
         member.gap.is_empty() || pod.record.as_ref().is_some_and(|record| record.turn == serial);
     let has_recovered = if was_changed && pod.open_turn().is_some() {
-        member.available
+        member.available || health::is_broken_by(pod, |name| !fleet.upgrade.names(name), clock)
     } else {
         pod.ready || !pod.healthy
     };
