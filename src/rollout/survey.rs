@@ -265,14 +265,13 @@ impl<'a> Survey<'a> {
         Some(method.clone())
     }
 
-    /// An old ReplicaSet that has lost its last pod still has a place under a hold.
+    /// An old ReplicaSet that has lost its last pod still has a place, unless it may never have had one that worked.
     fn add_empty_sets(&mut self) {
         let subject = self.subject;
-        if subject.stored_stance() == Stance::Engaged
-            || subject.steers_replacements(self.is_rollback())
-        {
-            for set in subject.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0))
-            {
+        let is_held = subject.stored_stance() == Stance::Engaged
+            || subject.steers_replacements(self.is_rollback());
+        for set in subject.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0)) {
+            if is_held || self.completed == Some(&set.id) {
                 self.method_from(Some(&set.id));
             }
         }
