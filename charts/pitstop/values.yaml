@@ -9,6 +9,10 @@ imagePullSecrets: []
 # The webhooks fail open, so with one replica even a short restart lets Kubernetes replace a pod.
 replicaCount: 2
 
+# Kinds shaped like a StatefulSet that a policy may hold by their partition. OpenKruise's are built in.
+#   - {group: example.com, version: v1, kind: Database, resource: databases}
+customWorkloads: []
+
 certificates:
   # SelfSigned: Pitstop makes its own and keeps them in the Secret pitstop-tls.
   # CertManager: cert-manager issues them, from issuerRef or else from a self-signed Issuer.

@@ -144,7 +144,7 @@ impl<'a> Envelope<'a> {
         let mut object = object.map_err(|error| {
             self.unreadable(&format!("a field at column {} is malformed", error.column()))
         })?;
-        if object.meta().namespace.is_empty() {
+        if object.meta().namespace.is_empty() && resource.is_namespaced() {
             object.meta_mut().namespace = self.namespace.clone();
         }
         Ok(Some(object))

@@ -1,5 +1,6 @@
 //! From a review and the last plan to a verdict. A review changes nothing, so a forged or repeated one is harmless.
 
+mod custom;
 mod envelope;
 mod patch;
 mod pod_create;
@@ -16,7 +17,7 @@ pub use envelope::Envelope;
 
 use crate::{
     api::{Stance, Violation},
-    rollout::{Plan, PodEdit, Snapshot, Subject},
+    rollout::{Plan, PodEdit, Snapshot, Subject, custom::PartitionEdit},
     workload::{Kind, Meta, Node, Pod, Policy, Revision, Sidecar, Workload, WorkloadKey},
 };
 
@@ -91,7 +92,7 @@ pub enum Decision {
 
 #[derive(Debug)]
 pub struct LiveRead {
-    /// With none, it is the SidecarUpgrades that are to be read.
+    /// With none, it is the policies of the request's namespace that are to be read, or else the SidecarUpgrades.
     pub workload: Option<WorkloadKey>,
     pub node: Option<String>,
     pub freshness: Freshness,
@@ -138,6 +139,7 @@ pub struct Denial {
 pub enum Patch {
     Pod(Box<PodEdit>),
     SetSize(usize),
+    Partition(Box<PartitionEdit>),
 }
 
 impl Verdict {
@@ -177,6 +179,12 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Mutate, Action::WriteReplicaSet { old, new }) => {
             replica_set::review(request, old.as_deref(), new, view)
         }
+        (Hook::Mutate, Action::WriteWorkload { old: Some(old), new }) if !new.kind.is_native() => {
+            custom::hold(request, old, new, view)
+        }
+        (Hook::Validate, Action::WriteWorkload { old, new }) if !new.kind.is_native() => {
+            Ok(custom::validate(old.as_deref(), new))
+        }
         (Hook::Validate, Action::WriteWorkload { old, new }) => {
             spec::review_workload(old.as_deref(), new, view)
         }
@@ -215,6 +223,7 @@ impl Request {
             Kind::Deployment => "replicaset-controller",
             Kind::StatefulSet => "statefulset-controller",
             Kind::DaemonSet => "daemon-set-controller",
+            Kind::Custom(_) => return false,
         })
     }
 }
@@ -254,6 +263,13 @@ impl<'a> View<'a> {
             return Ok(());
         }
         Err(LiveRead { workload: Some(key.clone()), node: node.cloned(), freshness })
+    }
+
+    fn require_policies(&self) -> Outcome<()> {
+        if self.freshness >= Freshness::Live {
+            return Ok(());
+        }
+        Err(LiveRead { workload: None, node: None, freshness: Freshness::Live })
     }
 
     /// The workload that controls the object, if Pitstop manages it.

@@ -7,8 +7,8 @@ use super::{Action, Patch};
 use crate::{
     api::marks,
     change::Entries,
-    rollout::{PodEdit, ResourceEdit, SettingEdit},
-    workload::{Container, Pod},
+    rollout::{PodEdit, ResourceEdit, SettingEdit, custom::PartitionEdit},
+    workload::{Container, Custom, Pod},
 };
 
 pub(super) fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
@@ -18,7 +18,10 @@ pub(super) fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
         (Patch::Pod(edit), Action::CreatePod(pod) | Action::UpdatePod { new: pod, .. }) => {
             operations.edit(pod, edit)
         }
-        (Patch::Pod(_), _) => {}
+        (Patch::Partition(edit), Action::WriteWorkload { new, .. }) => {
+            new.custom.iter().for_each(|custom| operations.partition(custom, edit));
+        }
+        (Patch::Pod(_) | Patch::Partition(_), _) => {}
     }
     json_patch::Patch(operations.0)
 }
@@ -46,6 +49,22 @@ impl Operations {
         for (key, value) in entries {
             self.set(&["metadata", map, key], value.as_deref().map(Into::into));
         }
+    }
+
+    fn partition(&mut self, custom: &Custom, edit: &PartitionEdit) {
+        let path = custom.rolling_path();
+        if edit.partition.as_ref() != custom.partition() {
+            for depth in custom.partition_depth + 1..=path.len() {
+                self.set(&path[..depth], Some(json!({})));
+            }
+            self.set(&[path, &["partition"]].concat(), edit.partition.as_ref().map(|it| json!(it)));
+        }
+        let hold = edit.hold.as_ref().and_then(|hold| serde_json::to_string(hold).ok());
+        self.entries(
+            "annotations",
+            custom.has_annotations,
+            &[(marks::PARTITION_HOLD.into(), hold)].into(),
+        );
     }
 
     fn in_container(&mut self, pod: &Pod, name: &str, field: &[&str], value: Option<Value>) {

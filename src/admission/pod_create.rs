@@ -19,7 +19,7 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
     if let Some(case) = view.controllers_case(request, pod)? {
         let has_room = match case.key.kind {
             Kind::Deployment => set_has_room(&case, pod, view)?,
-            Kind::StatefulSet | Kind::DaemonSet => node_has_room(&case, pod, view)?,
+            _ => node_has_room(&case, pod, view)?,
         };
         if !has_room {
             return Ok(Verdict::deny(format!(

@@ -16,7 +16,7 @@ pub(super) fn review(request: &Request, pod: &Pod, plain: bool, view: &View) -> 
     let Some(case) = view.controllers_case(request, pod)? else { return Ok(Verdict::allow()) };
     let allowed = match case.key.kind {
         Kind::Deployment => is_above_share(&case, pod, view)?,
-        Kind::StatefulSet | Kind::DaemonSet => may_go(&case, pod, view)?,
+        _ => may_go(&case, pod, view)?,
     };
     Ok(if allowed {
         Verdict::allow()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Denial, Freshness, LiveRead, Outcome, Verdict, View};
+use super::{Denial, Freshness, Outcome, Verdict, View};
 use crate::{
     rollout::{Findings, check_policy, check_sidecar, check_template_change, check_workload},
     workload::{Policy, Sidecar, Workload},
@@ -23,9 +23,7 @@ pub(super) fn review_policy(old: Option<&Policy>, new: &Arc<Policy>, view: &View
 }
 
 pub(super) fn review_sidecar(new: &Sidecar, view: &View) -> Outcome {
-    if view.freshness < Freshness::Live {
-        return Err(LiveRead { workload: None, node: None, freshness: Freshness::Live });
-    }
+    view.require_policies()?;
     Ok(verdict(
         format!("SidecarUpgrade {:?} is invalid", new.meta.name),
         check_sidecar(new, view.snapshot),
@@ -55,7 +53,7 @@ pub(super) fn review_workload(old: Option<&Workload>, new: &Arc<Workload>, view:
     Ok(verdict(format!("{key} is refused"), found))
 }
 
-fn verdict(headline: String, Findings { violations, warnings }: Findings) -> Verdict {
+pub(super) fn verdict(headline: String, Findings { violations, warnings }: Findings) -> Verdict {
     let lines: Vec<_> = violations.iter().map(|violation| format!("\n* {violation}")).collect();
     let message = format!("{headline}:{}", lines.concat());
     Verdict {

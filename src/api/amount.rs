@@ -1,5 +1,6 @@
 use std::{borrow::Cow, fmt};
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,6 +25,17 @@ impl Amount {
         match self {
             Self::Count(count) => count as usize,
             Self::Percent(percent) => total.saturating_mul(percent as usize) / 100,
+        }
+    }
+
+    /// For another controller's field. What is negative or no amount counts as 0, and a fraction rounds up.
+    pub fn lenient(amount: &IntOrString) -> Self {
+        match amount {
+            IntOrString::Int(count) => Self::Count((*count).try_into().unwrap_or(0)),
+            IntOrString::String(text) => {
+                let percent = text.strip_suffix('%').and_then(|it| it.parse::<f64>().ok());
+                Self::Percent(percent.unwrap_or(0.0).ceil() as u32)
+            }
         }
     }
 

@@ -32,6 +32,9 @@ pub const RELOAD_PREFIX: &str = "reload.pitstop.dev/";
 pub const NUDGE: &str = "pitstop.dev/nudge";
 /// ReplicaSet label: the newest pod version that the driver had seen when it sized the set, and when that was.
 pub const SIZED: &str = "pitstop.dev/sized";
+/// Custom workload annotation: Pitstop has the partition, and this is what to give back.
+pub const PARTITION_HOLD: &str = "pitstop.dev/partition";
+pub const FIELD_MANAGER: &str = "pitstop";
 /// A value of `controller-revision-hash` that names no revision.
 pub const NO_REVISION: &str = "pitstop-in-flight";
 
@@ -41,3 +44,5 @@ pub const TEMPLATE_GENERATION: &str = "pod-template-generation";
 pub const SET_REVISION: &str = "deployment.kubernetes.io/revision";
 pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+pub const SIDECAR_SET_HASH: &str = "kruise.io/sidecarset-hash";
+pub const SIDECAR_SET_HASH_WITHOUT_IMAGE: &str = "kruise.io/sidecarset-hash-without-image";

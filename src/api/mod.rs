@@ -22,4 +22,4 @@ pub use rules::*;
 pub use selector::{Labels, Operator, Selector};
 pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
 pub use status::*;
-pub use violation::{Violation, read_leniently};
+pub use violation::{Lenient, Violation, read_leniently};

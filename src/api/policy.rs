@@ -53,17 +53,17 @@ pub struct PolicySpec {
 }
 
 /// Keeps defaults out of the CRD, so that the stored spec is the applied one.
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TargetRef {
-    /// apps/v1.
+    /// apps/v1, or that of a custom kind.
     #[serde(skip_serializing_if = "is_default")]
     pub api_version: String,
-    /// Deployment, StatefulSet or DaemonSet.
+    /// Deployment, StatefulSet, DaemonSet, one of OpenKruise's, or a kind that the chart lists.
     #[serde(skip_serializing_if = "is_default")]
     pub kind: String,
     #[serde(skip_serializing_if = "is_default")]

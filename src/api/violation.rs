@@ -1,11 +1,13 @@
-use std::fmt;
+use std::{cell::LazyCell, fmt};
 
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 /// Bounds the work that one broken document can cause.
 const MOST_REPAIRS: usize = 100;
+const UNKNOWN: &str = "unknown field";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Violation {
@@ -17,6 +19,19 @@ impl Violation {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self { field: field.into(), message: message.into() }
     }
+
+    /// For the field `name` under `parent`, which has the fields `known`.
+    pub fn unknown<'a>(parent: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let likeness = |it: &&str| strsim::jaro_winkler(&it.to_lowercase(), &name.to_lowercase());
+        let nearest = known.max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+        let hint = nearest.map(|it| format!("; the nearest is {it:?}")).unwrap_or_default();
+        let field = if parent.is_empty() { name.into() } else { format!("{parent}.{name}") };
+        Self::new(field, format!("{UNKNOWN}{hint}"))
+    }
+
+    pub fn is_unknown_field(&self) -> bool {
+        self.message.starts_with(UNKNOWN)
+    }
 }
 
 impl fmt::Display for Violation {
@@ -25,22 +40,36 @@ impl fmt::Display for Violation {
     }
 }
 
+pub struct Lenient<T> {
+    pub value: T,
+    pub unreadable: Vec<Violation>,
+    pub unknown: Vec<Violation>,
+}
+
 /// Reads the value at `root`, reporting every unreadable or unknown field and going on without it.
-pub fn read_leniently<T: DeserializeOwned + Default>(
+pub fn read_leniently<T: DeserializeOwned + Default + JsonSchema>(
     root: &str,
     mut value: Value,
-) -> (T, Vec<Violation>) {
+) -> Lenient<T> {
     let mut violations: Vec<Violation> = Vec::new();
+    let schema = LazyCell::new(|| {
+        let settings = SchemaSettings::openapi3().with(|it| it.inline_subschemas = true);
+        settings.into_generator().into_root_schema_for::<T>().to_value()
+    });
     for _ in 0..MOST_REPAIRS {
         let mut unknown = Vec::new();
-        let mut note = |path: serde_ignored::Path| unknown.push(field_path(root, &path));
+        let mut note = |path: serde_ignored::Path| {
+            if let serde_ignored::Path::Map { parent, key } = path
+                && unknown.len() < MOST_REPAIRS
+            {
+                let (parent, schema) = follow(root, &schema, parent);
+                let known = schema["properties"].as_object().into_iter().flat_map(|it| it.keys());
+                unknown.push(Violation::unknown(&parent, &key, known.map(String::as_str)));
+            }
+        };
         let reader = serde_ignored::Deserializer::new(&value, &mut note);
         let error = match serde_path_to_error::deserialize(reader) {
-            Ok(read) => {
-                violations
-                    .extend(unknown.into_iter().map(|at| Violation::new(at, "unknown field")));
-                return (read, violations);
-            }
+            Ok(value) => return Lenient { value, unreadable: violations, unknown },
             Err(error) => error,
         };
         let path: Vec<&Segment> = error.path().iter().collect();
@@ -52,7 +81,7 @@ pub fn read_leniently<T: DeserializeOwned + Default>(
             break;
         }
     }
-    (T::default(), violations)
+    Lenient { value: T::default(), unreadable: violations, unknown: Vec::new() }
 }
 
 /// A list entry is emptied, not removed, so that its neighbours keep their paths.
@@ -71,14 +100,21 @@ fn blank_out(value: &mut Value, path: &[&Segment]) -> Option<()> {
     Some(())
 }
 
-fn field_path(root: &str, path: &serde_ignored::Path) -> String {
+/// The path as text, and the schema of what is there.
+fn follow<'a>(root: &str, schema: &'a Value, path: &serde_ignored::Path) -> (String, &'a Value) {
     use serde_ignored::Path;
     match path {
-        Path::Root => root.into(),
-        Path::Seq { parent, index } => format!("{}[{index}]", field_path(root, parent)),
-        Path::Map { parent, key } => format!("{}.{key}", field_path(root, parent)),
+        Path::Root => (root.into(), schema),
+        Path::Seq { parent, index } => {
+            let (at, schema) = follow(root, schema, parent);
+            (format!("{at}[{index}]"), &schema["items"])
+        }
+        Path::Map { parent, key } => {
+            let (at, schema) = follow(root, schema, parent);
+            (format!("{at}.{key}"), &schema["properties"][key])
+        }
         Path::Some { parent }
         | Path::NewtypeStruct { parent }
-        | Path::NewtypeVariant { parent } => field_path(root, parent),
+        | Path::NewtypeVariant { parent } => follow(root, schema, parent),
     }
 }

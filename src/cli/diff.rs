@@ -125,7 +125,7 @@ fn read_side(path: &Path) -> anyhow::Result<Side> {
     let side = read_one(path, "Deployment, StatefulSet, DaemonSet or Pod", |document, object| {
         budgets.extend(object.clone().into_budget());
         let template = match &object {
-            Object::Workload(workload) => workload.template.clone(),
+            Object::Workload(workload) if workload.kind.is_native() => workload.template.clone(),
             Object::Pod(_) => template_of_pod(&document.json),
             _ => return None,
         };

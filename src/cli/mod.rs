@@ -18,7 +18,10 @@ use kube::{
 };
 
 use self::output::{Format, printable};
-use crate::manifests::{self, Manifests};
+use crate::{
+    manifests::{self, Manifests},
+    workload::CustomKind,
+};
 
 const REFUSED: u8 = 1;
 const UNUSABLE: u8 = 2;
@@ -44,7 +47,7 @@ enum Command {
     Plan(plan::Arguments),
     /// Show whether the change between two workloads or pods can go in place
     Diff(diff::Arguments),
-    /// Check policies, and the workloads that they name, without a cluster
+    /// Check policies, the workloads that they name and OpenKruise's strategies, without a cluster
     Validate(validate::Arguments),
     /// Stop Pitstop and hand every workload back to Kubernetes
     Release(release::Arguments),
@@ -65,6 +68,15 @@ struct Common {
     /// The kubeconfig context to use
     #[arg(long, global = true)]
     context: Option<String>,
+    /// A further kind of workload that is shaped like a StatefulSet, as in example.com/v1/Database/databases
+    #[arg(
+        long = "custom-workload",
+        global = true,
+        env = "PITSTOP_CUSTOM_WORKLOADS",
+        value_delimiter = ',',
+        value_name = "GROUP/VERSION/KIND/RESOURCE"
+    )]
+    custom_workloads: Vec<CustomKind>,
 }
 
 impl Common {
@@ -96,6 +108,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 /// Runs the `pitstop` command with the process's arguments.
 pub fn run() -> ExitCode {
     let Cli { command, common } = Cli::parse();
+    CustomKind::list(common.custom_workloads.clone());
     let outcome = match command {
         Command::Serve(arguments) => serve::run(arguments, &common),
         Command::Plan(arguments) => plan::run(arguments, &common),

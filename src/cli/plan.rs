@@ -1,4 +1,9 @@
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use clap::Args;
@@ -10,10 +15,11 @@ use super::{
     output::{printable, qualified, warning_lines},
 };
 use crate::{
-    api::Phase,
+    api::{Phase, Progress},
     cluster,
+    manifests::Manifests,
     rollout::{self, Object, Place, Plan, Resource, Snapshot, fleet},
-    workload::{Sidecar, WorkloadKey},
+    workload::{Kind, Pod, Sidecar, Summary, WorkloadKey},
 };
 
 #[derive(Args)]
@@ -34,7 +40,7 @@ struct Report {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Rollout {
-    kind: &'static str,
+    kind: String,
     namespace: String,
     name: String,
     phase: Option<Phase>,
@@ -45,6 +51,8 @@ struct Rollout {
     overtaking: Vec<PodEntry>,
     not_upgradable: Vec<PodEntry>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workload: Option<Summary>,
     #[serde(skip)]
     plan: Plan,
 }
@@ -57,25 +65,37 @@ struct PodEntry {
 
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
     let mut namespace = common.namespace.clone();
-    let (snapshot, guesses) = if arguments.files.is_empty() {
+    let Manifests { snapshot, warnings: guesses, objects } = if arguments.files.is_empty() {
         let snapshot = block_on(async {
             let (client, current) = common.connect().await?;
             let scope = if arguments.all_namespaces { "" } else { namespace.insert(current) };
             cluster::read_namespaces(&client, scope).await.context("cannot read the cluster")
         })?;
-        (snapshot, Default::default())
+        Manifests { snapshot, warnings: BTreeMap::new(), objects: Vec::new() }
     } else {
-        let manifests = common.load(&arguments.files)?;
-        (manifests.snapshot, manifests.warnings)
+        common.load(&arguments.files)?
     };
 
     let namespace = namespace.as_deref().filter(|_| !arguments.all_namespaces);
     let now = Timestamp::now();
+    let pods = || objects.iter().cloned().filter_map(Object::into_pod);
     let plan = |key: WorkloadKey| {
-        let mut plan = rollout::plan(&snapshot.rollout(&key)?, now);
+        let rollout = snapshot.rollout(&key)?;
+        let mut plan = rollout::plan(&rollout, now);
         plan.warnings.extend(guesses.get(&key).cloned());
-        Some(describe(plan, key.kind.name(), key.namespace, key.name))
+        if plan.is_unordered {
+            keep_given_order(&mut plan, pods().filter(|pod| pod.meta.namespace == key.namespace));
+        }
+        let workload = Some(rollout.subject.workload.summary());
+        Some(Rollout { workload, ..describe(plan, key.kind.short_name(), key.namespace, key.name) })
     };
+    let custom = Kind::custom().flat_map(|kind| {
+        snapshot.list(Resource::Workloads(kind), namespace.filter(|_| kind.owns_pods()))
+    });
+    let mut keys = snapshot.managed(namespace);
+    keys.extend(custom.filter_map(|workload| snapshot.workload_behind(workload)));
+    let strays =
+        strays(&snapshot, pods().filter(|pod| namespace.is_none_or(|it| it == pod.meta.namespace)));
     let covering = |upgrade: &Arc<Sidecar>| {
         namespace.is_none_or(|it| {
             snapshot.sidecars(it).iter().any(|it| it.meta.name == upgrade.meta.name)
@@ -94,11 +114,50 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             it.meta.name.clone(),
         )
     });
-    let rollouts = snapshot.managed(namespace).into_iter().filter_map(plan).chain(fleets).collect();
+    let rollouts = keys.into_iter().filter_map(plan).chain(fleets).chain(strays).collect();
     policy_notes(&snapshot, namespace)
         .for_each(|note| eprintln!("pitstop: warning: {}", printable(&note)));
     common.output.print(&Report { rollouts }, text)?;
     Ok(ExitCode::SUCCESS)
+}
+
+const GIVEN_ORDER: &str =
+    "the order of its controller is not known, so the pods are listed as given";
+
+fn keep_given_order(plan: &mut Plan, given: impl Iterator<Item = Arc<Pod>>) {
+    let places: HashMap<_, _> =
+        given.enumerate().map(|(index, pod)| (pod.meta.name.clone(), index)).collect();
+    plan.order.sort_by_key(|place| places.get(&place.pod));
+    plan.next = plan.order.iter().take(plan.next.len()).map(|place| place.pod.clone()).collect();
+    plan.warnings.push(GIVEN_ORDER.into());
+}
+
+/// The pods whose owner is a custom resource that Pitstop does not know, or that the files leave out.
+fn strays(snapshot: &Snapshot, pods: impl Iterator<Item = Arc<Pod>>) -> Vec<Rollout> {
+    let mut by_owner: BTreeMap<_, Vec<Place>> = BTreeMap::new();
+    for pod in pods.filter(|pod| pod.is_live()) {
+        let Some(owner) = &pod.meta.owner else { continue };
+        let key = WorkloadKey::new(&pod.meta.namespace, &owner.kind, &owner.name);
+        let custom = owner.kind.split_once('.').filter(|(_, group)| group.contains('.'));
+        if let Some((kind, _)) =
+            custom.filter(|_| key.is_none_or(|key| snapshot.workload(&key).is_none()))
+        {
+            let places =
+                by_owner.entry((pod.meta.namespace.clone(), kind.to_owned(), owner.name.clone()));
+            places.or_default().push(Place { pod: pod.meta.name.clone(), why: None });
+        }
+    }
+    let rollouts = by_owner.into_iter().map(|((namespace, kind, name), order)| {
+        let message = format!("it is of an unknown kind, or not in the files; {GIVEN_ORDER}");
+        let progress = Progress { message, pods: order.len() as u32, ..Progress::default() };
+        describe(
+            Plan { released: order.len(), order, budget: 1, progress, ..Plan::default() },
+            &kind,
+            namespace,
+            name,
+        )
+    });
+    rollouts.collect()
 }
 
 fn policy_notes<'a>(
@@ -130,7 +189,7 @@ fn policy_notes<'a>(
     })
 }
 
-fn describe(plan: Plan, kind: &'static str, namespace: String, name: String) -> Rollout {
+fn describe(plan: Plan, kind: &str, namespace: String, name: String) -> Rollout {
     let entry = |pod: &String| {
         let (namespace, name) = pod.split_once('/').unwrap_or((&namespace, pod));
         PodEntry { namespace: namespace.into(), name: name.into() }
@@ -145,7 +204,8 @@ fn describe(plan: Plan, kind: &'static str, namespace: String, name: String) -> 
         overtaking: plan.overtaking.iter().map(entry).collect(),
         not_upgradable: entries(&plan.not_upgradable),
         warnings: plan.warnings.clone(),
-        kind,
+        workload: None,
+        kind: kind.into(),
         namespace,
         name,
         plan,
@@ -159,8 +219,8 @@ fn text(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for Rollout { kind, namespace, name, plan, .. } in &report.rollouts {
         let progress = &plan.progress;
-        let phase = progress.phase.map(|phase| format!("{phase:?}")).unwrap_or_default();
-        lines.push(format!("{kind} {}: {phase}: {}", qualified(namespace, name), progress.message));
+        let phase = progress.phase.map(|phase| format!("{phase:?}: ")).unwrap_or_default();
+        lines.push(format!("{kind} {}: {phase}{}", qualified(namespace, name), progress.message));
         lines.push(format!(
             "  {} of {} pods updated, maxUnavailable {}",
             progress.updated, progress.pods, plan.budget

@@ -42,7 +42,9 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         let Findings { violations, warnings } = match object {
             Object::Policy(policy) => check_policy(policy, snapshot, now),
             Object::Sidecar(upgrade) => check_sidecar(upgrade, snapshot),
-            Object::Workload(workload) if snapshot.is_managed(&workload.key()) => {
+            Object::Workload(workload)
+                if !workload.kind.is_native() || snapshot.is_managed(&workload.key()) =>
+            {
                 check_workload(&snapshot.subject_for(workload.clone()), None)
             }
             _ => return None,
@@ -68,7 +70,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 
 fn text(report: &Report) -> Vec<String> {
     if report.results.is_empty() {
-        return vec!["The input holds no UpgradePolicy or SidecarUpgrade.".into()];
+        return vec!["The input holds no UpgradePolicy, SidecarUpgrade or custom workload.".into()];
     }
     let mut lines = Vec::new();
     for Outcome { kind, namespace, name, allowed, violations, warnings } in &report.results {

@@ -123,6 +123,13 @@ impl Cache {
         }
     }
 
+    pub(super) fn forget_all(&self, resource: Resource) {
+        let known: Vec<_> = self.read().snapshot.list(resource, None).cloned().collect();
+        for meta in known.iter().map(Object::meta) {
+            self.forget(resource, &meta.namespace, &meta.name);
+        }
+    }
+
     fn review_scope(&self, changed: Resource) {
         if Resource::CLUSTER_WIDE.contains(&changed) {
             self.scope_changed.notify_one();

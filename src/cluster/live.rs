@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures::{future::try_join_all, try_join};
-use kube::{Client, Result, api::ListParams};
+use kube::{Api, Client, Result, api::ListParams};
 
-use super::api;
+use super::{Raw, api_at};
 use crate::{
     rollout::{Object, Resource, Server, Snapshot},
-    workload::{WorkloadKey, minor_version},
+    workload::{Kind, WorkloadKey, minor_version},
 };
 
 const PAGE_SIZE: u32 = 500;
@@ -29,16 +29,33 @@ pub async fn get(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Object>> {
-    Ok(api(client, resource, namespace).get_opt(name).await?.and_then(|raw| raw.read(resource)))
+    for api_version in resource.api_versions() {
+        if let Some(raw) = api_at(client, resource, api_version, namespace).get_opt(name).await? {
+            return Ok(raw.read(resource));
+        }
+    }
+    Ok(None)
 }
 
+/// A custom kind of workload whose CRD is not installed has no objects.
 pub async fn list(
     client: &Client,
     resource: Resource,
     namespace: &str,
     selector: &str,
 ) -> Result<Vec<Object>> {
-    let api = api(client, resource, namespace);
+    for api_version in resource.api_versions() {
+        match list_pages(api_at(client, resource, api_version, namespace), resource, selector).await
+        {
+            Err(kube::Error::Api(status))
+                if status.code == 404 && matches!(resource, Resource::Workloads(_)) => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(Vec::new())
+}
+
+async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result<Vec<Object>> {
     let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
     let mut objects = Vec::new();
     loop {
@@ -113,6 +130,13 @@ pub async fn read_namespaces(client: &Client, namespace: &str) -> Result<Snapsho
             .await?;
     lists.into_iter().flatten().for_each(|object| snapshot.insert(object));
 
+    for kind in Kind::custom() {
+        let scope = if kind.owns_pods() { namespace } else { "" };
+        match list(client, Resource::Workloads(kind), scope, "").await {
+            Err(kube::Error::Api(status)) if status.code == 403 => {}
+            outcome => outcome?.into_iter().for_each(|object| snapshot.insert(object)),
+        }
+    }
     // A SidecarUpgrade's order and budget span all its namespaces.
     let all = snapshot.list(Resource::Namespaces, None).map(|it| &it.meta().name);
     let in_fleets = all.filter(|it| {
@@ -121,7 +145,11 @@ pub async fn read_namespaces(client: &Client, namespace: &str) -> Result<Snapsho
     });
     let with_policies =
         snapshot.list(Resource::Policies, None).map(|policy| &policy.meta().namespace);
-    let namespaces: BTreeSet<_> = with_policies.chain(in_fleets).cloned().collect();
+    let custom = Kind::custom().flat_map(|kind| snapshot.list(Resource::Workloads(kind), None));
+    // A SidecarSet has no namespace, and its pods can be in any.
+    let with_custom = custom.map(|workload| &workload.meta().namespace);
+    let namespaces: BTreeSet<_> =
+        with_policies.chain(in_fleets).chain(with_custom).cloned().collect();
     for namespace in &namespaces {
         let resources =
             Resource::OF_WORKLOADS.into_iter().chain([Resource::Ledgers, Resource::Policies]);

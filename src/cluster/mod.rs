@@ -5,6 +5,7 @@
 
 mod cache;
 mod client;
+mod custom;
 mod live;
 mod raw;
 mod watch;
@@ -12,5 +13,5 @@ mod watch;
 pub use cache::Cache;
 pub use client::connect;
 pub use live::{describe_server, get, list, read_namespaces, read_workload, read_workload_only};
-pub use raw::{Raw, api};
+pub use raw::{Raw, api, api_at};
 pub use watch::{events, follow};

@@ -5,7 +5,10 @@ use kube::{
     Api, Client,
     core::{ApiResource, DynamicResourceScope},
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, Error},
+};
 use serde_json::value::RawValue;
 
 use crate::rollout::{Object, Resource};
@@ -31,6 +34,10 @@ impl Raw {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.json.get())
+    }
+
     pub fn read(&self, resource: Resource) -> Option<Object> {
         let object =
             Object::read(resource, &mut serde_json::Deserializer::from_str(self.json.get()));
@@ -43,19 +50,20 @@ impl Raw {
     }
 }
 
-fn api_resource(resource: Resource) -> ApiResource {
-    let (api_version, kind, plural) = resource.names();
+/// An empty namespace is all of them.
+pub fn api(client: &Client, resource: Resource, namespace: &str) -> Api<Raw> {
+    api_at(client, resource, resource.names().0, namespace)
+}
+
+pub fn api_at(client: &Client, resource: Resource, api_version: &str, namespace: &str) -> Api<Raw> {
+    let (_, kind, plural) = resource.names();
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let [group, version, api_version, kind, plural] =
         [group, version, api_version, kind, plural].map(Into::into);
-    ApiResource { group, version, api_version, kind, plural }
-}
-
-/// An empty namespace is all of them.
-pub fn api(client: &Client, resource: Resource, namespace: &str) -> Api<Raw> {
+    let resource = ApiResource { group, version, api_version, kind, plural };
     match namespace {
-        "" => Api::all_with(client.clone(), &api_resource(resource)),
-        _ => Api::namespaced_with(client.clone(), namespace, &api_resource(resource)),
+        "" => Api::all_with(client.clone(), &resource),
+        _ => Api::namespaced_with(client.clone(), namespace, &resource),
     }
 }
 

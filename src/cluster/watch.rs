@@ -16,7 +16,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
-use super::{Cache, api};
+use super::{Cache, Raw, api, custom};
 use crate::rollout::Resource;
 
 /// A page is held whole as JSON, so this bounds the memory that a list takes.
@@ -44,6 +44,7 @@ pub async fn follow(client: Client, cache: Arc<Cache>) {
         &Resource::CLUSTER_WIDE,
         String::new(),
     ));
+    everywhere.spawn(custom::follow(client.clone(), cache.clone()));
     let mut by_namespace: BTreeMap<String, JoinSet<()>> = BTreeMap::new();
     loop {
         cache.scope_changed.notified().await;
@@ -68,11 +69,14 @@ pub async fn follow(client: Client, cache: Arc<Cache>) {
 }
 
 async fn mirror_all(client: Client, cache: Arc<Cache>, resources: &[Resource], namespace: String) {
-    join_all(resources.iter().map(|resource| mirror(&client, &cache, *resource, &namespace))).await;
+    join_all(resources.iter().map(|resource| {
+        mirror(api(&client, *resource, &namespace), &cache, *resource, &namespace)
+    }))
+    .await;
 }
 
-async fn mirror(client: &Client, cache: &Cache, resource: Resource, namespace: &str) {
-    let mut events = pin!(events(api(client, resource, namespace), Config::default()));
+pub(super) async fn mirror(api: Api<Raw>, cache: &Cache, resource: Resource, namespace: &str) {
+    let mut events = pin!(events(api, Config::default()));
     let mut unlisted = HashSet::new();
     while let Some(event) = events.next().await {
         match event {

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 
 use super::{Driver, bodies, puller::Puller, reload};
 use crate::{
-    api::{LedgerSpec, marks},
-    cluster::{self, Raw, api},
-    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Write},
-    workload::{Meta, Pod, Revision},
+    api::{
+        LedgerSpec,
+        marks::{self, FIELD_MANAGER},
+    },
+    cluster::{self, Raw, api, api_at},
+    rollout::{Nudge, Object, PodEdit, PodWrite, Resource, Write, custom::PartitionEdit},
+    workload::{Meta, Pod, Revision, Workload},
 };
-
-const FIELD_MANAGER: &str = "pitstop";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApplyError {
@@ -77,6 +78,10 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
             let patch = Patch::Strategic(bodies::progress(workload, Timestamp::now()));
             patch_status(Resource::Workloads(workload.kind), &workload.meta, patch).await?
         }
+        Write::Partition(workload, edit) => (
+            Resource::Workloads(workload.kind),
+            Some(write_partition(client, workload, edit).await?),
+        ),
         Write::Reserve { budget, taken, entries } => {
             patch_status(
                 Resource::Budgets,
@@ -158,6 +163,16 @@ pub(super) async fn write_pod(
         }
         PodWrite::Delete => return Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left()),
     }))
+}
+
+pub(super) async fn write_partition(
+    client: &Client,
+    workload: &Workload,
+    edit: &PartitionEdit,
+) -> kube::Result<Raw> {
+    let Meta { namespace, name, .. } = &workload.meta;
+    let api = api_at(client, Resource::Workloads(workload.kind), workload.api_version(), namespace);
+    api.patch(name, &params(), &Patch::Merge(bodies::partition(workload, edit))).await
 }
 
 async fn scale(client: &Client, set: &Revision, body: Value) -> Result<Raw, ApplyError> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{LedgerSpec, marks},
-    rollout::{PodEdit, Resource, ResourceEdit},
+    rollout::{PodEdit, Resource, ResourceEdit, custom::PartitionEdit},
     workload::{Budget, Ledger, Pod, Revision, Turn, Workload},
 };
 
@@ -98,6 +98,19 @@ pub fn scale(workload: &Workload, set: &Revision, size: usize, mark: &str) -> Va
     ])
 }
 
+pub fn partition(workload: &Workload, edit: &PartitionEdit) -> Value {
+    let hold = edit.hold.as_ref().and_then(|hold| serde_json::to_string(hold).ok());
+    let version = workload.meta.version.to_string();
+    let mut body = json!({"metadata": {"resourceVersion": version, "annotations": {marks::PARTITION_HOLD: hold}}});
+    if let Some(custom) =
+        workload.custom.as_ref().filter(|it| it.partition() != edit.partition.as_ref())
+    {
+        let block = custom.rolling_path().iter().fold(&mut body, |at, key| &mut at[key]);
+        block["partition"] = json!(edit.partition);
+    }
+    body
+}
+
 pub fn progress(workload: &Workload, now: Timestamp) -> Value {
     json!({
         "metadata": {"resourceVersion": workload.meta.version.to_string()},
@@ -134,7 +147,7 @@ pub fn ledger(workload: &Workload, stored: Option<&Ledger>, spec: &LedgerSpec) -
         "metadata": {
             "name": workload.meta.uid,
             "resourceVersion": stored.map(|ledger| ledger.meta.version.to_string()),
-            "ownerReferences": [{"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.meta.name, "uid": workload.meta.uid}],
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": workload.kind.name(), "name": workload.meta.name, "uid": workload.meta.uid}],
         },
         "spec": spec,
     })

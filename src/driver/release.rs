@@ -17,7 +17,7 @@ use super::apply::{self, ApplyError, unless_gone};
 use crate::{
     api::marks,
     cluster::{self, api},
-    rollout::{Nudge, Object, PodWrite, Resource, Snapshot},
+    rollout::{Nudge, Object, PodWrite, Resource, Snapshot, custom::PartitionEdit},
     workload::{Kind, Pod, WorkloadKey},
 };
 
@@ -62,14 +62,15 @@ pub async fn release(
 
     let delete = |pod: &Pod| pod.is_live().then_some(PodWrite::Delete);
     // These go first: with its gate open, a pod on an abandoned image would serve for a moment.
-    let pods_deleted = settle(client, marks::IN_FLIGHT, delete)
+    let pods_deleted = settle_pods(client, marks::IN_FLIGHT, delete)
         .await
         .map_err(step("delete the pods in flight"))?;
-    settle(client, marks::PULLER, |pod| pod.pulls_for.as_ref().map(|_| PodWrite::Delete))
+    settle_pods(client, marks::PULLER, |pod| pod.pulls_for.as_ref().map(|_| PodWrite::Delete))
         .await
         .map_err(step("delete the image pullers"))?;
-    let gates_opened =
-        settle(client, marks::GATED, PodWrite::reopening).await.map_err(step("open the gates"))?;
+    let gates_opened = settle_pods(client, marks::GATED, PodWrite::reopening)
+        .await
+        .map_err(step("open the gates"))?;
 
     let ledgers =
         cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("list the ledgers"))?;
@@ -81,7 +82,23 @@ pub async fn release(
         unless_gone(api.delete(&ledger.meta().name, &DeleteParams::default()).await)
             .map_err(step("delete a ledger"))?;
     }
-    Ok(Released { gates_opened, pods_deleted, workloads: ledgers.len() })
+    let restored = restore_partitions(client).await.map_err(step("give a partition back"))?;
+    Ok(Released { gates_opened, pods_deleted, workloads: ledgers.len() + restored })
+}
+
+async fn restore_partitions(client: &Client) -> Result<usize, ApplyError> {
+    let mut restored = 0;
+    for kind in Kind::custom().filter(|kind| kind.owns_pods()) {
+        restored += settle(client, Resource::Workloads(kind), "", async |object| {
+            let Object::Workload(workload) = object else { return Ok(false) };
+            let Some(edit) = workload.custom.as_deref().and_then(PartitionEdit::releasing) else {
+                return Ok(false);
+            };
+            Ok(apply::write_partition(client, workload, &edit).await.map(|_| true)?)
+        })
+        .await?;
+    }
+    Ok(restored)
 }
 
 async fn remove_webhooks(
@@ -135,23 +152,32 @@ async fn stop_server(
     Ok(())
 }
 
-/// Writes to the pods with `label` until none needs it, and counts the writes.
-async fn settle(
+async fn settle_pods(
     client: &Client,
     label: &str,
     needed: impl Fn(&Pod) -> Option<PodWrite>,
 ) -> Result<usize, ApplyError> {
+    settle(client, Resource::Pods, label, async |object| {
+        let Object::Pod(pod) = object else { return Ok(false) };
+        let Some(write) = needed(pod) else { return Ok(false) };
+        apply::write_pod(client, pod, &write).await.map(|_| true)
+    })
+    .await
+}
+
+/// Offers each object with `label` to `write`, until none has changed meanwhile, and counts those that it wrote to.
+async fn settle(
+    client: &Client,
+    resource: Resource,
+    label: &str,
+    write: impl AsyncFn(&Object) -> Result<bool, ApplyError>,
+) -> Result<usize, ApplyError> {
     let mut written = 0;
     for _ in 0..MOST_ROUNDS {
         let mut settled = true;
-        for pod in cluster::list(client, Resource::Pods, "", label)
-            .await?
-            .into_iter()
-            .filter_map(Object::into_pod)
-        {
-            let Some(write) = needed(&pod) else { continue };
-            match apply::write_pod(client, &pod, &write).await {
-                Ok(_) => written += 1,
+        for object in cluster::list(client, resource, "", label).await? {
+            match write(&object).await {
+                Ok(wrote) => written += usize::from(wrote),
                 Err(ApplyError::Stale) => settled = false,
                 Err(error) => return Err(error),
             }
@@ -168,7 +194,7 @@ async fn wake(client: &Client, key: &WorkloadKey) -> kube::Result<()> {
     let Some(workload) = workload.and_then(Object::into_workload) else { return Ok(()) };
     let (resource, nudge): (_, fn(String) -> Nudge) = match key.kind {
         Kind::Deployment => (Resource::ReplicaSets, Nudge::ReplicaSet),
-        Kind::StatefulSet | Kind::DaemonSet => (Resource::Pods, Nudge::Pod),
+        _ => (Resource::Pods, Nudge::Pod),
     };
     let owned =
         cluster::list(client, resource, &key.namespace, &workload.selector.to_string()).await?;

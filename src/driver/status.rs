@@ -41,7 +41,7 @@ pub(super) async fn report(
             }
         };
         let workload = plan.map(|plan| WorkloadStatus {
-            kind: key.kind.name().into(),
+            kind: key.kind.short_name().into(),
             name: key.name.clone(),
             observed_generation: plan.generation,
             max_unavailable: plan.budget.try_into().unwrap_or(u32::MAX),

@@ -40,13 +40,15 @@ impl Worker {
         let (rollout, policies, is_enabled) = {
             let state = driver.cache.read();
             let is_enabled = state.snapshot.is_enabled(&key.namespace);
-            let is_watched = is_enabled || state.snapshot.ledgers(&key).next().is_some();
+            let policies = state.snapshot.policies(&key);
+            let is_watched = (is_enabled && !policies.is_empty())
+                || state.snapshot.ledgers(&key).next().is_some();
             if !state.knows_cluster() || (is_watched && !state.knows(&key.namespace)) {
                 return Pass::default();
             }
             (
-                state.snapshot.rollout(&key).filter(|_| is_watched),
-                state.snapshot.policies(&key),
+                state.snapshot.rollout(&key).filter(|_| is_watched || !key.kind.is_native()),
+                policies,
                 is_enabled,
             )
         };

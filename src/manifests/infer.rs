@@ -73,6 +73,23 @@ pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<Stri
     })
 }
 
+/// Gives each pod that names no owner to the custom workload that selects it.
+pub(super) fn adopt_bare_pods(snapshot: &mut Snapshot) {
+    let kinds = Kind::custom().filter(|kind| kind.owns_pods());
+    let workloads = kinds.flat_map(|kind| snapshot.list(Resource::Workloads(kind), None));
+    for workload in workloads.cloned().filter_map(Object::into_workload).collect::<Vec<_>>() {
+        let pods = snapshot
+            .list(Resource::Pods, Some(&workload.meta.namespace))
+            .cloned()
+            .filter_map(Object::into_pod);
+        let bare = pods.filter(|pod| pod.meta.owner.is_none() && belongs(snapshot, &workload, pod));
+        for mut pod in bare.collect::<Vec<_>>() {
+            Arc::make_mut(&mut pod).meta.owner = Some(owner(workload.kind.name(), &workload.meta));
+            snapshot.insert(Object::Pod(pod));
+        }
+    }
+}
+
 /// Does what its controller would for a PodDisruptionBudget that has no status.
 pub(super) fn count_budgets(snapshot: &mut Snapshot) {
     let budgets: Vec<_> =

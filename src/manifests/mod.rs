@@ -54,8 +54,10 @@ pub fn load(
     let warnings = snapshot
         .managed(None)
         .into_iter()
+        .filter(|key| key.kind.is_native())
         .filter_map(|key| infer::fill_in(&mut snapshot, &key).map(|it| (key, it)))
         .collect();
+    infer::adopt_bare_pods(&mut snapshot);
     infer::count_budgets(&mut snapshot);
     Ok(Manifests { objects, snapshot, warnings })
 }

@@ -64,7 +64,10 @@ impl Document {
         let mut track = serde_path_to_error::Track::new();
         let object =
             Object::read(resource, serde_path_to_error::Deserializer::new(&self.json, &mut track));
-        object.map(Some).map_err(|cause| error(format!("{}: {cause}", track.path())))
+        object.map(Some).map_err(|cause| match track.path() {
+            path if path.iter().len() == 0 => error(cause.to_string()),
+            path => error(format!("{path}: {cause}")),
+        })
     }
 }
 

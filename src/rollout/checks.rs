@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Method, Object, Plan, Resource, Snapshot, Subject};
+use super::{Cause, Method, Object, Plan, Resource, Snapshot, Subject, custom};
 use crate::{
     api::{Amount, Mode, SidecarContainer, Trigger, Violation, marks},
     change::Template,
@@ -89,6 +89,11 @@ pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
 
 /// Checks a workload's own update strategy against its policy.
 pub fn check_workload(subject: &Subject, plan: Option<&Plan>) -> Findings {
+    if !subject.workload.kind.is_native() {
+        let mut found = custom::check_strategy(&subject.workload);
+        found.warnings.extend(surprises(subject, None));
+        return found;
+    }
     let violation = conflict(subject).map(|cause| {
         let field =
             if cause == Cause::RecreateStrategy { "type" } else { "rollingUpdate.maxSurge" };
@@ -167,6 +172,11 @@ fn surprises(subject: &Subject, obstacle: Option<&Cause>) -> Vec<String> {
     let Some(policy) = &subject.policy else { return Vec::new() };
     let workload: &Workload = &subject.workload;
     let key = workload.key();
+    if !key.kind.is_native() {
+        let on_delete = (workload.strategy == OwnStrategy::OnDelete)
+            .then(|| format!("{key} is OnDelete, so the policy has no effect"));
+        return on_delete.or(custom::applied_partition(workload)).into_iter().collect();
+    }
     let mut warnings = Vec::new();
     match subject.native_cause(true, obstacle) {
         Some(cause) => warnings.push(format!("image changes to {key} will roll natively, not in place, because {cause}")),

@@ -152,7 +152,7 @@ fn schedule_nudges(survey: &Survey, spec: &mut LedgerSpec) -> Option<Nudge> {
         Kind::Deployment => {
             subject.revisions.first().map(|set| Nudge::ReplicaSet(set.meta.name.clone()))
         }
-        Kind::StatefulSet | Kind::DaemonSet => {
+        _ => {
             let outdated = survey.members.iter().find(|member| member.method.is_some());
             outdated.map(|member| Nudge::Pod(member.name().into()))
         }

@@ -10,6 +10,7 @@
 
 mod checks;
 mod clock;
+pub mod custom;
 mod deployment;
 mod disruption;
 pub mod fleet;

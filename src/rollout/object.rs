@@ -44,9 +44,7 @@ impl Resource {
             Self::Sidecars => ("pitstop.dev/v1alpha1", "SidecarUpgrade", "sidecarupgrades"),
             Self::Budgets => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Self::Ledgers => ("pitstop.dev/v1alpha1", "UpgradeLedger", "upgradeledgers"),
-            Self::Workloads(Kind::Deployment) => ("apps/v1", "Deployment", "deployments"),
-            Self::Workloads(Kind::StatefulSet) => ("apps/v1", "StatefulSet", "statefulsets"),
-            Self::Workloads(Kind::DaemonSet) => ("apps/v1", "DaemonSet", "daemonsets"),
+            Self::Workloads(kind) => (kind.api_versions()[0], kind.short_name(), kind.plural()),
             Self::ControllerRevisions => ("apps/v1", "ControllerRevision", "controllerrevisions"),
             Self::ReplicaSets => ("apps/v1", "ReplicaSet", "replicasets"),
         }
@@ -55,6 +53,16 @@ impl Resource {
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
         let mut all = Self::OF_WORKLOADS.into_iter().chain(Self::CLUSTER_WIDE);
         all.find(|resource| (resource.names().0, resource.names().1) == (api_version, kind))
+            .or_else(|| Kind::of(api_version, kind).map(Self::Workloads))
+    }
+
+    /// A cluster may serve any of them.
+    pub fn api_versions(self) -> Vec<&'static str> {
+        if let Self::Workloads(kind) = self {
+            kind.api_versions().into()
+        } else {
+            vec![self.names().0]
+        }
     }
 
     pub fn revisions_of(kind: Kind) -> Self {
@@ -62,7 +70,10 @@ impl Resource {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespaces | Self::Nodes | Self::Sidecars)
+        match self {
+            Self::Workloads(kind) => kind.owns_pods(),
+            _ => !matches!(self, Self::Namespaces | Self::Nodes | Self::Sidecars),
+        }
     }
 }
 
@@ -174,7 +185,7 @@ impl Object {
     /// What the object is looked up under: a policy's target, or anything else's controller.
     pub(super) fn parent(&self) -> Option<(&str, &str)> {
         match self {
-            Self::Policy(it) => Some((&it.spec.target_ref.kind, &it.spec.target_ref.name)),
+            Self::Policy(it) => Some((it.target_kind()?.name(), &it.spec.target_ref.name)),
             Self::Ledger(it) => Some((&it.spec.workload.kind, &it.spec.workload.name)),
             Self::Pod(pod) if pod.pulls_for.is_some() => {
                 pod.pulls_for.as_ref().map(|it| (&*it.kind, &*it.name))

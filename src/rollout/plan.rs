@@ -47,6 +47,8 @@ pub struct Plan {
     /// How many more pods may go down.
     pub room: i64,
     pub order: Vec<Place>,
+    /// The order is another controller's own business, so `order` is only by name.
+    pub is_unordered: bool,
     /// Indexes into `order`, by pod name.
     pub places: HashMap<String, usize>,
     /// How many at the front of `order` no hold keeps back, and what holds the rest.
@@ -75,6 +77,9 @@ pub struct Place {
 }
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
+    if let Some(custom) = &rollout.subject.workload.custom {
+        return super::custom::plan(rollout, custom);
+    }
     let clock = Clock::new(now);
     let survey = Survey::new(rollout, &clock);
     let subject = survey.subject;
@@ -99,7 +104,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         pod_writes.iter().filter_map(|(member, write)| destination(member, write)).collect();
     let shares = match subject.workload.kind {
         Kind::Deployment => shares(&survey, queue.as_ref(), &arriving),
-        Kind::StatefulSet | Kind::DaemonSet => BTreeMap::new(),
+        _ => BTreeMap::new(),
     };
 
     let holds_sets = was_engaged && subject.enabled;

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Amount, UpdateStrategy},
-    strategy::{self, BaseOrder, Cost, Ranked},
+    strategy::{self, BaseOrder, Cost, Ranked, Wildcards},
     workload::{Kind, OwnStrategy},
 };
 
@@ -112,9 +112,15 @@ impl<'s, 'a> Queue<'s, 'a> {
 
         let base = match workload.kind {
             Kind::StatefulSet => BaseOrder::HighestOrdinalFirst,
-            Kind::Deployment | Kind::DaemonSet => BaseOrder::LeastSettledFirst,
+            _ => BaseOrder::LeastSettledFirst,
         };
-        self.order = strategy::order(strategy, base, &survey.members, waiting);
+        self.order = strategy::order(
+            strategy,
+            base,
+            Wildcards::Expanded,
+            &Vec::from_iter(&survey.members),
+            waiting,
+        );
         // Scatter reshuffles as the line shortens, and a drain changes the default order. An unused manual
         // turn otherwise follows the order, so that it moves on when labels do.
         let turns_stick = !subject.is_manual() || !strategy.scatter_strategy.is_empty();

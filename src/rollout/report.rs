@@ -175,9 +175,12 @@ fn replacement_cause(survey: &Survey) -> Option<String> {
 fn some_pods(members: &[&Member]) -> String {
     match members {
         [] => "no pod".into(),
-        [only] => format!("pod {:?}", only.name()),
-        [first, rest @ ..] => format!("pod {:?} and {} more", first.name(), rest.len()),
+        [first, rest @ ..] => first_and_more(first.name(), rest.len()),
     }
+}
+
+pub fn first_and_more(pod: &str, more: usize) -> String {
+    if more == 0 { format!("pod {pod:?}") } else { format!("pod {pod:?} and {more} more") }
 }
 
 pub fn undrained(survey: &Survey) -> Option<String> {

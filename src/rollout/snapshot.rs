@@ -46,7 +46,7 @@ impl Snapshot {
             server: self.server.clone(),
             ..*self
         };
-        let workloads = Kind::ALL
+        let workloads = Kind::NATIVE
             .into_iter()
             .flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
         self.list(Resource::Sidecars, None)
@@ -183,7 +183,7 @@ impl Snapshot {
         let budgets =
             self.list(Resource::Budgets, Some(namespace)).cloned().filter_map(Object::into_budget);
         let corrected = budgets.filter(|budget| wanted(budget)).map(|mut budget| {
-            let workloads = Kind::ALL
+            let workloads = Kind::NATIVE
                 .into_iter()
                 .flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
             let workloads = workloads.cloned().filter_map(Object::into_workload);
@@ -246,13 +246,19 @@ impl Snapshot {
 
     /// A policy names the workload, or Pitstop has yet to let go of it.
     pub fn is_managed(&self, key: &WorkloadKey) -> bool {
-        !self.policies(key).is_empty() || self.ledgers(key).next().is_some()
+        !self.policies(key).is_empty()
+            || self.ledgers(key).next().is_some()
+            || self.workload(key).is_some_and(|it| it.is_held_by_partition())
     }
 
     pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {
         let objects =
             self.list(Resource::Policies, namespace).chain(self.list(Resource::Ledgers, namespace));
-        objects.filter_map(|object| self.workload_behind(object)).collect()
+        let custom =
+            Kind::custom().flat_map(|kind| self.list(Resource::Workloads(kind), namespace));
+        let held =
+            custom.filter(|it| matches!(it, Object::Workload(it) if it.is_held_by_partition()));
+        objects.chain(held).filter_map(|object| self.workload_behind(object)).collect()
     }
 
     /// The workload whose rollout the object is part of.
@@ -266,11 +272,16 @@ impl Snapshot {
             Object::Policy(policy) => policy.target(),
             Object::Ledger(ledger) => ledger.workload(),
             Object::Workload(workload) => Some(workload.key()),
-            Object::Revision(_) | Object::Pod(_) => self.controlling_workload(object.meta()),
+            Object::Revision(_) | Object::Pod(_) => self.any_controlling_workload(object.meta()),
         }
     }
 
+    /// Of Kubernetes' own kinds, whose pods Pitstop changes.
     pub fn controlling_workload(&self, meta: &Meta) -> Option<WorkloadKey> {
+        self.any_controlling_workload(meta).filter(|key| key.kind.is_native())
+    }
+
+    fn any_controlling_workload(&self, meta: &Meta) -> Option<WorkloadKey> {
         let owner = meta.owner.as_ref()?;
         if owner.kind != "ReplicaSet" {
             return WorkloadKey::new(&meta.namespace, &owner.kind, &owner.name);
@@ -344,6 +355,10 @@ impl Snapshot {
             })
         });
         let mut pods: Vec<_> = pods.collect();
+        if !key.kind.owns_pods() {
+            let all = self.list(Resource::Pods, None).cloned().filter_map(Object::into_pod);
+            pods.extend(all.filter(|pod| pod.sidecar_set(&key.name).is_some()));
+        }
         pods.sort_by(|left, right| left.meta.name.cmp(&right.meta.name));
         let nodes = self.nodes.clone();
         let labels =

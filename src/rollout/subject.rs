@@ -58,12 +58,9 @@ impl Subject {
             Kind::Deployment => equal.min_by_key(|set| (set.meta.created, &set.meta.name)),
             Kind::DaemonSet => equal.max_by_key(|revision| revision.number),
             // A newer Kubernetes may have added defaults to the template, and still keep the revision.
-            Kind::StatefulSet => {
-                equal.max_by_key(|revision| (named(revision), revision.number)).or_else(|| {
-                    let observed = workload.observed_generation >= workload.meta.generation;
-                    revisions().find(|revision| observed && named(revision))
-                })
-            }
+            Kind::StatefulSet | Kind::Custom(_) => equal
+                .max_by_key(|revision| (named(revision), revision.number))
+                .or_else(|| revisions().find(|revision| workload.is_observed() && named(revision))),
         }
     }
 
@@ -84,9 +81,7 @@ impl Subject {
                 .iter()
                 .find(|set| pod.meta.is_owned_by(&set.meta))
                 .map(|set| &*set.id),
-            Kind::StatefulSet | Kind::DaemonSet => {
-                pod.meta.labels.get(marks::REVISION_HASH).map(|id| &**id)
-            }
+            _ => pod.meta.labels.get(marks::REVISION_HASH).map(|id| &**id),
         }
     }
 
@@ -98,7 +93,7 @@ impl Subject {
     /// What a pod's successor has in common with it: the ordinal or the node.
     pub fn slot(&self, pod: &Pod) -> Option<String> {
         match self.workload.kind {
-            Kind::Deployment => None,
+            Kind::Deployment | Kind::Custom(_) => None,
             Kind::StatefulSet => pod.ordinal().map(|ordinal| ordinal.to_string()),
             Kind::DaemonSet => pod.node.clone(),
         }
@@ -128,6 +123,10 @@ impl Subject {
         let on_delete = self.workload.strategy == OwnStrategy::OnDelete;
         let trigger = self.policy.as_ref().and_then(|policy| policy.spec.trigger);
         trigger.map_or(on_delete, |trigger| trigger == Trigger::Manual)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.spec.update_strategy.paused)
     }
 
     pub fn asks_for_hold(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Images, Subject};
+use super::{Images, Subject, custom::PartitionEdit};
 use crate::{
     api::{LedgerSpec, marks},
     change::{Entries, ReloadTarget, ResourceKey},
@@ -32,6 +32,8 @@ pub enum Write {
     Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize, mark: String },
     /// Restarts a Deployment's progress deadline.
     ReportProgress(Arc<Workload>),
+    /// Holds only if the custom workload is unchanged.
+    Partition(Arc<Workload>, PartitionEdit),
     /// Takes disruptions from a PodDisruptionBudget, and sets or removes reservations by pod name. Holds only if
     /// the budget is unchanged.
     Reserve { budget: Arc<Budget>, taken: u32, entries: BTreeMap<String, Option<Timestamp>> },

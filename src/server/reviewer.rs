@@ -72,12 +72,7 @@ impl Reviewer {
         read: LiveRead,
     ) -> kube::Result<Verdict> {
         let Some(key) = &read.workload else {
-            let mut snapshot = self.cache.read().snapshot.blank("");
-            snapshot.clear(Resource::Sidecars, "");
-            cluster::list(client, Resource::Sidecars, "", "")
-                .await?
-                .into_iter()
-                .for_each(|it| snapshot.insert(it));
+            let snapshot = self.read_policies(client, &request.meta().namespace).await?;
             return Ok(settled(review(
                 hook,
                 request,
@@ -114,6 +109,25 @@ impl Reviewer {
             request,
             &self.view(&snapshot, &plan_all(&snapshot), Freshness::Live),
         )))
+    }
+
+    /// With no namespace, the SidecarUpgrades.
+    async fn read_policies(&self, client: &Client, namespace: &str) -> kube::Result<Snapshot> {
+        let mut snapshot = {
+            let cached = &self.cache.read().snapshot;
+            let mut snapshot = cached.blank(namespace);
+            let revisions = cached.list(Resource::ControllerRevisions, Some(namespace));
+            let kept = revisions.chain(cached.get(Resource::Namespaces, "", namespace));
+            kept.for_each(|it| snapshot.insert(it.clone()));
+            snapshot
+        };
+        let resource = if namespace.is_empty() { Resource::Sidecars } else { Resource::Policies };
+        snapshot.clear(resource, namespace);
+        cluster::list(client, resource, namespace, "")
+            .await?
+            .into_iter()
+            .for_each(|it| snapshot.insert(it));
+        Ok(snapshot)
     }
 
     fn view<'a>(

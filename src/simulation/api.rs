@@ -132,7 +132,7 @@ impl World {
                 self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
                 Some(self.put(Object::Revision(stored)))
             }
-            Write::ReportProgress(_) => None,
+            Write::ReportProgress(_) | Write::Partition(..) => None,
             Write::Reserve { budget, taken, entries } => {
                 let mut stored =
                     self.budget().filter(|it| it.meta.version == budget.meta.version)?;

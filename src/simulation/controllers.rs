@@ -74,7 +74,7 @@ impl World {
         {
             let outcome = match self.key.kind {
                 Kind::Deployment => self.sync_deployment(&view),
-                Kind::StatefulSet | Kind::DaemonSet => self.sync_slots(&view),
+                _ => self.sync_slots(&view),
             };
             self.controllers.is_awake |= matches!(outcome, Err(Failure::Transient));
         }

@@ -60,7 +60,7 @@ impl World {
             Kind::Deployment => {
                 json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": self.rng.usize(0..=2)}})
             }
-            Kind::StatefulSet | Kind::DaemonSet => json!({}),
+            _ => json!({}),
         };
         let spec =
             json!({"spec": {"strategy": strategy, "minReadySeconds": self.rng.usize(0..=1)}});
@@ -164,7 +164,7 @@ impl World {
     pub fn wanted(&self) -> usize {
         match self.key.kind {
             Kind::DaemonSet => self.stored.list(Resource::Nodes, None).count(),
-            Kind::Deployment | Kind::StatefulSet => self.workload().replicas,
+            _ => self.workload().replicas,
         }
     }
 
@@ -197,7 +197,7 @@ impl World {
         let holds = may_hold && self.rng.bool();
         let scatter = (self.rng.u8(..4) == 0).then(|| json!({"key": "version", "value": "*"}));
         let spec = json!({
-            "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind, "name": "web"},
+            "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind.name(), "name": "web"},
             "drain": {"enabled": self.rng.u8(..4) > 0, "seconds": self.rng.usize(0..=1)},
             "prePull": {"enabled": self.books.pre_pulls},
             "updateStrategy": {

@@ -10,6 +10,6 @@ mod tests;
 mod validate;
 
 pub use budget::{Cost, partition, take};
-pub use order::{BaseOrder, PodPhase, Ranked, Vitals, order};
+pub use order::{BaseOrder, PodPhase, Ranked, Vitals, Wildcards, order};
 pub use priority::{explain, lacks_ordered_keys, rank};
 pub use validate::{check_label_key, validate, validate_selector};

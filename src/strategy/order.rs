@@ -40,11 +40,20 @@ pub enum BaseOrder {
     HighestOrdinalFirst,
 }
 
+/// What a scatter term's value `*` means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wildcards {
+    Expanded,
+    /// As in a CloneSet.
+    Literal,
+}
+
 /// Orders `waiting`. Ties keep the order given. Scatter also looks at `all`, the upgraded pods included.
 pub fn order<'a, P: Ranked>(
     strategy: &UpdateStrategy,
     base: BaseOrder,
-    all: &'a [P],
+    wildcards: Wildcards,
+    all: &[&'a P],
     mut waiting: Vec<&'a P>,
 ) -> Vec<&'a P> {
     match base {
@@ -56,5 +65,5 @@ pub fn order<'a, P: Ranked>(
         }),
     }
     waiting.sort_by_cached_key(|pod| rank(&strategy.priority_strategy, pod.labels()));
-    scatter(&strategy.scatter_strategy, all, waiting)
+    scatter(&strategy.scatter_strategy, wildcards, all, waiting)
 }

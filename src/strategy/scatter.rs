@@ -6,17 +6,18 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use super::Ranked;
+use super::{Ranked, Wildcards};
 use crate::api::ScatterTerm;
 
 type Term<'a> = (&'a str, &'a str);
 
 pub(super) fn scatter<'a, P: Ranked>(
     terms: &[ScatterTerm],
-    all: &'a [P],
+    wildcards: Wildcards,
+    all: &[&'a P],
     mut waiting: Vec<&'a P>,
 ) -> Vec<&'a P> {
-    let mut terms = expand_wildcards(terms, all);
+    let mut terms = expand(terms, wildcards, all);
     if terms.len() > 1 {
         let carriers = count_carriers(&terms, &waiting);
         terms.retain(|term| carriers.contains_key(term));
@@ -28,10 +29,14 @@ pub(super) fn scatter<'a, P: Ranked>(
     waiting
 }
 
-fn expand_wildcards<'a, P: Ranked>(terms: &'a [ScatterTerm], all: &'a [P]) -> Vec<Term<'a>> {
+fn expand<'a, P: Ranked>(
+    terms: &'a [ScatterTerm],
+    wildcards: Wildcards,
+    all: &[&'a P],
+) -> Vec<Term<'a>> {
     let mut expanded = Vec::new();
     for ScatterTerm { key, value } in terms {
-        if value == "*" {
+        if value == "*" && wildcards == Wildcards::Expanded {
             let values = all.iter().filter_map(|pod| pod.labels().get(key));
             expanded.extend(values.map(|value| (key.as_str(), value.as_str())));
         } else {
@@ -53,7 +58,7 @@ fn count_carriers<'a, P: Ranked>(terms: &[Term<'a>], pods: &[&'a P]) -> HashMap<
     counts
 }
 
-fn spread<'a, P: Ranked>((key, value): Term, all: &[P], waiting: Vec<&'a P>) -> Vec<&'a P> {
+fn spread<'a, P: Ranked>((key, value): Term, all: &[&P], waiting: Vec<&'a P>) -> Vec<&'a P> {
     let matches = |pod: &P| pod.labels().get(key).map_or("", String::as_str) == value;
     let (mut matching, others): (Vec<&P>, Vec<&P>) = waiting.iter().partition(|pod| matches(pod));
     if matching.len() < 2 || others.len() < 2 {

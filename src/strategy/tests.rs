@@ -65,6 +65,7 @@ fn names(pods: &[&CasePod]) -> Vec<String> {
 #[test]
 fn reproduces_every_sidecar_order_of_openkruise() {
     let cases = include_str!("../../tests/vectors/order.jsonl").lines();
+    let cases = cases.filter(|line| line.contains(r#""kind":"sidecar""#));
     assert_eq!(cases.clone().count(), 240);
     for line in cases {
         let Case { id, strategy, pods, expect } = serde_json::from_str(line).unwrap();
@@ -72,7 +73,13 @@ fn reproduces_every_sidecar_order_of_openkruise() {
         let old = pods.iter().filter(|pod| !pod.updated && selector.matches(&pod.labels));
         let (waiting, stuck): (Vec<_>, Vec<_>) =
             old.partition(|pod| pod.upgradable && pod.consistent);
-        let line = order(&strategy, BaseOrder::LeastSettledFirst, &pods, waiting);
+        let line = order(
+            &strategy,
+            BaseOrder::LeastSettledFirst,
+            Wildcards::Expanded,
+            &Vec::from_iter(&pods),
+            waiting,
+        );
         assert_eq!(names(&line), expect.order, "{id}");
 
         let kept = partition(strategy.partition, pods.len()).saturating_sub(stuck.len());

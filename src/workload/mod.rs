@@ -2,6 +2,9 @@
 //! JSON and keeps only what a decision needs.
 
 mod budget;
+mod custom;
+mod kind;
+mod kruise;
 mod meta;
 mod node;
 mod placement;
@@ -14,12 +17,15 @@ mod sidecar;
 mod view;
 
 pub use budget::Budget;
+pub use custom::{Custom, PartitionHold};
+pub use kind::{CustomKind, Kind, Shape, WorkloadKey};
+pub use kruise::{KruiseStrategy, Rolling, StrategyType};
 pub use meta::{Meta, Owner, Version};
 pub use node::{Namespace, Node, minor_version};
 pub use placement::{Fit, Placement};
-pub use pod::{Container, ContainerState, Gate, Pod, is_balancer_gate};
+pub use pod::{Container, ContainerState, Gate, Pod, SidecarSetHash, is_balancer_gate};
 pub use policy::{Ledger, Policy};
 pub use record::{Instance, Record, SidecarRef, Turn};
 pub use revision::{ReplicaSet, Revision};
 pub use sidecar::{Settings, Sidecar, Variable};
-pub use view::{Kind, OwnStrategy, Workload, WorkloadKey};
+pub use view::{Counts, OwnStrategy, Summary, Workload};

@@ -5,9 +5,9 @@ use serde::Deserialize;
 
 use super::{Meta, Owner, Record, Settings, Sidecar, Turn, pod_wire::WirePod};
 use crate::{
-    api::marks,
+    api::{Labels, marks},
     change::{ResourceKey, Resources, Role},
-    strategy::{PodPhase, Vitals},
+    strategy::{PodPhase, Ranked, Vitals},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -45,9 +45,18 @@ pub struct Pod {
     pub is_allowed: bool,
     /// The rollout whose image puller it is.
     pub pulls_for: Option<Box<Owner>>,
+    pub sidecar_sets: Box<[SidecarSetHash]>,
     /// A JSON patch must create these before it adds to them.
     pub has_annotations: bool,
     pub has_readiness_gates: bool,
+}
+
+/// The version of an OpenKruise SidecarSet that a pod has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SidecarSetHash {
+    pub name: String,
+    pub hash: String,
+    pub without_image: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -117,6 +126,16 @@ impl Pod {
         self.containers.iter().filter(|container| container.role != Role::Init)
     }
 
+    pub fn sidecar_set(&self, name: &str) -> Option<&SidecarSetHash> {
+        self.sidecar_sets.iter().find(|it| it.name == name)
+    }
+
+    /// With its namespace, unless that is `within`.
+    pub fn qualified_name(&self, within: &str) -> String {
+        let Meta { namespace, name, .. } = &self.meta;
+        if namespace == within { name.clone() } else { format!("{namespace}/{name}") }
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
@@ -184,5 +203,19 @@ impl Pod {
         self.seen_unready =
             (!self.ready).then(|| earlier.and_then(|it| it.seen_unready).unwrap_or(now));
         self
+    }
+}
+
+impl Ranked for Pod {
+    fn labels(&self) -> &Labels {
+        &self.meta.labels
+    }
+
+    fn vitals(&self) -> Vitals {
+        self.vitals()
+    }
+
+    fn ordinal(&self) -> Option<u32> {
+        self.ordinal()
     }
 }

@@ -1,10 +1,13 @@
 //! A pod's JSON, as far as Pitstop reads it.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Container, ContainerState, Gate, Meta, Pod, Settings, Turn, Variable, is_balancer_gate,
+    Container, ContainerState, Gate, Meta, Pod, Settings, SidecarSetHash, Turn, Variable,
+    is_balancer_gate,
     meta::{WireCondition, WireMeta},
     placement::Affinity,
 };
@@ -186,6 +189,26 @@ fn containers(
     })
 }
 
+fn sidecar_sets(metadata: &WireMeta) -> Box<[SidecarSetHash]> {
+    #[derive(Deserialize)]
+    struct Entry {
+        #[serde(default)]
+        hash: String,
+    }
+    let entries = |key| -> BTreeMap<String, Entry> {
+        metadata
+            .annotations
+            .get(key)
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default()
+    };
+    let mut rest = entries(marks::SIDECAR_SET_HASH_WITHOUT_IMAGE);
+    let hashes = entries(marks::SIDECAR_SET_HASH).into_iter().map(|(name, Entry { hash })| {
+        SidecarSetHash { without_image: rest.remove(&name).map(|it| it.hash), name, hash }
+    });
+    hashes.collect()
+}
+
 impl From<WirePod> for Pod {
     fn from(WirePod { metadata, spec, status }: WirePod) -> Self {
         let condition = |kind: &str| status.conditions.iter().find(|it| it.kind == kind);
@@ -206,6 +229,7 @@ impl From<WirePod> for Pod {
         let record = record.and_then(|json| serde_json::from_str(json).ok());
         let has_annotations = !metadata.annotations.is_empty();
         let (is_allowed, pulls_for) = (metadata.is_allowed(), metadata.pulls_for().map(Box::new));
+        let sidecar_sets = sidecar_sets(&metadata);
         let meta = Meta::from(metadata);
         Self {
             scheduled: !spec.node_name.is_empty(),
@@ -233,6 +257,7 @@ impl From<WirePod> for Pod {
             disrupted: holds("DisruptionTarget"),
             is_allowed,
             pulls_for,
+            sidecar_sets,
             has_annotations,
             has_readiness_gates: !spec.readiness_gates.is_empty(),
             node: non_empty(spec.node_name).or_else(|| spec.affinity.pinned_node()),

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     api::{
-        Drain, FallbackAction, LedgerSpec, Mode, PolicySpec, PolicyStatus, PrePull, UpdateStrategy,
-        Violation, read_leniently,
+        Drain, FallbackAction, LedgerSpec, Lenient, Mode, PolicySpec, PolicyStatus, PrePull,
+        Trigger, UpdateStrategy, Violation, is_default, read_leniently,
     },
     change, strategy,
 };
@@ -33,11 +33,43 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn target(&self) -> Option<WorkloadKey> {
-        let target = &self.spec.target_ref;
-        let key = WorkloadKey::new(&self.meta.namespace, &target.kind, &target.name);
-        key.filter(|key| target.api_version == "apps/v1" && is_object_name(&key.name))
+    pub fn target_kind(&self) -> Option<Kind> {
+        target_kind(&self.spec)
     }
+
+    pub fn target(&self) -> Option<WorkloadKey> {
+        let (namespace, name) = (self.meta.namespace.clone(), self.spec.target_ref.name.clone());
+        Some(WorkloadKey { namespace, kind: self.target_kind()?, name })
+            .filter(|key| is_object_name(&key.name))
+    }
+}
+
+fn target_kind(spec: &PolicySpec) -> Option<Kind> {
+    Kind::of(&spec.target_ref.api_version, &spec.target_ref.kind).filter(|kind| kind.owns_pods())
+}
+
+/// A custom workload's own controller changes its pods, so a policy can only hold it.
+fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
+    let Some(kind) = target_kind(spec).filter(|kind| !kind.is_native()) else { return Vec::new() };
+    let strategy = &spec.update_strategy;
+    let fields = [
+        ("mode", spec.mode != Mode::default()),
+        ("trigger", spec.trigger == Some(Trigger::Manual)),
+        ("updateStrategy.maxUnavailable", strategy.max_unavailable.is_some()),
+        ("updateStrategy.selector", strategy.selector.is_some()),
+        ("updateStrategy.priorityStrategy", !is_default(&strategy.priority_strategy)),
+        ("updateStrategy.scatterStrategy", !strategy.scatter_strategy.is_empty()),
+        ("drain", !is_default(&spec.drain)),
+        ("prePull", !is_default(&spec.pre_pull)),
+        ("fallback", !is_default(&spec.fallback)),
+        ("changeRules", !spec.change_rules.is_empty()),
+    ];
+    let message = format!(
+        "does not apply to a {}, whose own controller and updateStrategy decide that; only paused and partition do",
+        kind.name()
+    );
+    let set = fields.into_iter().filter(|(_, is_set)| *is_set);
+    set.map(|(field, _)| Violation::new(format!("spec.{field}"), &message)).collect()
 }
 
 fn is_object_name(name: &str) -> bool {
@@ -50,16 +82,25 @@ fn is_object_name(name: &str) -> bool {
 
 fn validate(spec: &PolicySpec) -> Vec<Violation> {
     let target = &spec.target_ref;
+    let is_served = |kind: Kind| kind.api_versions().contains(&&*target.api_version);
+    let is_known_version = Kind::NATIVE.into_iter().chain(Kind::custom()).any(is_served);
+    let is_native_name = Kind::NATIVE.iter().any(|kind| kind.name() == target.kind);
     let checks = [
         (
-            target.api_version == "apps/v1",
+            is_known_version,
             "targetRef.apiVersion",
-            format!("must be apps/v1, not {:?}", target.api_version),
+            format!(
+                "must be apps/v1, OpenKruise's or one in the chart's customWorkloads, not {:?}",
+                target.api_version
+            ),
         ),
         (
-            Kind::named(&target.kind).is_some(),
+            target_kind(spec).is_some() || (!is_known_version && is_native_name),
             "targetRef.kind",
-            format!("must be Deployment, StatefulSet or DaemonSet, not {:?}", target.kind),
+            format!(
+                "must be Deployment, StatefulSet or DaemonSet, or a custom workload of that apiVersion, not {:?}",
+                target.kind
+            ),
         ),
         (
             is_object_name(&target.name),
@@ -75,6 +116,7 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
     let failed = checks.into_iter().filter(|(holds, ..)| !holds);
     failed
         .map(|(_, field, message)| Violation::new(format!("spec.{field}"), message))
+        .chain(inapplicable(spec))
         .chain(check_pace(&spec.update_strategy, &spec.drain, &spec.pre_pull))
         .collect()
 }
@@ -128,17 +170,23 @@ impl From<WireResource> for Policy {
 
 impl WireResource {
     /// An unreadable field is a defect, and so is whatever `essential` finds.
-    pub(super) fn check<Spec: DeserializeOwned + Default, Status: DeserializeOwned + Default>(
+    pub(super) fn check<
+        Spec: DeserializeOwned + Default + schemars::JsonSchema,
+        Status: DeserializeOwned + Default,
+    >(
         self,
         essential: impl Fn(&Spec) -> Vec<Violation>,
         further: impl Fn(&Spec) -> Vec<Violation>,
     ) -> Checked<Spec, Status> {
-        let (spec, mut violations) =
+        let Lenient { value: spec, unreadable: mut violations, unknown } =
             read_leniently("spec", self.spec.unwrap_or(Value::Object(Default::default())));
+        violations.extend(unknown);
         let strays = self.rest.keys().filter(|key| !["apiVersion", "kind"].contains(&key.as_str()));
-        violations.extend(
-            strays.map(|key| Violation::new(key, "unknown field; does it belong under spec?")),
-        );
+        violations.extend(strays.map(|key| {
+            let Violation { field, message } =
+                Violation::unknown("", key, ["metadata", "spec"].into_iter());
+            Violation::new(field, format!("{message}, or it belongs under spec"))
+        }));
         let essential = essential(&spec);
         let defect = violations.first().or(essential.first()).cloned();
         // A field that could not be read has no further faults worth naming.

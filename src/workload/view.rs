@@ -1,58 +1,18 @@
-use std::fmt;
-
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::meta::{Meta, WireCondition, WireMeta};
+use super::{
+    Custom, Kind, Shape, WorkloadKey, custom,
+    meta::{Meta, WireCondition, WireMeta},
+};
 use crate::{
     api::{Amount, Labels, Selector, marks},
     change::Template,
+    strategy,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    Deployment,
-    StatefulSet,
-    DaemonSet,
-}
-
-impl Kind {
-    pub const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Deployment => "Deployment",
-            Self::StatefulSet => "StatefulSet",
-            Self::DaemonSet => "DaemonSet",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WorkloadKey {
-    pub namespace: String,
-    pub kind: Kind,
-    pub name: String,
-}
-
-impl WorkloadKey {
-    pub fn new(namespace: &str, kind: &str, name: &str) -> Option<Self> {
-        Some(Self { namespace: namespace.into(), kind: Kind::named(kind)?, name: name.into() })
-    }
-}
-
-impl fmt::Display for WorkloadKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?}", self.kind.name(), self.name)
-    }
-}
-
-/// One view over Deployments, StatefulSets and DaemonSets.
+/// One view over every kind of workload.
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub meta: Meta,
@@ -65,13 +25,14 @@ pub struct Workload {
     pub pod_labels: Labels,
     pub strategy: OwnStrategy,
     pub min_ready: SignedDuration,
-    /// A Deployment's `spec.paused`.
+    /// By a field of its own.
     pub paused: bool,
     /// The fingerprint of the one template that may recreate pods under `InPlaceOnly`.
     pub allowed_recreate: Option<String>,
     /// A SidecarUpgrade may touch it, though another controller owns it.
     pub is_allowed: bool,
     pub observed_generation: i64,
+    pub counts: Counts,
     pub current_revision: Option<String>,
     pub update_revision: Option<String>,
     /// A StatefulSet with a `type` but no `rollingUpdate`. Its controller takes the pods on `current_revision` to
@@ -80,11 +41,39 @@ pub struct Workload {
     pub progress_deadline: SignedDuration,
     /// When a Deployment's controller last saw progress, while its deadline runs.
     pub last_progress: Option<Timestamp>,
+    pub custom: Option<Box<Custom>>,
+}
+
+/// The pods, as the workload's controller last counted them.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counts {
+    pub replicas: usize,
+    pub ready: usize,
+    pub available: usize,
+    pub updated: usize,
+    /// Where the kind does not report it, the fewest that it can be.
+    pub updated_ready: usize,
+}
+
+/// What `plan` prints of a workload, in the same words for every kind.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    replicas: usize,
+    rolls: bool,
+    unordered: bool,
+    max_unavailable: usize,
+    partition: u32,
+    observed_generation: i64,
+    update_revision: Option<String>,
+    stable_revision: Option<String>,
+    status: Counts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OwnStrategy {
-    Rolling { max_unavailable: Amount, max_surge: Amount, partition: u32 },
+    Rolling { max_unavailable: Amount, max_surge: Amount, partition: Amount },
     OnDelete,
     Recreate,
 }
@@ -95,16 +84,49 @@ impl Workload {
         WorkloadKey { namespace: namespace.clone(), kind: self.kind, name: name.clone() }
     }
 
+    pub fn api_version(&self) -> &str {
+        self.custom.as_ref().map_or("apps/v1", |custom| &custom.api_version)
+    }
+
+    /// Its status is about its current spec.
+    pub fn is_observed(&self) -> bool {
+        self.observed_generation >= self.meta.generation
+    }
+
+    pub fn is_held_by_partition(&self) -> bool {
+        self.custom.as_ref().is_some_and(|custom| custom.hold.is_some())
+    }
+
+    pub fn summary(&self) -> Summary {
+        let hash = || (self.kind == Kind::Deployment).then(|| self.template.fingerprint());
+        Summary {
+            replicas: self.replicas,
+            rolls: matches!(self.strategy, OwnStrategy::Rolling { .. }),
+            unordered: self
+                .custom
+                .as_ref()
+                .is_some_and(|it| it.strategy.rolling.unordered_update.is_some()),
+            max_unavailable: self.max_unavailable(),
+            partition: self.partition(),
+            observed_generation: self.observed_generation,
+            update_revision: hash().or(self.update_revision.clone()),
+            stable_revision: self.current_revision.clone(),
+            status: self.counts,
+        }
+    }
+
     /// As the workload's own controller resolves it, so it may be 0.
     pub fn max_unavailable(&self) -> usize {
-        match (self.strategy, self.kind) {
-            (OwnStrategy::Rolling { max_unavailable, .. }, Kind::DaemonSet) => {
-                max_unavailable.rounded_up(self.replicas)
-            }
-            (OwnStrategy::Rolling { max_unavailable, .. }, _) => {
-                max_unavailable.rounded_down(self.replicas)
-            }
-            (OwnStrategy::OnDelete | OwnStrategy::Recreate, _) => 1,
+        let OwnStrategy::Rolling { max_unavailable, .. } = self.strategy else { return 1 };
+        let rounds_up = match self.kind.shape() {
+            Some(Shape::CloneSet) => self.max_surge() == 0,
+            Some(Shape::SidecarSet) => true,
+            _ => self.kind.runs_per_node(),
+        };
+        if rounds_up {
+            max_unavailable.rounded_up(self.replicas)
+        } else {
+            max_unavailable.rounded_down(self.replicas)
         }
     }
 
@@ -120,10 +142,13 @@ impl Workload {
         self.kind == Kind::DaemonSet && self.max_surge() > 0
     }
 
-    /// A StatefulSet's own partition: how many of the lowest ordinals stay as they are.
+    /// How many pods its own partition keeps as they are. In a StatefulSet those are the lowest ordinals.
     pub fn partition(&self) -> u32 {
         match self.strategy {
-            OwnStrategy::Rolling { partition, .. } => partition,
+            OwnStrategy::Rolling { partition: Amount::Count(count), .. } => count,
+            OwnStrategy::Rolling { partition, .. } => {
+                strategy::partition(Some(partition), self.replicas) as u32
+            }
             OwnStrategy::OnDelete | OwnStrategy::Recreate => 0,
         }
     }
@@ -136,7 +161,7 @@ impl Workload {
     pub fn strategy_path(&self) -> &'static str {
         match self.kind {
             Kind::Deployment => "spec.strategy",
-            Kind::StatefulSet | Kind::DaemonSet => "spec.updateStrategy",
+            _ => "spec.updateStrategy",
         }
     }
 
@@ -204,6 +229,16 @@ struct Rolling {
 struct Status {
     observed_generation: i64,
     desired_number_scheduled: u32,
+    #[serde(alias = "currentNumberScheduled", alias = "matchedPods")]
+    replicas: u32,
+    #[serde(alias = "numberReady", alias = "readyPods")]
+    ready_replicas: u32,
+    #[serde(alias = "numberAvailable")]
+    available_replicas: u32,
+    #[serde(alias = "updatedNumberScheduled", alias = "updatedPods")]
+    updated_replicas: u32,
+    #[serde(alias = "updatedReadyPods")]
+    updated_ready_replicas: Option<u32>,
     current_revision: Option<String>,
     update_revision: Option<String>,
     conditions: Vec<WireCondition>,
@@ -212,10 +247,20 @@ struct Status {
 impl Workload {
     /// The kind is given, because the items of a list do not state theirs.
     pub fn read<'de, D: Deserializer<'de>>(kind: Kind, json: D) -> Result<Self, D::Error> {
+        match kind.shape() {
+            Some(shape) => custom::read(kind, shape, json),
+            None => Self::read_common(kind, json),
+        }
+    }
+
+    pub(super) fn read_common<'de, D: Deserializer<'de>>(
+        kind: Kind,
+        json: D,
+    ) -> Result<Self, D::Error> {
         let Wire { mut metadata, spec, status } = Wire::deserialize(json)?;
         let (unavailable, surge) = match kind {
             Kind::Deployment => (Amount::Percent(25), Amount::Percent(25)),
-            Kind::StatefulSet | Kind::DaemonSet => (Amount::Count(1), Amount::Count(0)),
+            _ => (Amount::Count(1), Amount::Count(0)),
         };
         let is_bare = matches!(
             (&spec.strategy.kind, &spec.strategy.rolling_update),
@@ -223,6 +268,7 @@ impl Workload {
         );
         let rolling = spec.strategy.rolling_update.unwrap_or_default();
         let progressing = status.conditions.iter().find(|it| it.kind == "Progressing");
+        let unready = status.replicas.saturating_sub(status.ready_replicas);
         let seconds = |seconds: u32| SignedDuration::from_secs(seconds.into());
         Ok(Self {
             allowed_recreate: metadata.annotations.remove(marks::ALLOW_RECREATE),
@@ -230,8 +276,9 @@ impl Workload {
             meta: metadata.into(),
             kind,
             replicas: match kind {
-                Kind::DaemonSet => status.desired_number_scheduled,
-                Kind::Deployment | Kind::StatefulSet => spec.replicas.unwrap_or(1),
+                _ if kind.runs_per_node() => status.desired_number_scheduled,
+                _ if !kind.owns_pods() => status.replicas,
+                _ => spec.replicas.unwrap_or(1),
             } as usize,
             first_ordinal: spec.ordinals.start,
             selector: spec.selector,
@@ -242,7 +289,7 @@ impl Workload {
                 StrategyKind::RollingUpdate => OwnStrategy::Rolling {
                     max_unavailable: rolling.max_unavailable.unwrap_or(unavailable),
                     max_surge: rolling.max_surge.unwrap_or(surge),
-                    partition: rolling.partition,
+                    partition: Amount::Count(rolling.partition),
                 },
                 StrategyKind::OnDelete => OwnStrategy::OnDelete,
                 StrategyKind::Recreate => OwnStrategy::Recreate,
@@ -250,6 +297,17 @@ impl Workload {
             min_ready: seconds(spec.min_ready_seconds),
             paused: spec.paused,
             observed_generation: status.observed_generation,
+            counts: Counts {
+                replicas: status.replicas as usize,
+                ready: status.ready_replicas as usize,
+                available: status.available_replicas as usize,
+                updated: status.updated_replicas as usize,
+                updated_ready: status
+                    .updated_ready_replicas
+                    .unwrap_or(status.updated_replicas.saturating_sub(unready))
+                    as usize,
+            },
+            custom: None,
             progress_deadline: seconds(spec.progress_deadline_seconds.unwrap_or(600)),
             last_progress: progressing
                 .filter(|it| {

@@ -1,5 +1,6 @@
 //! The `pitstop` command, with no cluster.
 
+mod custom;
 mod diff;
 mod files;
 mod plan;

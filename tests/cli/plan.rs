@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::{STATE, json_lines, list, merged, pitstop, policy, sidecar, workload};
 
-fn pod(name: &str, patch: Value) -> Value {
+pub fn pod(name: &str, patch: Value) -> Value {
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -13,11 +13,11 @@ fn pod(name: &str, patch: Value) -> Value {
     merged(pod, patch)
 }
 
-fn rollouts(objects: impl IntoIterator<Item = Value>) -> Value {
+pub fn rollouts(objects: impl IntoIterator<Item = Value>) -> Value {
     pitstop("plan -f - -o json", list(objects)).json(0)["rollouts"].take()
 }
 
-fn names(pods: &Value) -> Value {
+pub fn names(pods: &Value) -> Value {
     pods.as_array().unwrap().iter().map(|pod| pod["name"].clone()).collect()
 }
 
@@ -96,6 +96,7 @@ fn a_real_dump_at_rest_has_nothing_to_do() {
 /// Plans each case whose pods are all `expressible`, in a namespace of its own, under the objects that `head` gives.
 fn assert_vectors_hold(expressible: fn(&Value) -> bool, head: fn(&Value, Value) -> Vec<Value>) {
     let mut cases = json_lines("tests/vectors/order.jsonl");
+    cases.retain(|case| case["kind"] == "sidecar");
     cases.retain(|case| case["pods"].as_array().unwrap().iter().all(expressible));
     let objects = cases.iter().flat_map(|case| {
         let pods = case["pods"].as_array().unwrap().iter().map(|it| {

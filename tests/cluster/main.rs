@@ -30,6 +30,7 @@ macro_rules! cluster_tests {
 mod admission;
 mod budgets;
 mod changes;
+mod custom;
 mod daemon_sets;
 mod deployments;
 mod disruptive;

@@ -88,3 +88,25 @@ annotations:
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/pitstop
 {{- end }}
 {{- end }}
+
+{{/* The custom kinds that a policy can name, as a JSON list. */}}
+{{- define "pitstop.customKinds" -}}
+{{- $kinds := .Values.customWorkloads }}
+{{- range $kind := list "CloneSet" "StatefulSet" "DaemonSet" }}
+{{- $kinds = append $kinds (dict "group" "apps.kruise.io" "version" "*" "kind" $kind "resource" (printf "%ss" (lower $kind))) }}
+{{- end }}
+{{- toJson $kinds }}
+{{- end }}
+
+{{- define "pitstop.customArguments" -}}
+{{- range .Values.customWorkloads }}
+- {{ printf "--custom-workload=%s/%s/%s/%s" .group .version .kind .resource | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list: the root context and the verbs. */}}
+{{- define "pitstop.customRights" -}}
+{{- range include "pitstop.customKinds" (index . 0) | fromJsonArray }}
+- {apiGroups: [{{ .group | quote }}], resources: [{{ .resource | quote }}], verbs: [{{ index $ 1 }}]}
+{{- end }}
+{{- end }}

@@ -28,6 +28,15 @@ rules:
 - {apiGroups: [pitstop.dev], resources: [sidecarupgrades/status], verbs: [update]}
 - {apiGroups: [pitstop.dev], resources: [upgradepolicies/status], verbs: [patch]}
 - {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [get, list, watch, create, update, delete]}
+# To hold a custom workload by its partition, from when its CRD arrives.
+{{- include "pitstop.customRights" (list . "get, list, watch, patch") }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [list, watch]
+  resourceNames:
+  {{- range include "pitstop.customKinds" . | fromJsonArray }}
+  - {{ printf "%s.%s" .resource .group | quote }}
+  {{- end }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- if $selfSigned }}
 - apiGroups: [admissionregistration.k8s.io]

@@ -26,6 +26,7 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [list, delete]}
+{{- include "pitstop.customRights" (list . "list, patch") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -51,4 +52,6 @@ spec:
       containers:
       - name: release
         {{- include "pitstop.container" . | nindent 8 }}
-        args: [release]
+        args:
+        - release
+        {{- include "pitstop.customArguments" . | indent 8 }}

@@ -34,6 +34,7 @@ spec:
         - serve
         - {{ printf "--log=%s" .Values.log.level | quote }}
         - --output={{ .Values.log.format }}
+        {{- include "pitstop.customArguments" . | indent 8 }}
         {{- if $mounted }}
         - --tls-cert=/tls/tls.crt
         - --tls-key=/tls/tls.key

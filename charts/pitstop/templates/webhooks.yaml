@@ -23,6 +23,17 @@ webhooks:
       oldObject == null || object.spec.replicas != oldObject.spec.replicas ||
       object.metadata.?annotations[?'deployment.kubernetes.io/revision'] !=
       oldObject.metadata.?annotations[?'deployment.kubernetes.io/revision']
+- name: partitions.pitstop.dev
+  {{- include "pitstop.workloadCall" (list . "/mutate") | nindent 2 }}
+  rules:
+  {{- range include "pitstop.customKinds" . | fromJsonArray }}
+  - {apiGroups: [{{ .group | quote }}], apiVersions: [{{ .version | quote }}], resources: [{{ .resource | quote }}], operations: [UPDATE], scope: Namespaced}
+  {{- end }}
+  matchConditions:
+  - name: held-or-changes-the-template
+    expression: >-
+      oldObject.metadata.?annotations[?'pitstop.dev/partition'].hasValue() ||
+      object.?spec.?template != oldObject.?spec.?template
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -40,9 +51,13 @@ webhooks:
   {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
   rules:
   - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
+  - apiGroups: [apps.kruise.io]
+    apiVersions: [v1alpha1, v1beta1]
+    resources: [clonesets, statefulsets, daemonsets, sidecarsets]
+    operations: [CREATE, UPDATE]
   matchConditions:
   - name: changes-the-spec
-    expression: oldObject == null || object.spec != oldObject.spec
+    expression: oldObject == null || object.?spec != oldObject.?spec
 - name: policies.pitstop.dev
   {{- include "pitstop.call" (list . "/validate") | nindent 2 }}
   failurePolicy: Fail

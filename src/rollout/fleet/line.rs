@@ -14,7 +14,7 @@ use crate::{
         health,
         queue::Hold,
     },
-    strategy::{self, BaseOrder, Ranked, Vitals},
+    strategy::{self, BaseOrder, Ranked, Vitals, Wildcards},
     workload::Pod,
 };
 
@@ -221,7 +221,13 @@ impl<'m, 'a> Line<'m, 'a> {
             old.partition(|it| selector.is_none_or(|selector| selector.matches(it.labels())));
         let (waiting, not_upgradable): (Vec<_>, Vec<_>) =
             selected.into_iter().partition(|member| member.obstacle.is_none());
-        let mut order = strategy::order(strategy, BaseOrder::LeastSettledFirst, members, waiting);
+        let mut order = strategy::order(
+            strategy,
+            BaseOrder::LeastSettledFirst,
+            Wildcards::Expanded,
+            &Vec::from_iter(members),
+            waiting,
+        );
         order.sort_by_key(|member| member.turn.is_none());
 
         let partition = strategy.partition.filter(|_| holds);

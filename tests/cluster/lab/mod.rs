@@ -109,7 +109,8 @@ impl Lab {
     pub fn api(&self, api_version: &str, kind: &str) -> Api<DynamicObject> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        if ["Namespace", "Node", "SidecarUpgrade"].contains(&kind)
+        if ["Namespace", "Node", "SidecarUpgrade", "SidecarSet", "CustomResourceDefinition"]
+            .contains(&kind)
             || group.starts_with("admissionregistration")
         {
             Api::all_with(self.client.clone(), &resource)
@@ -144,7 +145,7 @@ impl Lab {
             .collect()
     }
 
-    /// A strategic merge, or a plain one for Pitstop's own kinds. The error is the API server's message.
+    /// A strategic merge, or a plain one for custom resources. The error is the API server's message.
     pub async fn patch(
         &self,
         api_version: &str,
@@ -152,11 +153,8 @@ impl Lab {
         name: &str,
         body: Value,
     ) -> Result<(), String> {
-        let patch = if api_version.starts_with("pitstop") {
-            Patch::Merge(body)
-        } else {
-            Patch::Strategic(body)
-        };
+        let patch =
+            if api_version.contains('.') { Patch::Merge(body) } else { Patch::Strategic(body) };
         match self.api(api_version, kind).patch(name, &Default::default(), &patch).await {
             Ok(_) => Ok(()),
             Err(kube::Error::Api(status)) => Err(status.message),

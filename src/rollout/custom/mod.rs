@@ -1,0 +1,67 @@
+//! OpenKruise's workloads and others like them. Their own controllers change the pods, so Pitstop checks their
+//! strategies, holds them by their partition, and says in which order the pods will go.
+
+mod check;
+mod hold;
+mod order;
+
+pub use check::check_strategy;
+pub use hold::{PartitionEdit, applied_partition, on_write};
+
+use super::{Plan, Rollout, Write, report};
+use crate::{
+    api::{Phase, Progress},
+    workload::{Custom, OwnStrategy},
+};
+
+pub(super) fn plan(rollout: &Rollout, custom: &Custom) -> Plan {
+    let subject = &rollout.subject;
+    let mut plan = order::line_up(rollout, custom);
+    plan.generation = subject.workload.meta.generation;
+    plan.progress = progress(rollout, custom, &plan);
+    let edit = hold::next(subject, custom);
+    plan.writes.extend(edit.map(|edit| Write::Partition(subject.workload.clone(), edit)));
+    plan
+}
+
+fn progress(rollout: &Rollout, custom: &Custom, plan: &Plan) -> Progress {
+    let (subject, workload) = (&rollout.subject, &rollout.subject.workload);
+    let counts = if workload.observed_generation > 0 {
+        workload.counts
+    } else {
+        order::count(rollout, custom)
+    };
+    let old = workload.replicas.saturating_sub(counts.updated);
+    let held = plan.order.get(plan.released).map_or_else(
+        || format!("{} pods", if workload.is_observed() { old } else { workload.replicas }),
+        |first| report::first_and_more(&first.pod, plan.order.len() - plan.released - 1),
+    );
+    let has_stopped = match workload.is_observed() {
+        true => old <= workload.partition() as usize && counts.updated_ready >= counts.updated,
+        false => workload.partition() as usize >= workload.replicas,
+    };
+    let policy = subject.policy.as_ref();
+    let (phase, message) = if let Some(defect) = policy.and_then(|it| it.defect.as_ref()) {
+        (Phase::Blocked, format!("the policy is invalid: {defect}"))
+    } else if workload.is_observed() && old == 0 && counts.updated_ready >= workload.replicas {
+        (Phase::Complete, "every pod runs the workload's template".into())
+    } else if workload.strategy == OwnStrategy::OnDelete {
+        (Phase::Held, format!("its controller leaves {held} alone, by its own strategy"))
+    } else if workload.paused {
+        (Phase::Held, format!("holding {held}, because the workload is paused"))
+    } else if has_stopped {
+        (Phase::Held, format!("holding {held}, because {}", hold::why(subject)))
+    } else if workload.is_observed() {
+        (Phase::Upgrading, "its own controller is upgrading the pods".into())
+    } else {
+        (Phase::Upgrading, "waiting for the workload's controller".into())
+    };
+    Progress {
+        phase: Some(phase),
+        message,
+        pods: counts.replicas as u32,
+        updated: counts.updated as u32,
+        ready: counts.ready as u32,
+        not_upgradable: plan.not_upgradable.len() as u32,
+    }
+}

@@ -1,0 +1,5 @@
+# The tests read refusals from the log, taint nodes that Pitstop must stay on, and compete with it for the CPU.
+log: {level: "info,pitstop=debug"}
+tolerations: [{operator: Exists}]
+resources: {requests: {cpu: 600m}}
+customWorkloads: [{group: example.com, version: v1, kind: Database, resource: databases}]
