@@ -9,7 +9,7 @@ mod pod_update;
 mod replica_set;
 mod spec;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -17,7 +17,7 @@ pub use envelope::Envelope;
 
 use crate::{
     api::{Stance, Violation},
-    rollout::{Plan, PodEdit, Snapshot, Subject, custom::PartitionEdit},
+    rollout::{Plan, Plans, PodEdit, Snapshot, Subject, custom::PartitionEdit},
     workload::{Kind, Meta, Node, Pod, Policy, Revision, Sidecar, Workload, WorkloadKey},
 };
 
@@ -60,8 +60,6 @@ pub enum Action {
     },
     WriteSidecar(Arc<Sidecar>),
 }
-
-pub type Plans = HashMap<WorkloadKey, Arc<Plan>>;
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,
@@ -274,7 +272,13 @@ impl<'a> View<'a> {
 
     /// The workload that controls the object, if Pitstop manages it.
     fn managed_owner(&self, meta: &Meta) -> Option<WorkloadKey> {
-        self.snapshot.controlling_workload(meta).filter(|key| self.snapshot.is_managed(key))
+        let may_be_selected = || {
+            self.freshness == Freshness::Partial
+                && self.snapshot.selectors(&meta.namespace).next().is_some()
+        };
+        self.snapshot
+            .controlling_workload(meta)
+            .filter(|key| self.snapshot.is_managed(key) || may_be_selected())
     }
 
     fn case(&self, key: WorkloadKey) -> Outcome<Option<Case<'a>>> {

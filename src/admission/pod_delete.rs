@@ -3,7 +3,7 @@
 use super::{CONTROLLER_MANAGER, Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
     api::Stance,
-    rollout::WATCH_LAG,
+    rollout::{WATCH_LAG, hooks::Moment},
     workload::{Fit, Kind, Placement, Pod},
 };
 
@@ -83,7 +83,9 @@ fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(true);
     }
     if case.plan.stance == Stance::Engaged {
-        return Ok(subject.workload.surges_per_node() && pod.own_turn().is_some());
+        let is_quiet =
+            !subject.runs_before_stop() || Moment::BeforeStop.due(subject.hooks(), pod).is_none();
+        return Ok(subject.workload.surges_per_node() && pod.own_turn().is_some() && is_quiet);
     }
     if !case.is_left_to_kubernetes() {
         view.require(Freshness::Live, &case.key, node)?;

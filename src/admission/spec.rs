@@ -13,8 +13,9 @@ pub(super) fn review_policy(old: Option<&Policy>, new: &Arc<Policy>, view: &View
     if old.is_some_and(|old| old.spec == new.spec && old.violations == new.violations) {
         return Ok(Verdict::allow());
     }
-    if let Some(key) = new.target() {
-        view.require(Freshness::Live, &key, None)?;
+    match new.target() {
+        Some(key) => view.require(Freshness::Live, &key, None)?,
+        None => view.require_policies()?,
     }
     Ok(verdict(
         format!("UpgradePolicy {:?} is invalid", new.meta.name),

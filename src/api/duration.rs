@@ -1,3 +1,5 @@
+use std::fmt;
+
 use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,12 @@ impl TryFrom<String> for Duration {
 
 impl From<Duration> for String {
     fn from(duration: Duration) -> Self {
-        format!("{:#}", duration.0).replace(' ', "")
+        duration.to_string()
+    }
+}
+
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{:#}", self.0).replace(' ', ""))
     }
 }

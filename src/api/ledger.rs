@@ -9,6 +9,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Stage;
+
 /// Every change to a ledger is a compare-and-swap, which is what keeps any number of drivers within one budget.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
@@ -40,6 +42,8 @@ pub struct LedgerSpec {
     pub completed: Option<String>,
     /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
     pub balancer: Option<String>,
+    /// How far the target's steps have come.
+    pub stage: Option<Stage>,
     /// The open turns, by pod UID.
     #[serde(default)]
     pub turns: BTreeMap<String, Grant>,

@@ -10,6 +10,10 @@ pub const ALLOW_RECREATE: &str = "pitstop.dev/allow-recreate";
 /// Workload or pod annotation: a SidecarUpgrade may restart its containers, though an operator controls it.
 pub const ALLOW: &str = "pitstop.dev/allow";
 
+/// Policy or SidecarUpgrade annotation: the revisions that start no further pod.
+pub const PAUSE: &str = "pitstop.dev/pause";
+/// Policy or SidecarUpgrade annotation: entries of `REVISION:STEP` or `REVISION:full`.
+pub const PROMOTE: &str = "pitstop.dev/promote";
 /// Pod label: the pod only pulls images.
 pub const PULLER: &str = "pitstop.dev/puller";
 /// Puller annotation: the rollout that it pulls for, as `Kind/name`.

@@ -7,10 +7,12 @@ mod duration;
 mod ledger;
 pub mod marks;
 mod policy;
+mod release;
 mod rules;
 mod selector;
 mod sidecar;
 mod status;
+mod steering;
 mod violation;
 
 pub use amount::Amount;
@@ -18,8 +20,10 @@ pub use ledger::{
     Grant, LedgerSpec, LedgerWorkload, Pull, PullFailure, Pulls, SidecarTurn, Stance,
 };
 pub use policy::*;
+pub use release::*;
 pub use rules::*;
 pub use selector::{Labels, Operator, Selector};
 pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
 pub use status::*;
+pub use steering::{Promotion, Steering};
 pub use violation::{Lenient, Violation, read_leniently};

@@ -3,9 +3,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, ChangeRule, PolicyStatus, Selector, duration::Duration};
+use super::{
+    Amount, ChangeRule, Hooks, Manner, PolicyStatus, Selector, Step, Topology, duration::Duration,
+};
 
-/// How the pods of one workload are upgraded.
+/// How the pods of a workload are upgraded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "pitstop.dev",
@@ -29,6 +31,9 @@ pub struct PolicySpec {
     /// The workload, in the policy's namespace. It need not exist yet.
     #[serde(skip_serializing_if = "is_default")]
     pub target_ref: TargetRef,
+    /// Instead: every Deployment, StatefulSet and DaemonSet of the namespace with these labels, each on its own budget.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workload_selector: Option<Selector>,
     /// InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly refuses them.
     #[serde(skip_serializing_if = "is_default")]
     pub mode: Mode,
@@ -50,6 +55,22 @@ pub struct PolicySpec {
     /// Moves template differences between classes. The first rule that covers a difference decides.
     #[serde(skip_serializing_if = "is_default")]
     pub change_rules: Vec<ChangeRule>,
+    /// Canary steps, which start afresh with each revision. The pods beyond the last one follow it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<Step>,
+    /// Finishes one domain, such as a zone, before the next.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+    /// What each pod's turn waits for, besides Ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hooks: Hooks,
+}
+
+impl PolicySpec {
+    pub fn manner(&self) -> Manner<'_> {
+        let Self { update_strategy: strategy, drain, pre_pull, steps, topology, hooks, .. } = self;
+        Manner { strategy, drain, pre_pull, steps, topology: topology.as_ref(), hooks }
+    }
 }
 
 /// Keeps defaults out of the CRD, so that the stored spec is the applied one.

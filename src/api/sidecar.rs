@@ -8,7 +8,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Drain, PrePull, Progress, Pulls, Selector, UpdateStrategy, policy::is_default};
+use super::{
+    Drain, Hooks, Manner, PrePull, Progress, Pulls, Selector, Stage, Step, Topology,
+    UpdateStrategy, policy::is_default,
+};
 
 /// Which containers are upgraded, and in which pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -47,6 +50,22 @@ pub struct SidecarSpec {
     /// Has a pod's node pull the images before the pod is touched.
     #[serde(skip_serializing_if = "is_default")]
     pub pre_pull: PrePull,
+    /// Canary steps, which start afresh with each revision. The pods beyond the last one follow it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<Step>,
+    /// Finishes one domain, such as a zone, before the next.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+    /// What each pod's turn waits for, besides Ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hooks: Hooks,
+}
+
+impl SidecarSpec {
+    pub fn manner(&self) -> Manner<'_> {
+        let Self { update_strategy: strategy, drain, pre_pull, steps, topology, hooks, .. } = self;
+        Manner { strategy, drain, pre_pull, steps, topology: topology.as_ref(), hooks }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,4 +112,6 @@ pub struct SidecarStatus {
     pub turns: BTreeMap<String, u32>,
     /// What is known of this generation's images, by namespace and node.
     pub pulls: Pulls,
+    /// How far the steps have come.
+    pub stage: Option<Stage>,
 }

@@ -16,7 +16,7 @@ pub struct PolicyStatus {
     pub workloads: Vec<WorkloadStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
     pub kind: String,
@@ -28,6 +28,8 @@ pub struct WorkloadStatus {
     /// The first of the pods whose turn it is.
     #[serde(default)]
     pub next: Vec<String>,
+    /// Another policy that covers the workload, and which of the two governs it.
+    pub overlap: Option<String>,
     #[serde(flatten)]
     pub progress: Progress,
 }
@@ -45,6 +47,16 @@ pub struct Progress {
     pub ready: u32,
     /// The old pods that Pitstop will not upgrade.
     pub not_upgradable: u32,
+    /// Names this rollout, for the annotations that pause and promote it.
+    pub revision: Option<String>,
+    /// The step that it is in, from 1.
+    pub step: Option<u32>,
+}
+
+impl Progress {
+    pub fn is_moving(&self) -> bool {
+        matches!(self.phase, Some(Phase::Upgrading | Phase::Recreating | Phase::Held))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -25,8 +25,8 @@ pub use image::{names_digest_of, same_image};
 pub use quantity::Quantity;
 pub use resources::{Amounts, ResourceKey, Resources, qos_of};
 pub use rules::{ReloadTarget, reload_target};
-pub use template::{Role, Template};
-pub use validate::validate_rules;
+pub use template::{Role, Template, fingerprint};
+pub use validate::{check_request_path, validate_rules};
 
 /// What the cluster can do to a running pod.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -87,8 +87,7 @@ impl Template {
 
     /// Short enough to type, and different for each template.
     pub fn fingerprint(&self) -> String {
-        let hash = digest(&SHA256, self.0.to_string().as_bytes());
-        hash.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect()
+        fingerprint(&self.0)
     }
 
     /// A working copy in which equal quantities are spelt alike.
@@ -97,6 +96,12 @@ impl Template {
         respell_quantities(&mut json, false);
         json
     }
+}
+
+/// It is stored and typed, so it never changes for the same JSON.
+pub fn fingerprint(json: &Value) -> String {
+    let hash = digest(&SHA256, json.to_string().as_bytes());
+    hash.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn entries(list: &Value) -> &[Value] {

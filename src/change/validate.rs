@@ -121,8 +121,13 @@ fn check_reload(reload: &ReloadRule, add: &mut impl FnMut(&str, &str)) {
     if http.port.is_none() {
         add("reload.http.port", "is required");
     }
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%?&=+,:;@".contains(&byte);
-    if !http.path.starts_with('/') || !http.path.bytes().all(is_plain) {
-        add("reload.http.path", "must start with a slash, with special characters percent-encoded");
+    if let Err(why) = check_request_path(&http.path) {
+        add("reload.http.path", why);
     }
+}
+
+pub fn check_request_path(path: &str) -> Result<(), &'static str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%?&=+,:;@".contains(&byte);
+    let is_valid = path.starts_with('/') && path.bytes().all(is_plain);
+    is_valid.then_some(()).ok_or("must start with a slash, with special characters percent-encoded")
 }

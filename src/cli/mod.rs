@@ -1,10 +1,12 @@
 //! The command line.
 
 mod diff;
+mod governor;
 mod output;
 mod plan;
 mod release;
 mod serve;
+mod steer;
 mod validate;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -49,6 +51,18 @@ enum Command {
     Diff(diff::Arguments),
     /// Check policies, the workloads that they name and OpenKruise's strategies, without a cluster
     Validate(validate::Arguments),
+    /// Start no further pod of the current release
+    Pause(steer::Arguments),
+    /// Go on with a release that `pause` has stopped
+    Resume(steer::Arguments),
+    /// Take the current release past its canary step
+    Promote {
+        #[command(flatten)]
+        arguments: steer::Arguments,
+        /// Past every step
+        #[arg(long)]
+        full: bool,
+    },
     /// Stop Pitstop and hand every workload back to Kubernetes
     Release(release::Arguments),
 }
@@ -114,6 +128,11 @@ pub fn run() -> ExitCode {
         Command::Plan(arguments) => plan::run(arguments, &common),
         Command::Diff(arguments) => diff::run(arguments, &common),
         Command::Validate(arguments) => validate::run(arguments, &common),
+        Command::Pause(arguments) => steer::run(steer::Command::Pause, arguments, &common),
+        Command::Resume(arguments) => steer::run(steer::Command::Resume, arguments, &common),
+        Command::Promote { arguments, full } => {
+            steer::run(steer::Command::Promote { full }, arguments, &common)
+        }
         Command::Release(arguments) => release::run(arguments, &common),
     };
     outcome.unwrap_or_else(|error| {

@@ -15,7 +15,7 @@ use super::{
     output::{printable, qualified, warning_lines},
 };
 use crate::{
-    api::{Phase, Progress},
+    api::{Hooks, Manner, Phase, Progress, Step, Topology},
     cluster,
     manifests::Manifests,
     rollout::{self, Object, Place, Plan, Resource, Snapshot, fleet},
@@ -53,8 +53,38 @@ struct Rollout {
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     workload: Option<Summary>,
+    step: Option<u32>,
+    steps: Vec<Step>,
+    topology: Option<Topology>,
+    hooks: Hooks,
+    /// The policy that governs the workload.
+    policy: Option<String>,
     #[serde(skip)]
     plan: Plan,
+}
+
+impl Rollout {
+    fn under(self, Manner { steps, topology, hooks, .. }: Manner) -> Self {
+        Self { steps: steps.into(), topology: topology.cloned(), hooks: hooks.clone(), ..self }
+    }
+
+    fn manner_lines(&self) -> impl Iterator<Item = String> {
+        let steps = (1..).zip(&self.steps).map(|(number, step)| {
+            format!(
+                "  step {number}: {step}{}",
+                if Some(number) == self.step { " (now)" } else { "" }
+            )
+        });
+        let topology =
+            self.topology.iter().map(|it| format!("  topology: one {} at a time", it.node_label));
+        let hooks =
+            [("beforeStop", &self.hooks.before_stop), ("afterReady", &self.hooks.after_ready)];
+        let hooks = hooks.into_iter().filter_map(|(name, hook)| {
+            hook.as_ref()
+                .map(|hook| format!("  {name}: waits for {hook}, for up to {}", hook.time_limit()))
+        });
+        steps.chain(topology).chain(hooks)
+    }
 }
 
 #[derive(Serialize)]
@@ -87,7 +117,15 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             keep_given_order(&mut plan, pods().filter(|pod| pod.meta.namespace == key.namespace));
         }
         let workload = Some(rollout.subject.workload.summary());
-        Some(Rollout { workload, ..describe(plan, key.kind.short_name(), key.namespace, key.name) })
+        let described =
+            Rollout { workload, ..describe(plan, key.kind.short_name(), key.namespace, key.name) };
+        Some(match &rollout.subject.policy {
+            Some(policy) => Rollout {
+                policy: Some(policy.meta.name.clone()),
+                ..described.under(policy.spec.manner())
+            },
+            None => described,
+        })
     };
     let custom = Kind::custom().flat_map(|kind| {
         snapshot.list(Resource::Workloads(kind), namespace.filter(|_| kind.owns_pods()))
@@ -113,6 +151,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             String::new(),
             it.meta.name.clone(),
         )
+        .under(it.spec.manner())
     });
     let rollouts = keys.into_iter().filter_map(plan).chain(fleets).chain(strays).collect();
     policy_notes(&snapshot, namespace)
@@ -144,7 +183,7 @@ fn strays(snapshot: &Snapshot, pods: impl Iterator<Item = Arc<Pod>>) -> Vec<Roll
         {
             let places =
                 by_owner.entry((pod.meta.namespace.clone(), kind.to_owned(), owner.name.clone()));
-            places.or_default().push(Place { pod: pod.meta.name.clone(), why: None });
+            places.or_default().push(Place { pod: pod.meta.name.clone(), ..Place::default() });
         }
     }
     let rollouts = by_owner.into_iter().map(|((namespace, kind, name), order)| {
@@ -183,7 +222,17 @@ fn policy_notes<'a>(
                 ));
             }
             Some(key) => format!("{key} was not found"),
-            None => policy.violations.first()?.to_string(),
+            None => match policy.violations.first() {
+                Some(violation) => {
+                    return Some(format!(
+                        "UpgradePolicy {:?} is invalid: {violation}",
+                        policy.meta.name
+                    ));
+                }
+                None => {
+                    snapshot.covered_by(&policy).is_empty().then(|| "no workload matches".into())?
+                }
+            },
         };
         Some(format!("UpgradePolicy {:?} plans nothing: {why}", policy.meta.name))
     })
@@ -205,6 +254,11 @@ fn describe(plan: Plan, kind: &str, namespace: String, name: String) -> Rollout 
         not_upgradable: entries(&plan.not_upgradable),
         warnings: plan.warnings.clone(),
         workload: None,
+        step: plan.progress.step,
+        steps: Vec::new(),
+        topology: None,
+        hooks: Hooks::default(),
+        policy: None,
         kind: kind.into(),
         namespace,
         name,
@@ -217,7 +271,7 @@ fn text(report: &Report) -> Vec<String> {
         return vec!["No workload is under an UpgradePolicy or a SidecarUpgrade.".into()];
     }
     let mut lines = Vec::new();
-    for Rollout { kind, namespace, name, plan, .. } in &report.rollouts {
+    for rollout @ Rollout { kind, namespace, name, plan, .. } in &report.rollouts {
         let progress = &plan.progress;
         let phase = progress.phase.map(|phase| format!("{phase:?}: ")).unwrap_or_default();
         lines.push(format!("{kind} {}: {phase}{}", qualified(namespace, name), progress.message));
@@ -225,7 +279,7 @@ fn text(report: &Report) -> Vec<String> {
             "  {} of {} pods updated, maxUnavailable {}",
             progress.updated, progress.pods, plan.budget
         ));
-        lines.extend(table(plan));
+        lines.extend(rollout.manner_lines().chain(table(plan)));
         lines.extend(warning_lines(&plan.warnings));
     }
     lines
@@ -244,27 +298,22 @@ fn table(plan: &Plan) -> Vec<String> {
         let row = format!(
             "  {when:<14}  {:<width$}  {}",
             place.pod,
-            place.why.as_deref().unwrap_or_default()
+            Vec::from_iter([&place.domain, &place.why].into_iter().flatten().cloned()).join("; ")
         );
         row.trim_end().to_owned()
     };
     let now: std::collections::HashSet<_> = plan.next.iter().chain(&plan.overtaking).collect();
-    let mut later = 0;
+    let (mut batch, mut room, mut domain) = (usize::from(!now.is_empty()), 0, &None);
     let waiting = plan.order.iter().enumerate().map(|(index, place)| {
         if index >= plan.released {
-            row("held", place)
+            return row("held", place);
         } else if now.contains(&place.pod) {
-            row("now", place)
-        } else {
-            later += 1;
-            row(
-                &format!(
-                    "batch {}",
-                    usize::from(!now.is_empty()) + usize::div_ceil(later, plan.budget)
-                ),
-                place,
-            )
+            return row("now", place);
+        } else if room == 0 || *domain != place.domain {
+            (batch, room, domain) = (batch + 1, plan.budget.max(1), &place.domain);
         }
+        room -= 1;
+        row(&format!("batch {batch}"), place)
     });
     waiting.chain(plan.not_upgradable.iter().map(|place| row("not upgradable", place))).collect()
 }

@@ -9,8 +9,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
 
 use crate::{
-    admission::Plans,
-    rollout::{Object, Plan, Resource, Snapshot},
+    rollout::{Object, Plan, Plans, Resource, Snapshot},
     workload::WorkloadKey,
 };
 
@@ -22,6 +21,8 @@ pub struct Cache {
     has_stale: Notify,
     /// Anything at all has changed.
     pub changed: Notify,
+    /// The status of a policy may be due for a change.
+    pub replanned: Notify,
     /// The set of namespaces to watch may have changed.
     pub(super) scope_changed: Notify,
 }
@@ -138,7 +139,13 @@ impl Cache {
 
     fn mark_behind(&self, snapshot: &Snapshot, object: &Object) {
         self.changed.notify_one();
+        if [Resource::Policies, Resource::Namespaces].contains(&object.resource()) {
+            self.replanned.notify_one();
+        }
         self.mark(match object {
+            Object::Policy(policy) if policy.target().is_none() => {
+                snapshot.covered_by(policy).into_iter().collect()
+            }
             Object::Node(_) | Object::Sidecar(_) => snapshot.managed(None),
             Object::Budget(budget) => snapshot.managed(Some(&budget.meta.namespace)),
             Object::Namespace(namespace) => snapshot.managed(Some(&namespace.meta.name)),
@@ -150,6 +157,7 @@ impl Cache {
         let mut state = self.state.write();
         if listed {
             state.listed.insert((resource, namespace.into()));
+            self.replanned.notify_one();
             self.changed.notify_one();
             self.mark(state.snapshot.managed(Some(namespace).filter(|it| !it.is_empty())));
             self.review_scope(resource);
@@ -173,6 +181,7 @@ impl Cache {
             Some(plan) => state.plans.insert(key.clone(), plan),
             None => state.plans.remove(key),
         };
+        self.replanned.notify_one();
     }
 
     pub fn mark(&self, keys: BTreeSet<WorkloadKey>) {

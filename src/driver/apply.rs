@@ -7,7 +7,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Driver, bodies, puller::Puller, reload};
+use super::{Driver, bodies, pod_call, puller::Puller};
 use crate::{
     api::{
         LedgerSpec,
@@ -155,10 +155,15 @@ pub(super) async fn write_pod(
             let body = bodies::conditions(pod, turn.as_ref(), *gate_open, Timestamp::now());
             pods.patch_status(name, &params(), &Patch::Strategic(body)).await?
         }
+        PodWrite::Hook { port, path, passed } => {
+            pod_call::hook(pod, *port, path).await.map_err(ApplyError::Refused)?;
+            let body = bodies::conditions(pod, Some(passed), None, Timestamp::now());
+            pods.patch_status(name, &params(), &Patch::Strategic(body)).await?
+        }
         PodWrite::Edit(change) => edit(change, params()).await?,
         PodWrite::Resize(edits) => resize(edits, params()).await?,
         PodWrite::Reload(target, note) => {
-            reload::send(pod, target).await.map_err(ApplyError::Refused)?;
+            pod_call::reload(pod, target).await.map_err(ApplyError::Refused)?;
             edit(note, params()).await?
         }
         PodWrite::Delete => return Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left()),

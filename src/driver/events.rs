@@ -26,7 +26,11 @@ pub(super) fn recorder(client: Client, identity: &str) -> Recorder {
 pub(super) fn announce_write(driver: &Driver, about: &ObjectReference, write: &Write) {
     let Write::Pod(pod, write) = write else { return };
     let (reason, what) = match &**write {
-        PodWrite::Mark { turn: Some(turn), .. } if turn.open => ("TurnGranted", "has its turn"),
+        PodWrite::Mark { turn: Some(turn), .. }
+            if turn.open && pod.open_turn().is_none_or(|it| it.since != turn.since) =>
+        {
+            ("TurnGranted", "has its turn")
+        }
         PodWrite::Edit(edit) if edit.labels.get(marks::IN_FLIGHT) == Some(&None) => {
             ("Upgraded", "was changed in place")
         }

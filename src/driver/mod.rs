@@ -9,9 +9,9 @@ mod events;
 mod fleets;
 mod gates;
 mod lease;
+mod pod_call;
 mod puller;
 mod release;
-mod reload;
 mod status;
 mod worker;
 mod writer;
@@ -45,7 +45,12 @@ pub async fn drive(
 ) {
     let recorder = events::recorder(client.clone(), &identity);
     let driver = Arc::new(Driver { client, cache, leads, recorder });
-    tokio::join!(supervise(&driver), fleets::run(&driver), gates::keep(&driver));
+    tokio::join!(
+        supervise(&driver),
+        fleets::run(&driver),
+        status::run(&driver),
+        gates::keep(&driver)
+    );
 }
 
 /// One task a workload, so that a slow one holds up no other.

@@ -1,64 +1,70 @@
-//! Keeps each policy's status in line with the plan.
+//! Keeps each policy's status in line with the plans.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::Patch;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
-use super::{Driver, apply, events};
+use super::{
+    Driver, apply, events,
+    writer::{Pacing, Pass},
+};
 use crate::{
-    api::{Phase, PolicyStatus, Progress, WorkloadStatus},
+    api::{Phase, PolicyStatus, Progress},
     cluster::api,
-    rollout::{Plan, Resource, not_enabled},
-    workload::{Meta, Policy, WorkloadKey},
+    rollout::{Object, Resource, policy_status},
+    workload::{Meta, Policy},
 };
 
-const MOST_NAMED: usize = 20;
+const CONCURRENT_WRITES: usize = 16;
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// `policies` are all that name the workload, the governing one first.
-pub(super) async fn report(
-    driver: &Driver,
-    key: &WorkloadKey,
-    policies: &[Arc<Policy>],
-    plan: Option<&Plan>,
-    is_enabled: bool,
-) -> kube::Result<()> {
-    let blocked =
-        |message| Progress { phase: Some(Phase::Blocked), message, ..Progress::default() };
-    for (rank, policy) in policies.iter().enumerate() {
-        let plan = plan.filter(|_| rank == 0 && is_enabled);
-        let progress = match plan {
-            Some(plan) => plan.progress.clone(),
-            None if !is_enabled => blocked(not_enabled(&key.namespace)),
-            None if rank > 0 => blocked(format!(
-                "{key} is already the target of UpgradePolicy {:?}",
-                policies[0].meta.name
-            )),
-            None => {
-                Progress { message: format!("{key} does not exist yet"), ..Progress::default() }
-            }
-        };
-        let workload = plan.map(|plan| WorkloadStatus {
-            kind: key.kind.short_name().into(),
-            name: key.name.clone(),
-            observed_generation: plan.generation,
-            max_unavailable: plan.budget.try_into().unwrap_or(u32::MAX),
-            next: plan.granted.iter().take(MOST_NAMED).cloned().collect(),
-            progress: progress.clone(),
+pub(super) async fn run(driver: &Driver) {
+    let mut pacing = Pacing::new(driver);
+    loop {
+        let began = Instant::now();
+        let due = if pacing.is_leader() { outdated(driver) } else { Vec::new() };
+        let writes = stream::iter(due).map(|(policy, status)| async move {
+            let (namespace, name) = (&policy.meta.namespace, &policy.meta.name);
+            let outcome = write(driver, &policy, status).await;
+            outcome
+                .inspect_err(
+                    |error| tracing::warn!(namespace, policy = name, %error, "status not written"),
+                )
+                .is_err()
         });
-        let status = PolicyStatus {
-            observed_generation: Some(policy.meta.generation),
-            conditions: conditions(&policy.meta, &policy.status.conditions, &progress),
-            workloads: workload.into_iter().collect(),
-            progress,
-        };
-        if status != policy.status {
-            write(driver, policy, status).await?;
-        }
+        let failures: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
+        // However many policies there are, or however large, this takes at most a fifth of the time.
+        sleep((began.elapsed() * 4).clamp(SHORTEST_INTERVAL, SHORTEST_INTERVAL * 20)).await;
+        pacing
+            .wait(Pass { failed: failures.contains(&true), wake_at: None }, &driver.cache.replanned)
+            .await;
     }
-    Ok(())
+}
+
+fn outdated(driver: &Driver) -> Vec<(Arc<Policy>, PolicyStatus)> {
+    let state = driver.cache.read();
+    let snapshot = &state.snapshot;
+    let is_known = |namespace: &str| {
+        state.knows_cluster() && (state.knows(namespace) || !snapshot.is_enabled(namespace))
+    };
+    let policies = snapshot.list(Resource::Policies, None).cloned().filter_map(Object::into_policy);
+    let statuses =
+        policies.filter(|policy| is_known(&policy.meta.namespace)).filter_map(|policy| {
+            let (progress, workloads) = policy_status(&policy, snapshot, &state.plans)?;
+            let status = PolicyStatus {
+                observed_generation: Some(policy.meta.generation),
+                conditions: conditions(&policy.meta, &policy.status.conditions, &progress),
+                workloads,
+                progress,
+            };
+            (status != policy.status).then_some((policy, status))
+        });
+    statuses.collect()
 }
 
 pub(super) fn conditions(meta: &Meta, stored: &[Condition], progress: &Progress) -> Vec<Condition> {

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::{
-    Driver, apply, events, status,
+    Driver, apply, events,
     writer::{Pacing, Pass, Writer},
 };
 use crate::{
     change::Template,
     cluster,
-    rollout::{Resource, plan},
+    rollout::{Plan, Resource, plan},
     workload::WorkloadKey,
 };
 
@@ -37,7 +37,7 @@ pub(super) async fn run(driver: Arc<Driver>, key: WorkloadKey, wake: Arc<Notify>
 impl Worker {
     async fn pass(&mut self, is_leader: bool) -> Pass {
         let (driver, key) = (self.driver.clone(), self.key.clone());
-        let (rollout, policies, is_enabled) = {
+        let (rollout, policies) = {
             let state = driver.cache.read();
             let is_enabled = state.snapshot.is_enabled(&key.namespace);
             let policies = state.snapshot.policies(&key);
@@ -46,11 +46,7 @@ impl Worker {
             if !state.knows_cluster() || (is_watched && !state.knows(&key.namespace)) {
                 return Pass::default();
             }
-            (
-                state.snapshot.rollout(&key).filter(|_| is_watched || !key.kind.is_native()),
-                policies,
-                is_enabled,
-            )
+            (state.snapshot.rollout(&key).filter(|_| is_watched || !key.kind.is_native()), policies)
         };
         let planned = rollout.map(|mut rollout| {
             let subject = &rollout.subject;
@@ -61,7 +57,10 @@ impl Worker {
             rollout.refusals = self
                 .writer
                 .refusals(|uid| subject.stored().is_some_and(|it| it.turns.contains_key(uid)));
-            let plan = Arc::new(plan(&rollout, Timestamp::now()));
+            let plan = Arc::new(Plan {
+                governor: policies.first().cloned(),
+                ..plan(&rollout, Timestamp::now())
+            });
             (rollout, plan)
         });
         let plan = planned.as_ref().map(|(_, plan)| plan);
@@ -77,10 +76,8 @@ impl Worker {
                 events::reference(Resource::Workloads(key.kind), &rollout.subject.workload.meta);
             self.writer.apply(&driver, &about, &plan.writes).await
         };
-        let reports = status::report(&driver, &key, &policies, plan.map(Arc::as_ref), is_enabled);
-        let (applied, reported, swept) =
-            tokio::join!(writes, reports, drop_orphaned_ledgers(&driver, &key));
-        let error = reported.and(swept).err();
+        let (applied, swept) = tokio::join!(writes, drop_orphaned_ledgers(&driver, &key));
+        let error = swept.err();
         if let Some(error) = &error {
             tracing::warn!(namespace = key.namespace, workload = %key, %error, "housekeeping failed");
         }

@@ -12,7 +12,7 @@ use super::{
     apply::{self, ApplyError},
     events,
 };
-use crate::rollout::{Refusal, WATCH_LAG, Write};
+use crate::rollout::{PodWrite, Refusal, WATCH_LAG, Write};
 
 const CONCURRENT_WRITES: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -50,14 +50,20 @@ impl Writer {
         for (write, outcome) in outcomes {
             match (outcome, write.refusal_key()) {
                 (Ok(()), key) => {
-                    key.and_then(|key| self.refusals.remove(key));
+                    key.and_then(|key| self.refusals.remove(&key));
                     events::announce_write(driver, about, write);
                 }
                 (Err(ApplyError::Stale), _) => {}
                 (Err(ApplyError::Refused(message)), Some(key)) => {
                     let latest = Timestamp::now();
-                    let first = self.refusals.get(key).map_or(latest, |earlier| earlier.first);
-                    self.refusals.insert(key.into(), Refusal { message, first, latest });
+                    // A hook's own timeout counts from the pod's turn, so only its latest failure matters.
+                    let is_hook = matches!(write, Write::Pod(_, write) if matches!(**write, PodWrite::Hook { .. }));
+                    let first = self
+                        .refusals
+                        .get(&key)
+                        .filter(|_| !is_hook)
+                        .map_or(latest, |earlier| earlier.first);
+                    self.refusals.insert(key, Refusal { message, first, latest });
                 }
                 (Err(error), _) => {
                     tracing::warn!(namespace = about.namespace, kind = about.kind, name = about.name, %error, "write failed");

@@ -2,12 +2,19 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+
 use super::{Cause, Method, Object, Plan, Resource, Snapshot, Subject, custom};
 use crate::{
-    api::{Amount, Mode, SidecarContainer, Trigger, Violation, marks},
+    api::{Amount, Mode, SidecarContainer, Step, Trigger, Violation, marks},
     change::Template,
     workload::{OwnStrategy, Policy, Sidecar, Workload},
 };
+
+/// It leaves a minute for the upgrade itself.
+const LONGEST_SAFE_SOAK: SignedDuration = SignedDuration::from_mins(4);
+/// The API server cuts them short at 4,096 characters in all.
+const MOST_WARNINGS: usize = 15;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -28,9 +35,15 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
             found.warnings.push(format!("{field} {amount} is the same as 100%"));
         }
     }
-    let Some(key) = policy.target() else { return found };
-    if let Some(first) =
-        snapshot.policies(&key).first().filter(|first| first.meta.name != policy.meta.name)
+    found.warnings.extend(outlasts_clients(&policy.spec.steps));
+    let Some(key) = policy.target() else {
+        found.warnings.extend(selector_warnings(policy, snapshot));
+        return found;
+    };
+    if let Some(first) = snapshot
+        .policies(&key)
+        .first()
+        .filter(|first| first.meta.name != policy.meta.name && first.target().is_some())
     {
         let message = format!("{key} is already the target of UpgradePolicy {:?}", first.meta.name);
         found.violations.push(Violation::new("spec.targetRef", message));
@@ -60,6 +73,32 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
     found.warnings.extend(surprises(&rollout.subject, plan.obstacle.as_ref()));
     found.warnings.extend(plan.warnings);
     found
+}
+
+fn outlasts_clients(steps: &[Step]) -> Option<String> {
+    let soaks: SignedDuration = steps.iter().filter_map(|step| Some(step.soak?.0)).sum();
+    (steps.iter().any(|step| step.approval) || soaks >= LONGEST_SAFE_SOAK).then(|| {
+        "these steps can outlast the five minutes that Helm and Flux wait by default; raise their timeout, or they fail the release and may roll it back".into()
+    })
+}
+
+fn selector_warnings(policy: &Arc<Policy>, snapshot: &Snapshot) -> Vec<String> {
+    let Some(selector) = &policy.spec.workload_selector else { return Vec::new() };
+    let overlaps = |other: &Arc<Policy>| {
+        other.meta.name != policy.meta.name
+            && other.spec.workload_selector.as_ref().is_some_and(|it| it.overlaps(selector))
+    };
+    let rivals = snapshot.selectors(&policy.meta.namespace).filter(overlaps).map(|other| {
+        format!(
+            "a workload could match UpgradePolicy {:?} too; the older of the two then governs it",
+            other.meta.name
+        )
+    });
+    let subjects = snapshot.covered_by(policy).into_iter().filter_map(|key| snapshot.subject(&key));
+    let governed = subjects.filter(|it| it.policy.as_ref().is_none_or(|it| it.target().is_none()));
+    let of_workloads =
+        governed.flat_map(|it| surprises(&Subject { policy: Some(policy.clone()), ..it }, None));
+    rivals.chain(of_workloads).take(MOST_WARNINGS).collect()
 }
 
 pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
@@ -206,8 +245,31 @@ fn surprises(subject: &Subject, obstacle: Option<&Cause>) -> Vec<String> {
         }
     }
     let strategy = &policy.spec.update_strategy;
-    if workload.counts_from_bottom && (strategy.orders() || strategy.selector.is_some()) {
+    if workload.counts_from_bottom
+        && (strategy.orders() || strategy.selector.is_some() || policy.spec.topology.is_some())
+    {
         warnings.push(super::report::FROM_BOTTOM.into());
+    }
+    let hooks = [&policy.spec.hooks.before_stop, &policy.spec.hooks.after_ready];
+    let ports =
+        hooks.into_iter().flatten().filter_map(|hook| hook.http_get.as_ref()?.port.as_ref());
+    for port in ports.map(|port| serde_json::json!(port)) {
+        let mut declared =
+            workload.template.containers().filter_map(|it| it.json["ports"].as_array()).flatten();
+        if !declared.any(|it| it["name"] == port || it["containerPort"] == port) {
+            warnings
+                .push(format!("no container of {key} declares the port {port} that a hook calls"));
+        }
+    }
+    if policy.spec.hooks.before_stop.is_some() && subject.is_manual() {
+        warnings.push(format!("beforeStop does not run for {key}, whose trigger is Manual"));
+    }
+    if workload.strategy == OwnStrategy::Recreate
+        && (!policy.spec.steps.is_empty()
+            || policy.spec.topology.is_some()
+            || hooks.iter().any(|it| it.is_some()))
+    {
+        warnings.push(format!("{key} is Recreate, so steps hold it whole until it is promoted past them all, and topology and hooks do not apply"));
     }
     if workload.partition() > 0 {
         warnings.push(format!(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Cause, Method, PodWrite,
     disruption::Reservations,
+    hooks::Moment,
     queue::Queue,
     survey::{Member, Survey},
     turn, upgrade,
@@ -61,8 +62,17 @@ pub fn turns<'s, 'a>(
             _ if member.pod.has_orphaned_turn(&survey.subject.sidecars) => {
                 (None, PodWrite::reopening(member.pod))
             }
+            _ if member.is_catching_up && member.pod.ready => {
+                (None, survey.hooks().run(Moment::AfterReady, member.pod).break_value().flatten())
+            }
             _ => (None, turn::reload(survey, member)),
         };
+        let write = member
+            .pod
+            .own_turn()
+            .and_then(|_| survey.hooks().rearm(member.pod))
+            .filter(|_| write.is_none())
+            .or(write);
         turns.grants.extend(grant.map(|grant| (member.pod.meta.uid.clone(), grant)));
         turns.pod_writes.extend(write.map(|write| (member, write)));
     }

@@ -9,7 +9,7 @@ use super::{
     survey::{DEPARTURE_MEMORY, Survey},
 };
 use crate::{
-    api::{Grant, LedgerSpec, LedgerWorkload, Pulls, Stance},
+    api::{Grant, LedgerSpec, LedgerWorkload, Pulls, Stage, Stance},
     workload::Kind,
 };
 
@@ -19,6 +19,7 @@ const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Entry {
     pub stance: Stance,
+    pub stage: Stage,
     pub quiet_since: Option<Timestamp>,
     pub complete: bool,
     pub turns: BTreeMap<String, Grant>,
@@ -72,7 +73,7 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
         }
         spec.departed.insert(uid, now);
     }
-    spec.pulls = entry.pulls;
+    (spec.pulls, spec.stage) = (entry.pulls, Some(entry.stage));
     let was_engaged = spec.stance == Stance::Engaged;
     let has_changed = entry.stance != spec.stance || spec.target.as_deref() != survey.target_id();
     match entry.stance {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Subject;
 use crate::{
-    api::Mode,
+    api::{Mode, PolicySpec, is_default},
     change::{Change, ChangeMode, Template, classify},
     workload::{Kind, OwnStrategy, is_balancer_gate},
 };
@@ -79,7 +79,11 @@ impl Subject {
                 obstacle
                     .cloned()
                     .or_else(|| own().map(|gate| Cause::Balancer(gate.into())))
-                    .filter(|_| restarts)
+                    // The hook is how such a pod is drained.
+                    .filter(|cause| {
+                        restarts
+                            && !(matches!(cause, Cause::Balancer(_)) && self.runs_before_stop())
+                    })
             }
         }
     }
@@ -98,11 +102,16 @@ impl Subject {
     pub fn steers_replacements(&self, is_rollback: bool) -> bool {
         let Some(policy) = &self.policy else { return false };
         let strategy = &policy.spec.update_strategy;
+        let is_stopped = || self.is_manual() || self.is_paused_by_hand();
         match self.workload.strategy {
             OwnStrategy::OnDelete => true,
-            OwnStrategy::Recreate => self.is_manual() || (strategy.holds() && !is_rollback),
+            OwnStrategy::Recreate => {
+                is_stopped() || ((strategy.holds() || self.has_steps_left()) && !is_rollback)
+            }
             OwnStrategy::Rolling { .. } => {
-                self.is_manual() || strategy.holds() || strategy.orders()
+                let PolicySpec { steps, topology, hooks, .. } = &policy.spec;
+                let is_staged = !steps.is_empty() || topology.is_some() || !is_default(hooks);
+                is_stopped() || strategy.holds() || strategy.orders() || is_staged
             }
         }
     }
@@ -136,7 +145,7 @@ impl fmt::Display for Cause {
             Self::Balancer(gate) => {
                 write!(
                     f,
-                    "they cannot be drained: their load balancer ignores Ready (readiness gate {gate:?})"
+                    "they cannot be drained: their load balancer ignores Ready (readiness gate {gate:?}), and no beforeStop hook waits for it"
                 )
             }
             Self::DisruptionBudget(name) => {

@@ -77,6 +77,9 @@ impl Resource {
     }
 }
 
+/// The parent of the policies that have a `workloadSelector`.
+pub(super) const ANY_WORKLOAD: (&str, &str) = ("*", "*");
+
 #[derive(Clone, Debug)]
 pub enum Object {
     Namespace(Arc<Namespace>),
@@ -185,7 +188,10 @@ impl Object {
     /// What the object is looked up under: a policy's target, or anything else's controller.
     pub(super) fn parent(&self) -> Option<(&str, &str)> {
         match self {
-            Self::Policy(it) => Some((it.target_kind()?.name(), &it.spec.target_ref.name)),
+            Self::Policy(it) => match it.target_kind() {
+                Some(kind) => Some((kind.name(), &it.spec.target_ref.name)),
+                None => it.spec.workload_selector.as_ref().map(|_| ANY_WORKLOAD),
+            },
             Self::Ledger(it) => Some((&it.spec.workload.kind, &it.spec.workload.name)),
             Self::Pod(pod) if pod.pulls_for.is_some() => {
                 pod.pulls_for.as_ref().map(|it| (&*it.kind, &*it.name))

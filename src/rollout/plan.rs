@@ -1,4 +1,7 @@
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -18,7 +21,7 @@ use super::{
 use crate::{
     api::{Progress, Stance},
     strategy::{self, Ranked},
-    workload::Kind,
+    workload::{Kind, Policy},
 };
 
 /// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
@@ -33,6 +36,8 @@ pub const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
 pub struct Plan {
     /// Of the workload.
     pub generation: i64,
+    /// The first policy that covers it, in force or not. The driver fills this in.
+    pub governor: Option<Arc<Policy>>,
     pub stance: Stance,
     pub completed: Option<String>,
     /// Every pod is still on that revision.
@@ -69,11 +74,12 @@ pub struct Plan {
     pub wake_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Place {
     pub pod: String,
     /// Why the pod is there.
     pub why: Option<String>,
+    pub domain: Option<String>,
 }
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
@@ -87,10 +93,9 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let wanted = wanted_stance(&survey, complete);
     let policy =
         subject.policy.as_ref().filter(|it| wanted == Stance::Engaged && it.defect.is_none());
-    let policy = policy.map(|policy| &policy.spec);
+
     let mut reservations = Reservations::new(&survey.budgets, &clock);
-    let mut queue =
-        policy.map(|policy| Queue::new(&survey, &policy.update_strategy, &mut reservations));
+    let mut queue = policy.map(|policy| Queue::new(&survey, policy, &mut reservations));
     let pulling = images::pre_pull(&survey, queue.as_mut());
 
     let Turns { mut grants, mut pod_writes } =
@@ -140,10 +145,19 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         }
         plan.writes.extend(progress_write(&survey, plan.progress.phase));
     }
-    let condemned = policy.map(|policy| condemned(&survey, policy)).unwrap_or_default();
+    let condemned = policy.map(|policy| condemned(&survey, &policy.spec)).unwrap_or_default();
+    let stage = queue.as_ref().map_or(&survey.stage, |queue| &queue.stepping.stage).clone();
     plan.writes.extend(ledger::write(
         &survey,
-        Entry { stance, quiet_since, complete, turns: grants, condemned, pulls: pulling.record },
+        Entry {
+            stage,
+            stance,
+            quiet_since,
+            complete,
+            turns: grants,
+            condemned,
+            pulls: pulling.record,
+        },
     ));
     if is_behind(&survey) {
         plan.writes.clear();
@@ -239,7 +253,11 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         let replaced =
             survey.members.iter().filter(|_| subject.policy.is_some()).filter_map(|member| {
                 let Method::Replace(cause) = member.method.as_deref()? else { return None };
-                Some(Place { pod: member.name().into(), why: Some(cause.to_string()) })
+                Some(Place {
+                    pod: member.name().into(),
+                    why: Some(cause.to_string()),
+                    domain: None,
+                })
             });
         plan.not_upgradable = replaced.collect();
         return plan;
@@ -249,10 +267,12 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
     let place = |member: &&Member| Place {
         pod: member.name().into(),
         why: strategy::explain(priority, member.labels()),
+        domain: survey.domains().of(member.pod).map(|it| it.to_string()),
     };
     let left_out = |(member, why): &(&Member, String)| Place {
         pod: member.name().into(),
         why: Some(why.clone()),
+        domain: None,
     };
     Plan {
         order: queue.order.iter().map(place).collect(),

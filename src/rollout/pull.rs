@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{PodWrite, Refusal, Write, clock::Clock, health};
 use crate::{
     api::{PrePull, Pull, PullFailure, Pulls, marks},
-    change::{Role, Template},
+    change::{Role, fingerprint},
     workload::{Owner, Pod},
 };
 
@@ -163,13 +163,12 @@ fn serve(
     pulling: &mut Pulling,
 ) -> Option<String> {
     let Context { rollout, clock, .. } = context;
-    let id = Template::new(json!([
+    let id = fingerprint(&json!([
         rollout.kind,
         rollout.name,
         slot,
         BTreeSet::from_iter(images.values())
-    ]))
-    .fingerprint();
+    ]));
     let name = format!("{}{id}", marks::PULLER_PREFIX);
     let earlier = pulling.record.get(&slot).cloned().unwrap_or_default();
     let on_node = context.pullers.iter().find(|puller| self::slot(puller).as_ref() == Some(&slot));

@@ -2,18 +2,19 @@
 
 use std::fmt;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Method,
     disruption::Reservations,
     health,
+    steps::{self, Census, Stepping},
     survey::{Member, Survey},
 };
 use crate::{
     api::{Amount, UpdateStrategy},
-    strategy::{self, BaseOrder, Cost, Ranked, Wildcards},
-    workload::{Kind, OwnStrategy},
+    strategy::{self, BaseOrder, Cost, Ranked},
+    workload::{Kind, OwnStrategy, Policy},
 };
 
 /// How long an unused manual turn keeps its place in a PodDisruptionBudget, and how long evictions then have.
@@ -26,6 +27,8 @@ pub struct Queue<'s, 'a> {
     pub order: Vec<&'s Member<'a>>,
     /// How many at the front no hold keeps back.
     pub released: usize,
+    /// How many would be, were it not for the steps.
+    unheld: usize,
     pub next: Vec<&'s Member<'a>>,
     /// Broken pods that go ahead of their place, because they use up the budget that the line is waiting for.
     pub overtaking: Vec<&'s Member<'a>>,
@@ -34,8 +37,7 @@ pub struct Queue<'s, 'a> {
     pub hold: Option<Hold>,
     /// How many pods a Deployment may run beyond its size.
     pub surge: usize,
-    /// How many more pods may go down.
-    pub room: i64,
+    pub stepping: Stepping,
     /// Why a pod that the workload's own budget has room for cannot go.
     pub obstacle: Option<String>,
     /// How many of the chosen pods have their images.
@@ -45,6 +47,9 @@ pub struct Queue<'s, 'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
     Paused,
+    PausedByHand,
+    Soak { step: u32, until: Timestamp },
+    Approval { step: u32 },
     DeploymentPaused,
     Whole,
     Partition(Amount),
@@ -56,6 +61,11 @@ impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused => f.write_str("the policy is paused"),
+            Self::PausedByHand => f.write_str("this release is paused until `pitstop resume`"),
+            Self::Soak { step, until } => write!(f, "step {step} soaks until {until:.0}"),
+            Self::Approval { step } => {
+                write!(f, "step {step} waits for approval by `pitstop promote`")
+            }
             Self::DeploymentPaused => f.write_str("the Deployment is paused"),
             Self::Whole => {
                 f.write_str("the policy asks for a hold, and a Recreate Deployment is held whole")
@@ -68,12 +78,9 @@ impl fmt::Display for Hold {
 }
 
 impl<'s, 'a> Queue<'s, 'a> {
-    pub fn new(
-        survey: &'s Survey<'a>,
-        strategy: &UpdateStrategy,
-        reservations: &mut Reservations,
-    ) -> Self {
-        let mut queue = Self::default();
+    pub fn new(survey: &'s Survey<'a>, policy: &Policy, reservations: &mut Reservations) -> Self {
+        let strategy = &policy.spec.update_strategy;
+        let mut queue = Self { stepping: stepping(survey, policy), ..Self::default() };
         queue.line_up(survey, strategy);
         queue.choose(survey, strategy, reservations);
         queue.cleared = queue.next.len() + queue.overtaking.len();
@@ -114,13 +121,7 @@ impl<'s, 'a> Queue<'s, 'a> {
             Kind::StatefulSet => BaseOrder::HighestOrdinalFirst,
             _ => BaseOrder::LeastSettledFirst,
         };
-        self.order = strategy::order(
-            strategy,
-            base,
-            Wildcards::Expanded,
-            &Vec::from_iter(&survey.members),
-            waiting,
-        );
+        self.order = survey.domains().order(strategy, base, &survey.members, waiting);
         // Scatter reshuffles as the line shortens, and a drain changes the default order. An unused manual
         // turn otherwise follows the order, so that it moves on when labels do.
         let turns_stick = !subject.is_manual() || !strategy.scatter_strategy.is_empty();
@@ -145,13 +146,18 @@ impl<'s, 'a> Queue<'s, 'a> {
             (all, (workload.strategy == OwnStrategy::Recreate).then_some(Hold::Whole)),
             (all, workload.paused.then_some(Hold::DeploymentPaused)),
             (all, (strategy.paused && holds).then_some(Hold::Paused)),
+            (all, subject.is_paused_by_hand().then_some(Hold::PausedByHand)),
         ];
         let strongest = holds
             .into_iter()
             .filter(|(count, hold)| *count > 0 && hold.is_some())
             .max_by_key(|it| it.0);
-        self.released = all - strongest.map_or(0, |(count, _)| count);
-        self.hold = strongest.and_then(|(_, hold)| hold).or(self.hold);
+        let old = survey.members.iter().filter(|member| member.method.is_some()).count();
+        self.unheld = all - strongest.map_or(0, |(count, _)| count);
+        self.released = self.unheld.min(old.saturating_sub(self.stepping.kept));
+        let stops_all = strongest.filter(|(count, _)| *count == all).and_then(|(_, hold)| hold);
+        self.hold =
+            stops_all.or(self.stepping.hold).or(strongest.and_then(|(_, hold)| hold)).or(self.hold);
     }
 
     fn choose(
@@ -166,7 +172,7 @@ impl<'s, 'a> Queue<'s, 'a> {
             self.surge = workload.max_surge().min(replaced);
         }
         let down = survey.kept().filter(|member| member.uses_budget()).count();
-        self.room = if self.surge > 0 {
+        let room = if self.surge > 0 {
             (subject.budget_with_surge() + survey.kept().count() - down) as i64
                 - workload.replicas as i64
         } else {
@@ -196,9 +202,18 @@ impl<'s, 'a> Queue<'s, 'a> {
         let prepaid = eligible.iter().filter(|member| member.in_turn() && member.serving).count();
         let cost = |member: &Member| if member.serving { Cost::OnePod } else { Cost::Free };
         self.next =
-            strategy::take(eligible.iter().map(|it| (*it, cost(it))), self.room + prepaid as i64);
+            strategy::take(eligible.iter().map(|it| (*it, cost(it))), room + prepaid as i64);
 
+        let down = survey.kept().filter(|it| it.uses_budget() && !it.stranded).map(|it| &**it.pod);
+        let fence = survey.domains().fence(
+            self.candidates().iter().map(|it| &**it.pod),
+            down,
+            survey.missing() > 0,
+        );
         let mut refusals = self.next.iter().enumerate().filter_map(|(index, member)| {
+            if let Some(why) = fence.obstacle(member.pod, member.serving, member.in_turn()) {
+                return Some((index, why));
+            }
             let stop = member.stop(workload)?;
             let allotted = reservations
                 .allot(member.pod, stop)
@@ -213,10 +228,27 @@ impl<'s, 'a> Queue<'s, 'a> {
         let is_broken = |member: &Member| !member.serving && health::is_broken(member.pod, clock);
         let is_stalled =
             self.next.is_empty() && survey.kept().all(|it| !it.in_turn() || it.method.is_some());
-        let behind = eligible.into_iter().skip(self.next.len());
-        self.overtaking =
-            behind.filter(|it| (is_stalled || it.in_turn()) && is_broken(it)).collect();
+        // A step says how many pods go, not which, so a broken one beyond it can take a place in it.
+        let beyond = self.order[self.released..self.unheld].iter().copied();
+        let beyond =
+            beyond.filter(|it| !it.is_busy && !is_starting(it) && !survey.would_come_back_old(it));
+        let behind = eligible.into_iter().skip(self.next.len()).chain(beyond);
+        let overtaking = behind.filter(|it| (is_stalled || it.in_turn()) && is_broken(it));
+        self.overtaking = overtaking.take(self.released - self.next.len()).collect();
     }
+}
+
+/// A rollback skips the steps.
+fn stepping(survey: &Survey, policy: &Policy) -> Stepping {
+    let steps = if survey.is_rollback() { &[][..] } else { &policy.spec.steps };
+    let upgraded =
+        survey.kept().filter(|it| !steps.is_empty() && it.method.is_none() && !it.stranded);
+    let census = Census {
+        total: survey.subject.workload.replicas,
+        old: survey.kept().filter(|member| member.method.is_some()).count(),
+        upgraded: upgraded.map(|member| (&**member.pod, !member.uses_budget())).collect(),
+    };
+    steps::advance(steps, survey.stage.clone(), &policy.steering, &census, survey.clock)
 }
 
 /// A manual turn that nobody uses would otherwise block `kubectl drain` for ever.

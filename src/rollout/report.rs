@@ -1,7 +1,9 @@
 //! A rollout in words: its phase, what it waits for, and what may surprise.
 
 use super::{
-    Method, health, images,
+    Method, health,
+    hooks::Moment,
+    images,
     pull::{Pulling, Wait},
     queue::Queue,
     survey::{Member, Survey},
@@ -40,6 +42,8 @@ pub fn progress(
         ready: count(&|member| member.pod.ready),
         not_upgradable: queue
             .map_or_else(|| count(&|it| it.is_replaced()), |it| it.not_upgradable.len() as u32),
+        revision: survey.subject.rollout_name(),
+        step: queue.and_then(|queue| queue.stepping.step),
     }
 }
 
@@ -78,8 +82,15 @@ fn phase(
 }
 
 fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
-    if let Some(failure) = survey.kept().find_map(|member| failure(survey, member)) {
+    let failure =
+        queue.stepping.failure.clone().or_else(|| survey.kept().find_map(|it| failure(survey, it)));
+    if let Some(failure) = failure {
         return (Phase::Blocked, failure);
+    }
+    if let Some(wait) =
+        survey.kept().filter_map(|it| hook_wait(survey, it)).max_by_key(|it| it.0 == Phase::Blocked)
+    {
+        return wait;
     }
     let is_manual = survey.subject.is_manual();
     let active: Vec<_> =
@@ -118,7 +129,14 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
                 let (down, first) = (down.name(), first.name());
                 (
                     Phase::Blocked,
-                    format!("pod {down:?} is not ready, which leaves no budget for pod {first:?}"),
+                    match &queue.obstacle {
+                        Some(why) => {
+                            format!("pod {down:?} is not ready, and pod {first:?} is next; {why}")
+                        }
+                        None => format!(
+                            "pod {down:?} is not ready, which leaves no budget for pod {first:?}"
+                        ),
+                    },
                 )
             }
             None => {
@@ -135,6 +153,18 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
         Some(hold) => (Phase::Held, format!("holding {}, because {hold}", some_pods(&held))),
         None => (Phase::Upgrading, waiting_for(survey)),
     }
+}
+
+pub(super) fn awaited_hook(survey: &Survey, member: &Member) -> Option<Moment> {
+    let is_old = member.method.is_some();
+    let applies = !is_old || survey.subject.runs_before_stop();
+    let has_hooks = applies && (member.is_catching_up || member.pod.own_turn().is_some());
+    survey.hooks().awaited(member.pod, is_old).filter(|_| has_hooks)
+}
+
+fn hook_wait(survey: &Survey, member: &Member) -> Option<(Phase, String)> {
+    let drain = survey.subject.policy.as_ref()?.spec.drain.wait().unwrap_or_default();
+    survey.hooks().report(awaited_hook(survey, member)?, member.pod, member.name(), drain)
 }
 
 fn failure(survey: &Survey, member: &Member) -> Option<String> {

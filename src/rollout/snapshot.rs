@@ -1,7 +1,7 @@
 //! What is known of the cluster, whether from watches, from live reads or from files.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ops::Bound::{Included, Unbounded},
     sync::Arc,
 };
@@ -9,7 +9,7 @@ use std::{
 use super::{Object, Resource, Rollout, Subject};
 use crate::{
     change::Features,
-    workload::{Budget, Kind, Meta, Node, Pod, Policy, Sidecar, Workload, WorkloadKey},
+    workload::{Budget, Kind, Meta, Node, Pod, Sidecar, Workload, WorkloadKey},
 };
 
 /// The objects of one resource in one namespace.
@@ -199,7 +199,7 @@ impl Snapshot {
         corrected.collect()
     }
 
-    fn children<'a>(
+    pub(super) fn children<'a>(
         &'a self,
         resource: Resource,
         namespace: &str,
@@ -226,39 +226,6 @@ impl Snapshot {
         let server = self.server.as_ref();
         let minors = server.map(|it| it.minor).into_iter().chain(self.oldest_kubelet);
         Features::of(minors.min().unwrap_or(u32::MAX), server.is_none_or(|it| it.serves_resize))
-    }
-
-    /// The policies that name a workload. The first, which is the oldest, governs it.
-    pub fn policies(&self, key: &WorkloadKey) -> Vec<Arc<Policy>> {
-        let named = self.children(Resource::Policies, &key.namespace, (key.kind.name(), &key.name));
-        let policies = named.filter_map(|object| match object {
-            Object::Policy(policy) if policy.target().is_some() => Some(policy.clone()),
-            _ => None,
-        });
-        let mut policies: Vec<_> = policies.collect();
-        policies.sort_by_key(|policy| (policy.meta.created.is_none(), policy.meta.created));
-        policies
-    }
-
-    pub fn ledgers<'a>(&'a self, key: &'a WorkloadKey) -> impl Iterator<Item = &'a Object> {
-        self.children(Resource::Ledgers, &key.namespace, (key.kind.name(), &key.name))
-    }
-
-    /// A policy names the workload, or Pitstop has yet to let go of it.
-    pub fn is_managed(&self, key: &WorkloadKey) -> bool {
-        !self.policies(key).is_empty()
-            || self.ledgers(key).next().is_some()
-            || self.workload(key).is_some_and(|it| it.is_held_by_partition())
-    }
-
-    pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {
-        let objects =
-            self.list(Resource::Policies, namespace).chain(self.list(Resource::Ledgers, namespace));
-        let custom =
-            Kind::custom().flat_map(|kind| self.list(Resource::Workloads(kind), namespace));
-        let held =
-            custom.filter(|it| matches!(it, Object::Workload(it) if it.is_held_by_partition()));
-        objects.chain(held).filter_map(|object| self.workload_behind(object)).collect()
     }
 
     /// The workload whose rollout the object is part of.
@@ -323,7 +290,7 @@ impl Snapshot {
         Subject {
             revisions: revisions.collect(),
             policy: self
-                .policies(&key)
+                .policies_for(&key, Some(&workload))
                 .into_iter()
                 .next()
                 .filter(|_| enabled && !workload.meta.terminating),

@@ -2,9 +2,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{clock::Clock, survey::DEPARTURE_MEMORY};
+use super::{clock::Clock, hooks::NO_HOOKS, survey::DEPARTURE_MEMORY};
 use crate::{
-    api::{LedgerSpec, SidecarContainer, Stance, Trigger, marks},
+    api::{Hooks, LedgerSpec, SidecarContainer, Stage, Stance, Trigger, marks},
     change::{Features, Template},
     workload::{Budget, Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
 };
@@ -125,14 +125,57 @@ impl Subject {
         trigger.map_or(on_delete, |trigger| trigger == Trigger::Manual)
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.policy.as_ref().is_some_and(|policy| policy.spec.update_strategy.paused)
+    /// The stored stage, if it is about the current target.
+    pub fn stage(&self) -> Option<&Stage> {
+        self.stored()?
+            .stage
+            .as_ref()
+            .filter(|stage| self.target().is_some_and(|it| it.id == stage.target))
+    }
+
+    /// What `pause` and `promote` call the current rollout.
+    pub fn rollout_name(&self) -> Option<String> {
+        let Workload { kind, meta, template, .. } = &*self.workload;
+        match kind {
+            Kind::Custom(_) => Some(format!("{}-{}", meta.name, template.fingerprint())),
+            _ => self.stage().map(|stage| stage.revision.clone()),
+        }
+    }
+
+    /// By `pitstop pause`. Unlike the policy's own holds, that stops a rollback too.
+    pub fn is_paused_by_hand(&self) -> bool {
+        let paused = self.policy.as_ref().map(|it| &it.steering.paused).filter(|it| !it.is_empty());
+        paused.is_some_and(|paused| self.rollout_name().is_some_and(|name| paused.contains(&name)))
+    }
+
+    pub fn has_steps_left(&self) -> bool {
+        let Some(policy) = self.policy.as_ref().filter(|it| !it.spec.steps.is_empty()) else {
+            return false;
+        };
+        let steps = policy.spec.steps.len();
+        self.stage().is_none_or(|stage| {
+            (stage.passed.max(policy.steering.steps_passed(&stage.revision, steps)) as usize)
+                < steps
+        })
+    }
+
+    pub fn hooks(&self) -> &Hooks {
+        self.policy.as_ref().map_or(&NO_HOOKS, |policy| &policy.spec.hooks)
+    }
+
+    pub fn runs_before_stop(&self) -> bool {
+        self.hooks().before_stop.is_some() && !self.is_manual()
     }
 
     pub fn asks_for_hold(&self) -> bool {
         let by_policy =
             self.policy.as_ref().is_some_and(|policy| policy.spec.update_strategy.holds());
-        by_policy || self.is_manual() || self.workload.paused || self.workload.partition() > 0
+        by_policy
+            || self.has_steps_left()
+            || self.is_paused_by_hand()
+            || self.is_manual()
+            || self.workload.paused
+            || self.workload.partition() > 0
     }
 
     /// How many pods may be unavailable for a change that cannot surge.

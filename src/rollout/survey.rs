@@ -8,9 +8,17 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{Cause, Method, Rollout, Subject, clock::Clock, disruption::Stop, health};
+use super::{
+    Cause, Method, Rollout, Subject, WATCH_LAG,
+    clock::Clock,
+    disruption::Stop,
+    health,
+    hooks::{Moment, Runner},
+    steps,
+    topology::Domains,
+};
 use crate::{
-    api::{Grant, Labels, Stance},
+    api::{Grant, Labels, Stage, Stance},
     strategy::{Ranked, Vitals},
     workload::{Budget, Fit, Kind, Placement, Pod, Revision, Workload},
 };
@@ -25,6 +33,8 @@ pub struct Survey<'a> {
     pub target: Option<&'a Revision>,
     /// The last completed revision, before this plan.
     pub completed: Option<&'a str>,
+    /// Before this plan.
+    pub stage: Stage,
     pub balancer: Option<&'a str>,
     /// What rules out restarting any of the pods.
     pub obstacle: Option<Cause>,
@@ -45,6 +55,8 @@ pub struct Member<'a> {
     pub grant: Option<&'a Grant>,
     /// It is in a SidecarUpgrade's turn.
     pub is_busy: bool,
+    /// It has taken another pod's place, and has yet to pass `afterReady`.
+    pub is_catching_up: bool,
     pub available: bool,
     /// Stopping it would take a working pod away.
     pub serving: bool,
@@ -70,13 +82,17 @@ impl Member<'_> {
 
     /// How its upgrade would take it down, if at all.
     pub fn stop(&self, workload: &Workload) -> Option<Stop> {
+        let stop = if self.is_replaced() { Stop::Replacement } else { Stop::Restart };
+        (self.stops() && self.serving && !workload.surges_per_node()).then_some(stop)
+    }
+
+    /// Its upgrade would stop a container.
+    pub fn stops(&self) -> bool {
         let is_hotfixed =
             self.pod.record.as_ref().is_some_and(|record| !record.hotfixed.is_empty());
-        match self.method.as_deref().filter(|_| self.serving && !workload.surges_per_node())? {
-            Method::Replace(_) => Some(Stop::Replacement),
-            Method::InPlace(change) => {
-                (is_hotfixed || !change.restarts.is_empty()).then_some(Stop::Restart)
-            }
+        match self.method.as_deref() {
+            Some(Method::InPlace(change)) => is_hotfixed || !change.restarts.is_empty(),
+            method => method.is_some(),
         }
     }
 
@@ -89,6 +105,12 @@ impl Member<'_> {
         let serial = self.grant.map(|it| it.serial).or(self.pod.own_turn().map(|it| it.serial));
         self.pod.is_in_flight()
             || self.pod.record.as_ref().is_some_and(|it| Some(it.turn) == serial)
+    }
+}
+
+impl AsRef<Pod> for Member<'_> {
+    fn as_ref(&self) -> &Pod {
+        self.pod
     }
 }
 
@@ -124,6 +146,12 @@ impl<'a> Survey<'a> {
             completed: stored
                 .and_then(|it| it.completed.as_deref())
                 .or_else(|| infer_completed(subject, &pods)),
+            stage: steps::stage_for(
+                stored.and_then(|it| it.stage.as_ref()),
+                &subject.workload.meta,
+                target.map_or("", |it| &it.id),
+                clock.now,
+            ),
             balancer: match pods.is_empty() {
                 true => stored.and_then(|ledger| ledger.balancer.as_deref()),
                 false => pods.iter().find_map(|pod| pod.balancer.as_deref()),
@@ -139,7 +167,11 @@ impl<'a> Survey<'a> {
             duplicates: BTreeSet::new(),
         };
         let strict = survey.strict_budget(&subject.workload.pod_labels);
-        survey.obstacle = survey.balancer.map(|gate| Cause::Balancer(gate.into())).or(strict);
+        survey.obstacle = survey
+            .balancer
+            .filter(|_| !subject.runs_before_stop())
+            .map(|gate| Cause::Balancer(gate.into()))
+            .or(strict);
         let placement = (subject.workload.kind == Kind::DaemonSet)
             .then(|| Placement::of(&subject.workload.template));
         for pod in pods {
@@ -155,6 +187,15 @@ impl<'a> Survey<'a> {
 
     pub fn target_id(&self) -> Option<&'a str> {
         self.target.map(|target| &*target.id)
+    }
+
+    pub fn hooks(&self) -> Runner<'a> {
+        Runner { hooks: self.subject.hooks(), refusals: &self.rollout.refusals, clock: self.clock }
+    }
+
+    pub fn domains(&self) -> Domains<'a> {
+        let topology = self.subject.policy.as_ref().and_then(|it| it.spec.topology.as_ref());
+        Domains { topology, nodes: &self.rollout.nodes }
     }
 
     pub fn is_rollback(&self) -> bool {
@@ -237,18 +278,37 @@ impl<'a> Survey<'a> {
         let entry =
             self.subject.stored().and_then(|ledger| ledger.sidecar_turns.get(&pod.meta.uid));
         let proven = self.completed.is_none() || revision == self.completed;
+        let is_catching_up = method.is_none() && fit != Fit::Unwanted && self.is_catching_up(pod);
         Member {
+            is_catching_up,
             pod,
             revision,
             method,
             grant: self.stored_grant(pod).filter(|grant| !pod.has_ended(grant.serial)),
             is_busy: entry.is_some_and(|it| !pod.has_ended(it.serial))
                 || pod.open_turn() != pod.own_turn(),
-            available: health::is_available(pod, workload.min_ready, proven, clock),
+            available: !is_catching_up
+                && health::is_available(pod, workload.min_ready, proven, clock),
             serving: pod.healthy && health::old_containers_gone(pod, clock),
             stranded: node_is_gone || node.flatten().is_some_and(|node| !node.ready),
             fit,
         }
+    }
+
+    fn is_catching_up(&self, pod: &Pod) -> bool {
+        // In a rollback most pods have never left the target.
+        let is_new = || {
+            !self.is_rollback()
+                || pod
+                    .meta
+                    .created
+                    .is_some_and(|at| self.stage.since.duration_since(at) < WATCH_LAG)
+        };
+        Moment::AfterReady.due(self.subject.hooks(), pod).is_some()
+            && self.subject.stored_stance() == Stance::Engaged
+            && pod.open_turn().is_none()
+            && pod.record.as_ref().is_none_or(|record| Some(&*record.to) != self.target_id())
+            && is_new()
     }
 
     fn method_from(&mut self, revision: Option<&'a str>) -> Option<Rc<Method>> {

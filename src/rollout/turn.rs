@@ -1,6 +1,6 @@
 //! One pod's turn: the next write for it, given the state that it is in.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow::Break};
 
 use jiff::SignedDuration;
 
@@ -8,6 +8,7 @@ use super::{
     Method, PodEdit, PodWrite, Refusal,
     clock::Clock,
     health,
+    hooks::Moment,
     survey::{Member, Survey},
     upgrade::{self, Pace},
 };
@@ -26,8 +27,8 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
     let (subject, pod, target) = (survey.subject, member.pod, survey.target?);
     let is_marked =
         pod.own_turn().is_some_and(|it| it.serial == grant.serial && it.revision == target.id);
-    let mark = |gate_open, rehearsal| PodWrite::Mark {
-        turn: Some(copy(survey, grant, true)),
+    let mark = |restarts, gate_open, rehearsal| PodWrite::Mark {
+        turn: Some(survey.hooks().opening(copy(survey, grant, true), pod, restarts)),
         gate_open,
         rehearsal,
     };
@@ -35,7 +36,17 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
 
     let change = match member.method.as_deref()? {
         Method::InPlace(change) if !subject.is_manual() => change,
-        _ if !is_marked => return Some(mark(None, None)),
+        Method::Replace(_) if subject.runs_before_stop() && !subject.workload.surges_per_node() => {
+            if is_backing_off(&survey.rollout.refusals, pod, survey.clock) {
+                return None;
+            }
+            let drain = drain_time(survey, pod);
+            if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
+                return Some(mark(true, drain.map(|_| false), None));
+            }
+            return once_quiet(survey, pod, drain, PodWrite::Delete);
+        }
+        _ if !is_marked => return Some(mark(member.stops(), None, None)),
         // The trigger became Manual during a drain.
         _ if subject.is_manual() && pod.gate == Gate::Closed && !pod.is_in_flight() => {
             return Some(PodWrite::open_gate());
@@ -44,9 +55,20 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
             let edit = begin(change, Pace::AtOnce);
             return is_done_by_hand(pod, change, &edit, target).then_some(PodWrite::Edit(edit));
         }
+        // Its controller deletes it, once the successor is up and the hook has passed.
+        Method::Replace(_) if subject.workload.surges_per_node() => {
+            let is_relieved = survey
+                .kept()
+                .any(|it| it.method.is_none() && it.pod.node == pod.node && it.pod.ready);
+            return survey
+                .hooks()
+                .run(Moment::BeforeStop, pod)
+                .break_value()
+                .flatten()
+                .filter(|_| is_relieved);
+        }
         Method::Replace(_) => {
-            let ours_to_delete = !subject.is_manual() && !subject.workload.surges_per_node();
-            return (ours_to_delete
+            return (!subject.is_manual()
                 && !is_backing_off(&survey.rollout.refusals, pod, survey.clock))
             .then_some(PodWrite::Delete);
         }
@@ -57,21 +79,30 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
 
     let edit = begin(change, Pace::Staged);
     // A resize that restarts nothing goes first and undrained, because it may never land.
-    let stops_now = edit
-        .record
-        .as_ref()
-        .is_some_and(|it| it.disruptive && (it.resizes.is_empty() || change.resize_restarts));
-    let drain = drain_time(survey, pod).filter(|_| stops_now);
+    let restarts = edit.record.as_ref().is_some_and(|record| record.disruptive);
+    let resizes_first = edit.record.as_ref().is_some_and(|it| !it.resizes.is_empty())
+        && !change.resize_restarts
+        && !subject.runs_before_stop();
+    let drain = drain_time(survey, pod).filter(|_| restarts && !resizes_first);
     if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
         // Another webhook may refuse the change, and that must show before the pod leaves service.
         let mut rehearsal = begin(change, Pace::AtOnce);
         rehearsal.resources =
             upgrade::resizes_left(pod, rehearsal.record.as_ref()?, &target.template);
-        return Some(mark(drain.map(|_| false), Some(rehearsal)));
+        return Some(mark(restarts, drain.map(|_| false), Some(rehearsal)));
     }
-    drain
-        .is_none_or(|wait| health::is_drained(pod, wait, survey.clock))
-        .then_some(PodWrite::Edit(edit))
+    once_quiet(survey, pod, drain, PodWrite::Edit(edit))
+}
+
+/// `stop`, once the drain and the `beforeStop` hook are over.
+fn once_quiet(
+    survey: &Survey,
+    pod: &Pod,
+    drain: Option<SignedDuration>,
+    stop: PodWrite,
+) -> Option<PodWrite> {
+    drain.is_none_or(|wait| health::is_drained(pod, wait, survey.clock)).then_some(())?;
+    survey.hooks().run(Moment::BeforeStop, pod).break_value().unwrap_or(Some(stop))
 }
 
 /// `None` if the pod is to stay in service while it restarts.
@@ -113,6 +144,12 @@ pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) ->
         return reload(survey, member);
     }
     let has_recovered = if was_restarted && patient && member.fit != Fit::Unwanted {
+        if member.available
+            && pod.own_turn().is_some()
+            && let Break(write) = survey.hooks().run(Moment::AfterReady, pod)
+        {
+            return write;
+        }
         member.available
             || health::is_broken_by(
                 pod,

@@ -46,6 +46,7 @@ pub fn begin(
             reloads: record.reloads,
             hotfixed: record.hotfixed,
             sidecars: record.sidecars,
+            restarts: record.restarts,
             ..Record::default()
         };
     }
@@ -67,6 +68,9 @@ pub fn begin(
         {
             record.resizes.entry(container.clone()).or_default().insert(*key);
         }
+    }
+    for name in change.restarts.iter().filter(|name| !change.images.contains(name)) {
+        note_restart(&mut record, name);
     }
     record.disruptive |= change.resize_restarts || !record.images_left.is_empty();
     if change.refreshes_volumes {
@@ -160,15 +164,25 @@ pub(super) fn note_replacement(record: &mut Record, container: &Container, now: 
         Some(earlier) if earlier.id == state.id => {
             Instance { image_id: None, patched_at: now, ..earlier }
         }
-        _ => Instance {
-            id: state.id.clone(),
-            image: container.image.clone(),
-            image_id: state.image_id.clone(),
-            restarts: state.restarts,
-            patched_at: now,
-        },
+        _ => {
+            if state.id.is_some() {
+                note_restart(record, &container.name);
+            }
+            Instance {
+                id: state.id.clone(),
+                image: container.image.clone(),
+                image_id: state.image_id.clone(),
+                restarts: state.restarts,
+                patched_at: now,
+            }
+        }
     };
     record.replaced.insert(container.name.clone(), instance);
+}
+
+pub(super) fn note_restart(record: &mut Record, container: &str) {
+    let count = record.restarts.entry(container.into()).or_default();
+    *count = count.saturating_add(1);
 }
 
 /// The bookkeeping for images that someone chose by hand. The next rollout sets them to the template's.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Images, Subject, custom::PartitionEdit};
+use super::{Images, Subject, custom::PartitionEdit, hooks};
 use crate::{
     api::{LedgerSpec, marks},
     change::{Entries, ReloadTarget, ResourceKey},
@@ -53,10 +53,13 @@ impl Write {
     }
 
     /// What a refusal of this write is remembered under, for the next plan. Its success lifts one.
-    pub fn refusal_key(&self) -> Option<&str> {
+    pub fn refusal_key(&self) -> Option<String> {
         match self {
-            Self::Pod(pod, write) if write.tries_the_change() => Some(&pod.meta.uid),
-            Self::Pull { name, .. } => Some(name),
+            Self::Pod(pod, write) if matches!(**write, PodWrite::Hook { .. }) => {
+                Some(hooks::refusal_key(pod))
+            }
+            Self::Pod(pod, write) if write.tries_the_change() => Some(pod.meta.uid.clone()),
+            Self::Pull { name, .. } => Some(name.clone()),
             _ => None,
         }
     }
@@ -79,6 +82,12 @@ pub enum PodWrite {
     },
     Edit(PodEdit),
     Resize(Vec<ResourceEdit>),
+    /// Calls the pod, and on a 2xx stores its turn as `passed`.
+    Hook {
+        port: u16,
+        path: String,
+        passed: Turn,
+    },
     /// Sends the request, then notes that on the pod.
     Reload(ReloadTarget, PodEdit),
     Delete,

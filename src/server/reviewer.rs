@@ -7,9 +7,10 @@ use kube::Client;
 use tokio::time::timeout;
 
 use crate::{
-    admission::{Decision, Freshness, Hook, LiveRead, Plans, Request, Verdict, View, review},
+    admission::{Decision, Freshness, Hook, LiveRead, Request, Verdict, View, review},
     cluster::{self, Cache},
-    rollout::{Object, Resource, Snapshot, plan},
+    rollout::{Object, Plans, Resource, Snapshot, plan},
+    workload::Kind,
 };
 
 /// The API server gives up after 3 s and admits the request, so a verdict from the cache is better than none.
@@ -123,6 +124,13 @@ impl Reviewer {
         };
         let resource = if namespace.is_empty() { Resource::Sidecars } else { Resource::Policies };
         snapshot.clear(resource, namespace);
+        let is_unwatched = !namespace.is_empty() && !self.cache.read().knows(namespace);
+        for kind in Kind::NATIVE.into_iter().filter(|_| is_unwatched) {
+            cluster::list(client, Resource::Workloads(kind), namespace, "")
+                .await?
+                .into_iter()
+                .for_each(|it| snapshot.insert(it));
+        }
         cluster::list(client, resource, namespace, "")
             .await?
             .into_iter()

@@ -189,6 +189,9 @@ impl World {
                 pod.gate =
                     gate_open.map_or(pod.gate, |open| if open { Gate::Open } else { Gate::Closed });
             }
+            PodWrite::Hook { passed, .. } => {
+                pod.turn = Some(passed.clone()).filter(|_| self.rng.bool()).or(pod.turn)
+            }
             PodWrite::Delete => pod.meta.terminating = true,
             PodWrite::Edit(edit) => {
                 apply_edit(&mut pod, edit);

@@ -134,6 +134,7 @@ impl World {
             meta,
             containers,
             always_restarts,
+            ports: [(80, String::new())].into(),
             node: Some(node.into()),
             scheduled: true,
             ..Pod::default()

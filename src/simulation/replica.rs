@@ -9,9 +9,9 @@ use super::{
     world::{LONGEST_LAG, Watcher, World},
 };
 use crate::{
-    admission::{Decision, Freshness, Hook, Plans, Request, Verdict, View, review},
+    admission::{Decision, Freshness, Hook, Request, Verdict, View, review},
     api::SidecarStatus,
-    rollout::{Resource, Snapshot, Subject, Write, fleet, plan},
+    rollout::{Plans, Resource, Snapshot, Subject, Write, fleet, plan},
     workload::Sidecar,
 };
 

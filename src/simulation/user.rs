@@ -155,7 +155,8 @@ impl World {
     }
 
     fn add_node(&mut self, index: usize) {
-        let meta = Meta { name: format!("node{index}"), ..Meta::default() };
+        let labels = [("zone".into(), (index % 2).to_string())].into();
+        let meta = Meta { labels, name: format!("node{index}"), ..Meta::default() };
         self.put(Object::Node(
             Node { meta, ready: true, taints: Vec::new(), kubelet_minor: None }.into(),
         ));
@@ -196,7 +197,13 @@ impl World {
     fn write_policy(&mut self, may_hold: bool) {
         let holds = may_hold && self.rng.bool();
         let scatter = (self.rng.u8(..4) == 0).then(|| json!({"key": "version", "value": "*"}));
+        let hook = (self.rng.u8(..4) == 0).then(|| json!({"httpGet": {"port": 80, "path": "/"}}));
+        let step = (self.rng.u8(..4) == 0)
+            .then(|| json!({"upgrade": 1, "soak": "2s", "approval": holds && self.rng.bool()}));
         let spec = json!({
+            "steps": Vec::from_iter(step),
+            "topology": (self.rng.u8(..4) == 0).then(|| json!({"nodeLabel": "zone"})),
+            "hooks": {"beforeStop": hook, "afterReady": hook},
             "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind.name(), "name": "web"},
             "drain": {"enabled": self.rng.u8(..4) > 0, "seconds": self.rng.usize(0..=1)},
             "prePull": {"enabled": self.books.pre_pulls},
@@ -207,7 +214,7 @@ impl World {
                 "scatterStrategy": Vec::from_iter(scatter),
             },
         });
-        self.note(format_args!("USER applies {} {}", spec["updateStrategy"], spec["drain"]));
+        self.note(format_args!("USER applies {spec}"));
         let policy = Policy {
             meta: self.new_meta("web"),
             ..Policy::deserialize(json!({"spec": spec})).unwrap()

@@ -12,4 +12,6 @@ mod validate;
 pub use budget::{Cost, partition, take};
 pub use order::{BaseOrder, PodPhase, Ranked, Vitals, Wildcards, order};
 pub use priority::{explain, lacks_ordered_keys, rank};
-pub use validate::{check_label_key, validate, validate_selector};
+pub use validate::{
+    LONGEST_LIST, check_label_key, check_label_value, check_length, validate, validate_selector,
+};

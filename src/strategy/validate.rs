@@ -2,6 +2,14 @@ use std::collections::HashSet;
 
 use crate::api::{Amount, Operator, Selector, UpdateStrategy, Violation};
 
+/// For each list in a policy: far above real use, and small enough that no policy makes planning slow.
+pub const LONGEST_LIST: usize = 100;
+
+pub fn check_length(length: usize) -> Result<(), String> {
+    let complaint = || format!("has {length} entries, and may have at most {LONGEST_LIST}");
+    (length <= LONGEST_LIST).then_some(()).ok_or_else(complaint)
+}
+
 /// Everything that is wrong with the strategy at `path`.
 pub fn validate(strategy: &UpdateStrategy, path: &str) -> Vec<Violation> {
     let mut found = Findings(Vec::new());
@@ -114,7 +122,7 @@ pub fn check_label_key(key: &str) -> Result<(), String> {
     valid.then_some(()).ok_or_else(complaint)
 }
 
-fn check_label_value(value: &str) -> Result<(), String> {
+pub fn check_label_value(value: &str) -> Result<(), String> {
     let valid = value.is_empty() || is_name(value);
     valid.then_some(()).ok_or_else(|| format!("{value:?} is not a label value: {NAME_SYNTAX}"))
 }

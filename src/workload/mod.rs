@@ -5,6 +5,7 @@ mod budget;
 mod custom;
 mod kind;
 mod kruise;
+mod manner;
 mod meta;
 mod node;
 mod placement;
@@ -23,9 +24,11 @@ pub use kruise::{KruiseStrategy, Rolling, StrategyType};
 pub use meta::{Meta, Owner, Version};
 pub use node::{Namespace, Node, minor_version};
 pub use placement::{Fit, Placement};
-pub use pod::{Container, ContainerState, Gate, Pod, SidecarSetHash, is_balancer_gate};
-pub use policy::{Ledger, Policy};
-pub use record::{Instance, Record, SidecarRef, Turn};
+pub use pod::{
+    Container, ContainerState, Gate, Pod, SidecarSetHash, TrueCondition, is_balancer_gate,
+};
+pub use policy::{Ledger, Policy, is_object_name};
+pub use record::{HookState, Instance, Record, SidecarRef, Turn};
 pub use revision::{ReplicaSet, Revision};
 pub use sidecar::{Settings, Sidecar, Variable};
 pub use view::{Counts, OwnStrategy, Summary, Workload};

@@ -1,6 +1,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::{Meta, Owner, Record, Settings, Sidecar, Turn, pod_wire::WirePod};
@@ -33,6 +34,10 @@ pub struct Pod {
     pub gate: Gate,
     /// The readiness gate of a load balancer that ignores Ready.
     pub balancer: Option<String>,
+    /// Those that a hook may be waiting for.
+    pub true_conditions: Box<[TrueCondition]>,
+    /// The TCP ports that its containers declare, each with its name.
+    pub ports: Box<[(u16, String)]>,
     pub turn: Option<Turn>,
     pub record: Option<Box<Record>>,
     /// The kubelet has taken up the current spec. Before Kubernetes 1.34 it never says so.
@@ -49,6 +54,12 @@ pub struct Pod {
     /// A JSON patch must create these before it adds to them.
     pub has_annotations: bool,
     pub has_readiness_gates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TrueCondition {
+    pub name: String,
+    pub since: Option<Timestamp>,
 }
 
 /// The version of an OpenKruise SidecarSet that a pod has.
@@ -191,6 +202,21 @@ impl Pod {
 
     pub fn restarts(&self) -> u32 {
         self.lasting_containers().map(|container| container.state.restarts).max().unwrap_or(0)
+    }
+
+    /// The restarts that no upgrade accounts for. It is one short between a patch and the restart that follows.
+    pub fn crashes(&self) -> i64 {
+        let all = self.lasting_containers().map(|container| i64::from(container.state.restarts));
+        let upgrades = self.record.iter().flat_map(|record| record.restarts.values());
+        all.sum::<i64>() - upgrades.map(|count| i64::from(*count)).sum::<i64>()
+    }
+
+    pub fn port(&self, wanted: &IntOrString) -> Option<u16> {
+        let declared = self.ports.iter().find(|(number, name)| match wanted {
+            IntOrString::Int(wanted) => i32::from(*number) == *wanted,
+            IntOrString::String(wanted) => name == wanted,
+        });
+        declared.map(|(number, _)| *number)
     }
 
     pub fn trouble(&self) -> Option<(&str, &str)> {

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Container, ContainerState, Gate, Meta, Pod, Settings, SidecarSetHash, Turn, Variable,
-    is_balancer_gate,
+    Container, ContainerState, Gate, Meta, Pod, Settings, SidecarSetHash, TrueCondition, Turn,
+    Variable, is_balancer_gate, manner,
     meta::{WireCondition, WireMeta},
     placement::Affinity,
 };
@@ -52,10 +52,19 @@ struct ContainerSpec {
     restart_policy: Option<String>,
     resources: Bounds,
     resize_policy: Vec<ResizePolicy>,
+    ports: Vec<Port>,
     args: Vec<String>,
     env: Vec<Variable>,
     readiness_probe: Option<IgnoredAny>,
     startup_probe: Option<Probe>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Port {
+    name: String,
+    container_port: i32,
+    protocol: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -231,6 +240,10 @@ impl From<WirePod> for Pod {
         let (is_allowed, pulls_for) = (metadata.is_allowed(), metadata.pulls_for().map(Box::new));
         let sidecar_sets = sidecar_sets(&metadata);
         let meta = Meta::from(metadata);
+        let ports = spec.containers.iter().chain(&spec.init_containers).flat_map(|it| &it.ports);
+        let ports = ports.filter(|port| port.protocol.as_ref().is_none_or(|it| it == "TCP"));
+        let true_conditions =
+            status.conditions.iter().filter(|it| it.holds() && !manner::is_taken(&it.kind));
         Self {
             scheduled: !spec.node_name.is_empty(),
             phase: status.phase,
@@ -243,6 +256,12 @@ impl From<WirePod> for Pod {
             seen_unready: None,
             gate,
             balancer: gates().find(|gate| is_balancer_gate(gate)).map(Into::into),
+            true_conditions: true_conditions
+                .map(|it| TrueCondition { name: it.kind.clone(), since: it.last_transition_time })
+                .collect(),
+            ports: ports
+                .filter_map(|port| Some((port.container_port.try_into().ok()?, port.name.clone())))
+                .collect(),
             turn: condition(marks::TURN).and_then(|condition| {
                 let turn = serde_json::from_str(&condition.message).ok()?;
                 Some(Turn {

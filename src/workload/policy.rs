@@ -7,18 +7,16 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    Kind, WorkloadKey,
+    Kind, Workload, WorkloadKey, manner,
     meta::{Meta, WireMeta},
 };
 use crate::{
     api::{
-        Drain, FallbackAction, LedgerSpec, Lenient, Mode, PolicySpec, PolicyStatus, PrePull,
-        Trigger, UpdateStrategy, Violation, is_default, read_leniently,
+        FallbackAction, LedgerSpec, Lenient, Mode, PolicySpec, PolicyStatus, Steering, Trigger,
+        Violation, is_default, read_leniently,
     },
     change, strategy,
 };
-
-const LONGEST_DRAIN_SECONDS: u32 = 3600;
 
 /// An UpgradePolicy, with everything that is wrong with it.
 #[derive(Clone, Debug, Deserialize)]
@@ -27,6 +25,7 @@ pub struct Policy {
     pub meta: Meta,
     pub spec: PolicySpec,
     pub status: PolicyStatus,
+    pub steering: Steering,
     pub violations: Vec<Violation>,
     /// The first of them that leaves the user's intent in doubt. A stored policy with one holds everything.
     pub defect: Option<Violation>,
@@ -35,6 +34,16 @@ pub struct Policy {
 impl Policy {
     pub fn target_kind(&self) -> Option<Kind> {
         target_kind(&self.spec)
+    }
+
+    /// Another controller's workload is left out unless it says otherwise: some operators answer any restart by
+    /// recreating a whole group.
+    pub fn selects(&self, workload: &Workload) -> bool {
+        let selector =
+            self.spec.workload_selector.as_ref().filter(|_| self.target_kind().is_none());
+        selector.is_some_and(|selector| selector.matches(&workload.meta.labels))
+            && workload.kind.is_native()
+            && (workload.meta.owner.is_none() || workload.is_allowed)
     }
 
     pub fn target(&self) -> Option<WorkloadKey> {
@@ -63,6 +72,9 @@ fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
         ("prePull", !is_default(&spec.pre_pull)),
         ("fallback", !is_default(&spec.fallback)),
         ("changeRules", !spec.change_rules.is_empty()),
+        ("steps", !spec.steps.is_empty()),
+        ("topology", spec.topology.is_some()),
+        ("hooks", !is_default(&spec.hooks)),
     ];
     let message = format!(
         "does not apply to a {}, whose own controller and updateStrategy decide that; only paused and partition do",
@@ -72,7 +84,7 @@ fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
     set.map(|(field, _)| Violation::new(format!("spec.{field}"), &message)).collect()
 }
 
-fn is_object_name(name: &str) -> bool {
+pub fn is_object_name(name: &str) -> bool {
     let allowed =
         |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
     name.len() <= 253
@@ -81,7 +93,33 @@ fn is_object_name(name: &str) -> bool {
 }
 
 fn validate(spec: &PolicySpec) -> Vec<Violation> {
+    let mut found = check_target(spec);
+    if spec.mode == Mode::InPlaceOnly && spec.fallback.action == Some(FallbackAction::Replace) {
+        found.push(Violation::new(
+            "spec.fallback.action",
+            "cannot be Replace with mode InPlaceOnly",
+        ));
+    }
+    if spec.trigger == Some(Trigger::Manual) && spec.hooks.before_stop.is_some() {
+        found.push(Violation::new(
+            "spec.hooks.beforeStop",
+            "cannot run with trigger Manual, where you stop the pods",
+        ));
+    }
+    [found, inapplicable(spec), manner::check(spec.manner())].concat()
+}
+
+fn check_target(spec: &PolicySpec) -> Vec<Violation> {
+    const SELECTOR: &str = "spec.workloadSelector";
     let target = &spec.target_ref;
+    match &spec.workload_selector {
+        Some(_) if !is_default(target) => {
+            return vec![Violation::new(SELECTOR, "takes the place of targetRef; give only one")];
+        }
+        Some(selector) if selector.is_empty() => return Vec::new(),
+        Some(selector) => return strategy::validate_selector(selector, SELECTOR),
+        None => {}
+    }
     let is_served = |kind: Kind| kind.api_versions().contains(&&*target.api_version);
     let is_known_version = Kind::NATIVE.into_iter().chain(Kind::custom()).any(is_served);
     let is_native_name = Kind::NATIVE.iter().any(|kind| kind.name() == target.kind);
@@ -107,38 +145,9 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
             "targetRef.name",
             format!("must be the name of a workload in this namespace, not {:?}", target.name),
         ),
-        (
-            spec.mode != Mode::InPlaceOnly || spec.fallback.action != Some(FallbackAction::Replace),
-            "fallback.action",
-            "cannot be Replace with mode InPlaceOnly".into(),
-        ),
     ];
     let failed = checks.into_iter().filter(|(holds, ..)| !holds);
-    failed
-        .map(|(_, field, message)| Violation::new(format!("spec.{field}"), message))
-        .chain(inapplicable(spec))
-        .chain(check_pace(&spec.update_strategy, &spec.drain, &spec.pre_pull))
-        .collect()
-}
-
-/// The fields that both resources have.
-pub(super) fn check_pace(
-    strategy: &UpdateStrategy,
-    drain: &Drain,
-    pre_pull: &PrePull,
-) -> Vec<Violation> {
-    let mut found = strategy::validate(strategy, "spec.updateStrategy");
-    if drain.seconds.is_some_and(|seconds| seconds > LONGEST_DRAIN_SECONDS) {
-        found.push(Violation::new(
-            "spec.drain.seconds",
-            format!("must be at most {LONGEST_DRAIN_SECONDS}"),
-        ));
-    }
-    if pre_pull.required == Some(true) && !pre_pull.is_enabled() {
-        found
-            .push(Violation::new("spec.prePull.required", "cannot be true while enabled is false"));
-    }
-    found
+    failed.map(|(_, field, message)| Violation::new(format!("spec.{field}"), message)).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -155,6 +164,7 @@ pub(super) struct Checked<Spec, Status> {
     pub meta: Meta,
     pub spec: Spec,
     pub status: Status,
+    pub steering: Steering,
     pub violations: Vec<Violation>,
     pub defect: Option<Violation>,
 }
@@ -163,8 +173,9 @@ impl From<WireResource> for Policy {
     fn from(wire: WireResource) -> Self {
         let of_rules =
             |spec: &PolicySpec| change::validate_rules(&spec.change_rules, "spec.changeRules");
-        let Checked { meta, spec, status, violations, defect } = wire.check(of_rules, validate);
-        Self { meta, spec, status, violations, defect }
+        let Checked { meta, spec, status, steering, violations, defect } =
+            wire.check(of_rules, validate);
+        Self { meta, spec, status, steering, violations, defect }
     }
 }
 
@@ -199,7 +210,8 @@ impl WireResource {
         let further: Vec<_> = further(&spec).into_iter().chain(essential).filter(is_new).collect();
         violations.extend(further);
         let status = Status::deserialize(self.status).unwrap_or_default();
-        Checked { meta: self.metadata.into(), spec, status, violations, defect }
+        let steering = Steering::read(&self.metadata.annotations);
+        Checked { meta: self.metadata.into(), spec, status, steering, violations, defect }
     }
 }
 

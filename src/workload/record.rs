@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::change::ResourceKey;
+use crate::{api::is_default, change::ResourceKey};
 
 /// The pod's copy of its grant, as the message of a status condition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,23 @@ pub struct Turn {
     /// The SidecarUpgrade whose turn this is, if it is not the workload's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sidecar: Option<SidecarRef>,
+    /// When it opened, or was given its latest target.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Timestamp,
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_stop: HookState,
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_ready: HookState,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum HookState {
+    #[default]
+    Due,
+    /// Its condition was True when the turn opened, with this transition time, and must turn again.
+    TrueSince(Timestamp),
+    /// Or it does not apply.
+    Passed,
 }
 
 /// A SidecarUpgrade as the driver saw it. A driver that sees an older generation waits.
@@ -68,6 +85,9 @@ pub struct Record {
     /// By container, the image that a SidecarUpgrade asked for. Another webhook may have rewritten it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sidecars: BTreeMap<String, String>,
+    /// By container, how many restarts in the pod's whole life were in-place changes. The rest were crashes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub restarts: BTreeMap<String, u32>,
 }
 
 /// One run of a container.

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Meta, Pod, SidecarRef, policy::WireResource};
 use crate::{
-    api::{SidecarContainer, SidecarSpec, SidecarStatus, Violation},
-    change::{Quantity, ResourceKey},
+    api::{SidecarContainer, SidecarSpec, SidecarStatus, Steering, Violation},
+    change::{Quantity, ResourceKey, fingerprint},
     strategy,
 };
 
@@ -20,6 +20,7 @@ pub struct Sidecar {
     pub meta: Meta,
     pub spec: SidecarSpec,
     pub status: SidecarStatus,
+    pub steering: Steering,
     pub violations: Vec<Violation>,
     /// The first of them that leaves the user's intent in doubt. A stored upgrade with one touches nothing.
     pub defect: Option<Violation>,
@@ -28,6 +29,11 @@ pub struct Sidecar {
 impl Sidecar {
     pub fn names(&self, container: &str) -> bool {
         self.spec.containers.iter().any(|it| it.name == container)
+    }
+
+    /// What its steps are about.
+    pub fn target(&self) -> String {
+        fingerprint(&json!(self.spec.containers))
     }
 
     pub fn reference(&self) -> SidecarRef {
@@ -196,11 +202,9 @@ impl From<WireResource> for Sidecar {
             found.extend(check_containers(&spec.containers));
             found
         };
-        let further = |spec: &SidecarSpec| {
-            super::policy::check_pace(&spec.update_strategy, &spec.drain, &spec.pre_pull)
-        };
-        let super::policy::Checked { meta, spec, status, violations, defect } =
+        let further = |spec: &SidecarSpec| super::manner::check(spec.manner());
+        let super::policy::Checked { meta, spec, status, steering, violations, defect } =
             wire.check(essential, further);
-        Self { meta, spec, status, violations, defect }
+        Self { meta, spec, status, steering, violations, defect }
     }
 }

@@ -194,3 +194,34 @@ fn a_failed_pull_on_one_node_stops_a_pod_whose_own_could_not_be_tried_or_that_ha
 fn with_no_files_and_no_cluster_it_says_so() {
     pitstop("plan", "").assert_unusable("no cluster is configured");
 }
+
+#[test]
+fn the_text_shows_steps_domains_and_hooks() {
+    let zones =
+        [("n1", Some("b")), ("n2", None), ("n3", Some("a")), ("n4", Some("a")), ("n5", Some("c"))];
+    let nodes = zones.map(|(name, zone)| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"zone": zone}}}));
+    let pods =
+        zones.map(|(node, _)| pod(&format!("on-{node}"), json!({"spec": {"nodeName": node}})));
+    let spec = json!({
+        "targetRef": null,
+        "workloadSelector": {},
+        "updateStrategy": {"maxUnavailable": 2},
+        "drain": {"enabled": false},
+        "steps": [{"upgrade": "80%", "soak": "2m", "approval": true}],
+        "topology": {"nodeLabel": "zone", "order": ["b"]},
+        "hooks": {"afterReady": {"condition": "example.com/caught-up"}},
+    });
+    let head = [workload("DaemonSet", json!({})), policy("DaemonSet", spec)];
+    let expected = "
+  step 1: upgrade 80%, soak 2m, wait for approval (now)
+  topology: one zone at a time
+  afterReady: waits for the condition \"example.com/caught-up\", for up to 10m
+  now             on-n1  domain b
+  batch 2         on-n3  domain a
+  batch 2         on-n4  domain a
+  batch 3         on-n5  domain c
+  held            on-n2  no domain
+";
+    let text = pitstop("plan -f -", list(nodes.into_iter().chain(pods).chain(head))).stdout;
+    assert!(text.contains(expected), "{text}");
+}

@@ -231,3 +231,33 @@ fn every_example_is_allowed() {
         );
     }
 }
+
+#[test]
+fn steps_topology_hooks_and_selectors_are_checked() {
+    let spec = json!({
+        "workloadSelector": {},
+        "steps": [{"soak": "1m"}, {"upgrade": 0}, {"upgrade": 5}, {"upgrade": "50%"}, {"upgrade": 4}, {"upgrade": "101%"}],
+        "topology": {"nodeLabel": "", "order": ["a", "a"]},
+        "hooks": {"beforeStop": {"httpGet": {"port": 0, "path": "drained"}}, "afterReady": {"condition": "Ready", "timeout": "0s"}},
+    });
+    let expected = [
+        ("spec.workloadSelector", "give only one"),
+        ("spec.steps[0].upgrade", "is required"),
+        ("spec.steps[1].upgrade", "must not be 0"),
+        ("spec.steps[4].upgrade", "below an earlier step's"),
+        ("spec.steps[5].upgrade", "above 100%"),
+        ("spec.topology.nodeLabel", "must not be empty"),
+        ("spec.topology.order[1]", "repeats"),
+        ("spec.hooks.beforeStop.httpGet.port", "from 1 to 65535"),
+        ("spec.hooks.beforeStop.httpGet.path", "must start with a slash"),
+        ("spec.hooks.afterReady.condition", "your own software"),
+        ("spec.hooks.afterReady.timeout", "must not be 0"),
+    ];
+    assert_violations(&validate(1, [policy("Deployment", spec)])[0], &expected);
+    let both =
+        json!({"hooks": {"afterReady": {"condition": "a", "httpGet": {"port": 80, "path": "/"}}}});
+    assert_violations(
+        &validate(1, [sidecar("proxy", both)])[0],
+        &[("spec.hooks.afterReady", "not both")],
+    );
+}

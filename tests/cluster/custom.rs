@@ -135,8 +135,7 @@ impl Custom {
     }
 
     async fn steer(&self, strategy: Value) {
-        let spec = json!({"spec": {"updateStrategy": strategy}});
-        self.lab.patch("pitstop.dev/v1alpha1", "UpgradePolicy", "web", spec).await.unwrap();
+        self.lab.amend(json!({"updateStrategy": strategy})).await;
     }
 
     async fn phase(&self, phase: &str) {

@@ -180,6 +180,60 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              hooks:
+                description: What each pod's turn waits for, besides Ready.
+                properties:
+                  afterReady:
+                    description: Waited for once the pod is Ready again, before its turn ends.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: Or waits for this pod condition to turn True.
+                        nullable: true
+                        type: string
+                      httpGet:
+                        description: Waits for a 2xx from the pod.
+                        nullable: true
+                        properties:
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that one of the pod's containers declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      timeout:
+                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        nullable: true
+                        type: string
+                    type: object
+                  beforeStop:
+                    description: Waited for after the drain, before any container stops.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: Or waits for this pod condition to turn True.
+                        nullable: true
+                        type: string
+                      httpGet:
+                        description: Waits for a 2xx from the pod.
+                        nullable: true
+                        properties:
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that one of the pod's containers declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      timeout:
+                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
               namespaceSelector:
                 description: Among the enabled namespaces. All of them by default.
                 properties:
@@ -247,6 +301,40 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
+                type: object
+              steps:
+                description: >-
+                  Canary steps, which start afresh with each revision. The pods beyond the last
+                  one follow it.
+                items:
+                  properties:
+                    approval:
+                      description: Then waits for pitstop promote.
+                      type: boolean
+                    soak:
+                      description: How long they must then stay ready, with no restart.
+                      nullable: true
+                      type: string
+                    upgrade:
+                      description: "How many pods are upgraded by the end of this step: a count, or a percentage rounded up."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                  type: object
+                type: array
+              topology:
+                description: Finishes one domain, such as a zone, before the next.
+                nullable: true
+                properties:
+                  nodeLabel:
+                    description: >-
+                      The node label whose values are the domains, such as
+                      topology.kubernetes.io/zone.
+                    type: string
+                  order:
+                    description: These domains go first. The others follow alphabetically.
+                    items:
+                      type: string
+                    type: array
                 type: object
               updateStrategy:
                 description: Here maxUnavailable counts across all matching pods, and is 1 by default.
@@ -601,6 +689,57 @@ spec:
                 default: 0
                 format: uint32
                 minimum: 0.0
+                type: integer
+              revision:
+                description: Names this rollout, for the annotations that pause and promote it.
+                nullable: true
+                type: string
+              stage:
+                description: How far the steps have come.
+                nullable: true
+                properties:
+                  passed:
+                    default: 0
+                    description: How many steps are behind it.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  revision:
+                    default: ""
+                    description: What pause and promote name. It is new even when an earlier template returns.
+                    type: string
+                  since:
+                    default: "1970-01-01T00:00:00Z"
+                    type: string
+                  soak:
+                    nullable: true
+                    properties:
+                      crashed:
+                        description: The UID of a pod that has restarted since.
+                        nullable: true
+                        type: string
+                      pods:
+                        default: ""
+                        description: A digest of the upgraded pods' UIDs.
+                        type: string
+                      restarts:
+                        default: 0
+                        description: Their restarts in all, when it began.
+                        format: int64
+                        type: integer
+                      since:
+                        default: "1970-01-01T00:00:00Z"
+                        type: string
+                    type: object
+                  target:
+                    default: ""
+                    type: string
+                type: object
+              step:
+                description: The step that it is in, from 1.
+                format: uint32
+                minimum: 0.0
+                nullable: true
                 type: integer
               turns:
                 additionalProperties:

@@ -146,6 +146,47 @@ spec:
                   The revision of each ordinal or node that last ran another than the completed
                   one.
                 type: object
+              stage:
+                description: How far the target's steps have come.
+                nullable: true
+                properties:
+                  passed:
+                    default: 0
+                    description: How many steps are behind it.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  revision:
+                    default: ""
+                    description: What pause and promote name. It is new even when an earlier template returns.
+                    type: string
+                  since:
+                    default: "1970-01-01T00:00:00Z"
+                    type: string
+                  soak:
+                    nullable: true
+                    properties:
+                      crashed:
+                        description: The UID of a pod that has restarted since.
+                        nullable: true
+                        type: string
+                      pods:
+                        default: ""
+                        description: A digest of the upgraded pods' UIDs.
+                        type: string
+                      restarts:
+                        default: 0
+                        description: Their restarts in all, when it began.
+                        format: int64
+                        type: integer
+                      since:
+                        default: "1970-01-01T00:00:00Z"
+                        type: string
+                    type: object
+                  target:
+                    default: ""
+                    type: string
+                type: object
               stance:
                 description: "Who carries out the rollout: nobody at Rest, Kubernetes when Native, Pitstop when Engaged."
                 enum:

@@ -47,7 +47,7 @@ spec:
         description: Has the pods of a workload upgraded in place, in order and within a budget.
         properties:
           spec:
-            description: How the pods of one workload are upgraded.
+            description: How the pods of a workload are upgraded.
             properties:
               changeRules:
                 description: >-
@@ -168,6 +168,60 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              hooks:
+                description: What each pod's turn waits for, besides Ready.
+                properties:
+                  afterReady:
+                    description: Waited for once the pod is Ready again, before its turn ends.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: Or waits for this pod condition to turn True.
+                        nullable: true
+                        type: string
+                      httpGet:
+                        description: Waits for a 2xx from the pod.
+                        nullable: true
+                        properties:
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that one of the pod's containers declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      timeout:
+                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        nullable: true
+                        type: string
+                    type: object
+                  beforeStop:
+                    description: Waited for after the drain, before any container stops.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: Or waits for this pod condition to turn True.
+                        nullable: true
+                        type: string
+                      httpGet:
+                        description: Waits for a 2xx from the pod.
+                        nullable: true
+                        properties:
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that one of the pod's containers declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      timeout:
+                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
               mode:
                 description: >-
                   InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly
@@ -188,17 +242,53 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              steps:
+                description: >-
+                  Canary steps, which start afresh with each revision. The pods beyond the last
+                  one follow it.
+                items:
+                  properties:
+                    approval:
+                      description: Then waits for pitstop promote.
+                      type: boolean
+                    soak:
+                      description: How long they must then stay ready, with no restart.
+                      nullable: true
+                      type: string
+                    upgrade:
+                      description: "How many pods are upgraded by the end of this step: a count, or a percentage rounded up."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                  type: object
+                type: array
               targetRef:
                 description: The workload, in the policy's namespace. It need not exist yet.
                 properties:
                   apiVersion:
-                    description: apps/v1.
+                    description: apps/v1, or that of a custom kind.
                     type: string
                   kind:
-                    description: Deployment, StatefulSet or DaemonSet.
+                    description: >-
+                      Deployment, StatefulSet, DaemonSet, one of OpenKruise's, or a kind that the
+                      chart lists.
                     type: string
                   name:
                     type: string
+                type: object
+              topology:
+                description: Finishes one domain, such as a zone, before the next.
+                nullable: true
+                properties:
+                  nodeLabel:
+                    description: >-
+                      The node label whose values are the domains, such as
+                      topology.kubernetes.io/zone.
+                    type: string
+                  order:
+                    description: These domains go first. The others follow alphabetically.
+                    items:
+                      type: string
+                    type: array
                 type: object
               trigger:
                 description: >-
@@ -317,6 +407,35 @@ spec:
                         type: object
                     type: object
                 type: object
+              workloadSelector:
+                description: "Instead: every Deployment, StatefulSet and DaemonSet of the namespace with these labels, each on its own budget."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - null
+                          nullable: true
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
             type: object
           status:
             nullable: true
@@ -406,6 +525,16 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              revision:
+                description: Names this rollout, for the annotations that pause and promote it.
+                nullable: true
+                type: string
+              step:
+                description: The step that it is in, from 1.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               updated:
                 default: 0
                 description: The pods that run the workload's template.
@@ -445,6 +574,10 @@ spec:
                       description: The generation of the workload that this entry describes.
                       format: int64
                       type: integer
+                    overlap:
+                      description: Another policy that covers the workload, and which of the two governs it.
+                      nullable: true
+                      type: string
                     phase:
                       description: Absent while the workload does not exist.
                       enum:
@@ -465,6 +598,16 @@ spec:
                       default: 0
                       format: uint32
                       minimum: 0.0
+                      type: integer
+                    revision:
+                      description: Names this rollout, for the annotations that pause and promote it.
+                      nullable: true
+                      type: string
+                    step:
+                      description: The step that it is in, from 1.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
                       type: integer
                     updated:
                       default: 0

@@ -72,7 +72,9 @@ pub(super) fn next(subject: &Subject, custom: &Custom) -> Option<PartitionEdit> 
     }
     let stable = custom.hold.as_ref().and_then(|hold| hold.stable.clone());
     let is_rollback = is_stable(subject, workload, stable.as_ref());
-    let (current, kept) = (workload.partition() as usize, kept(subject).filter(|_| !is_rollback));
+    let by_hand = subject.is_paused_by_hand().then_some(workload.replicas);
+    let (current, kept) =
+        (workload.partition() as usize, by_hand.or(kept(subject).filter(|_| !is_rollback)));
     // A hold that comes mid-rollout, or after the webhook failed open, begins here.
     if custom.hold.is_none() && !(is_mid_rollout(workload) && kept > Some(current)) {
         return None;
@@ -93,7 +95,7 @@ pub(super) fn next(subject: &Subject, custom: &Custom) -> Option<PartitionEdit> 
 /// How many pods the policy keeps on the old version, if it asks for a hold at all.
 fn kept(subject: &Subject) -> Option<usize> {
     let (policy, replicas) = (subject.policy.as_ref()?, subject.workload.replicas);
-    if subject.is_paused() || policy.defect.is_some() {
+    if policy.spec.update_strategy.paused || policy.defect.is_some() {
         return Some(replicas);
     }
     let partition = policy.spec.update_strategy.partition.filter(|it| !it.is_zero());
@@ -103,7 +105,10 @@ fn kept(subject: &Subject) -> Option<usize> {
 pub(super) fn why(subject: &Subject) -> String {
     let partition = subject.policy.as_ref().and_then(|it| it.spec.update_strategy.partition);
     match partition.filter(|_| kept(subject) >= Some(subject.workload.partition() as usize)) {
-        _ if subject.is_paused() => Hold::Paused.to_string(),
+        _ if subject.is_paused_by_hand() => Hold::PausedByHand.to_string(),
+        _ if subject.policy.as_ref().is_some_and(|it| it.spec.update_strategy.paused) => {
+            Hold::Paused.to_string()
+        }
         Some(amount) => Hold::Partition(amount).to_string(),
         None => format!("the workload's partition is {}", subject.workload.partition()),
     }

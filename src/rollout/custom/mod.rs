@@ -63,5 +63,7 @@ fn progress(rollout: &Rollout, custom: &Custom, plan: &Plan) -> Progress {
         updated: counts.updated as u32,
         ready: counts.ready as u32,
         not_upgradable: plan.not_upgradable.len() as u32,
+        revision: subject.rollout_name(),
+        step: None,
     }
 }

@@ -113,7 +113,11 @@ pub(super) fn line_up(rollout: &Rollout, custom: &Custom) -> Plan {
             if pod.ready { Cost::OnePod } else { Cost::Free },
         )
     });
-    let place = |pod: &Pod, why| Place { pod: pod.qualified_name(&workload.meta.namespace), why };
+    let place = |pod: &Pod, why| Place {
+        pod: pod.qualified_name(&workload.meta.namespace),
+        why,
+        domain: None,
+    };
     let more_than_images =
         || Some("more than its images differs, and only a new pod can get that".into());
     Plan {

@@ -13,8 +13,9 @@ use crate::{
         disruption::{Reservations, Stop},
         health,
         queue::Hold,
+        steps::{self, Census, Stepping},
     },
-    strategy::{self, BaseOrder, Ranked, Vitals, Wildcards},
+    strategy::{self, BaseOrder, Ranked, Vitals},
     workload::Pod,
 };
 
@@ -40,6 +41,12 @@ impl Member<'_> {
 
     pub fn label(&self) -> String {
         format!("{}/{}", self.pod.meta.namespace, self.pod.meta.name)
+    }
+}
+
+impl AsRef<Pod> for Member<'_> {
+    fn as_ref(&self) -> &Pod {
+        self.pod
     }
 }
 
@@ -182,6 +189,14 @@ fn obstacle(fleet: &Fleet, group: &Group, pod: &Pod, gap: &Gap) -> Option<String
         )
     } else if let Some(why) = gap.obstacle(pod, fleet.features) {
         why
+    } else if let Some(gate) = pod
+        .balancer
+        .as_ref()
+        .filter(|_| gap.restarts(pod) && fleet.upgrade.spec.hooks.before_stop.is_none())
+    {
+        format!(
+            "its load balancer ignores Ready (readiness gate {gate:?}), and no beforeStop hook waits for it"
+        )
     } else if node.is_some_and(|node| node.map_or(fleet.knows_every_node, |it| !it.ready)) {
         "its node is missing or not ready".into()
     } else {
@@ -192,11 +207,42 @@ fn obstacle(fleet: &Fleet, group: &Group, pod: &Pod, gap: &Gap) -> Option<String
     })
 }
 
+fn upgradable(members: &[Member]) -> usize {
+    members.iter().filter(|member| !member.gap.is_empty() && member.obstacle.is_none()).count()
+}
+
+/// The pods that are left alone do not count.
+fn stepping(fleet: &Fleet, members: &[Member], holds: bool, clock: &Clock) -> Stepping {
+    let upgrade = &fleet.upgrade;
+    let steps = if holds { &upgrade.spec.steps[..] } else { &[] };
+    let upgraded = members
+        .iter()
+        .filter(|it| !steps.is_empty() && it.gap.is_empty() && it.pod.always_restarts);
+    let upgraded: Vec<_> = upgraded.map(|member| (&**member.pod, !member.uses_budget())).collect();
+    let old = upgradable(members);
+    let stage = steps::stage_for(
+        upgrade.status.stage.as_ref(),
+        &upgrade.meta,
+        &upgrade.target(),
+        clock.now,
+    );
+    steps::advance(
+        steps,
+        stage,
+        &upgrade.steering,
+        &Census { total: old + upgraded.len(), old, upgraded },
+        clock,
+    )
+}
+
 #[derive(Default)]
 pub struct Line<'m, 'a> {
     pub order: Vec<&'m Member<'a>>,
     pub released: usize,
+    /// How many would be, were it not for the steps.
+    unheld: usize,
     pub hold: Option<Hold>,
+    pub stepping: Stepping,
     pub budget: usize,
     pub next: Vec<&'m Member<'a>>,
     pub overtaking: Vec<&'m Member<'a>>,
@@ -221,20 +267,21 @@ impl<'m, 'a> Line<'m, 'a> {
             old.partition(|it| selector.is_none_or(|selector| selector.matches(it.labels())));
         let (waiting, not_upgradable): (Vec<_>, Vec<_>) =
             selected.into_iter().partition(|member| member.obstacle.is_none());
-        let mut order = strategy::order(
-            strategy,
-            BaseOrder::LeastSettledFirst,
-            Wildcards::Expanded,
-            &Vec::from_iter(members),
-            waiting,
-        );
+        let mut order =
+            fleet.domains().order(strategy, BaseOrder::LeastSettledFirst, members, waiting);
         order.sort_by_key(|member| member.turn.is_none());
 
         let partition = strategy.partition.filter(|_| holds);
         let kept = strategy::partition(partition, members.len())
             .saturating_sub(not_upgradable.len())
             .min(order.len());
+        let stepping = stepping(fleet, members, holds, clock);
         let (kept, hold) = match partition {
+            _ if fleet.upgrade.steering.paused.contains(&stepping.stage.revision)
+                && !order.is_empty() =>
+            {
+                (order.len(), Some(Hold::PausedByHand))
+            }
             _ if strategy.paused && holds => (order.len(), Some(Hold::Paused)),
             Some(partition) if kept > 0 => (kept, Some(Hold::Partition(partition))),
             _ => (0, unselected.iter().any(|it| it.obstacle.is_none()).then_some(Hold::Selector)),
@@ -242,9 +289,11 @@ impl<'m, 'a> Line<'m, 'a> {
         let budget =
             strategy.max_unavailable.map_or(1, |amount| amount.rounded_up(members.len())).max(1);
         let mut line = Self {
-            released: order.len() - kept,
+            released: (order.len() - kept).min(upgradable(members).saturating_sub(stepping.kept)),
+            unheld: order.len() - kept,
+            hold: stepping.hold.filter(|_| kept < order.len()).or(hold),
             order,
-            hold,
+            stepping,
             budget,
             not_upgradable,
             ..Self::default()
@@ -263,11 +312,23 @@ impl<'m, 'a> Line<'m, 'a> {
     ) {
         let is_starting =
             |member: &Member| member.turn.is_none() && health::is_starting(member.pod, clock);
-        let eligible: Vec<_> = self.order[..self.released]
+        // Those of a lower priority wait behind a pod that is starting. One that is busy is only passed over.
+        let priority = &fleet.upgrade.spec.update_strategy.priority_strategy;
+        let rank = |member: &Member| strategy::rank(priority, member.labels());
+        let candidates = &self.order[..self.released];
+        let barrier =
+            candidates.iter().position(|it| is_starting(it)).map(|at| (at, rank(candidates[at])));
+        let may_pass = |(at, it): &(usize, &Member)| {
+            barrier.is_none_or(|(first, barrier)| *at < first || rank(it) <= barrier)
+        };
+        let eligible =
+            candidates.iter().copied().enumerate().filter(may_pass).map(|(_, member)| member);
+        let eligible: Vec<_> = eligible.filter(|it| !it.is_busy && !is_starting(it)).collect();
+        let down = members
             .iter()
-            .copied()
-            .filter(|it| !it.is_busy && !is_starting(it))
-            .collect();
+            .filter(|it| it.uses_budget() && it.obstacle.is_none())
+            .map(|it| &**it.pod);
+        let fence = fleet.domains().fence(candidates.iter().map(|it| &**it.pod), down, false);
         let mut room = self.budget as i64
             - members.iter().filter(|member| member.uses_budget()).count() as i64;
         let mut rooms: Vec<_> = fleet.groups.iter().map(|group| group.room(fleet, clock)).collect();
@@ -277,8 +338,13 @@ impl<'m, 'a> Line<'m, 'a> {
             rooms[member.group] += 1;
         }
 
-        let mut eligible = eligible.into_iter();
-        for member in eligible.by_ref() {
+        let mut eligible = eligible.into_iter().peekable();
+        while let Some(&member) = eligible.peek() {
+            if let Some(why) = fence.obstacle(member.pod, member.serving, member.turn.is_some()) {
+                self.passed_over.get_or_insert(why);
+                break;
+            }
+            eligible.next();
             if member.serving {
                 if room < 1 {
                     break;
@@ -306,6 +372,14 @@ impl<'m, 'a> Line<'m, 'a> {
         let overtakes = |it: &&Member| {
             (is_stalled || it.turn.is_some()) && !it.serving && health::is_broken(it.pod, clock)
         };
-        self.overtaking = eligible.filter(overtakes).collect();
+        let beyond = self.order[self.released..self.unheld]
+            .iter()
+            .copied()
+            .filter(|it| !it.is_busy && !is_starting(it));
+        self.overtaking = eligible
+            .chain(beyond)
+            .filter(overtakes)
+            .take(self.released - self.next.len())
+            .collect();
     }
 }

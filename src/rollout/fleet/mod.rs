@@ -13,7 +13,9 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use gap::for_new_pod;
 pub use plan::{FleetPlan, plan};
 
-use super::{Object, Refusal, Resource, Snapshot, Subject};
+use super::{
+    Object, Refusal, Resource, Snapshot, Subject, clock::Clock, hooks::Runner, topology::Domains,
+};
 use crate::{
     change::Features,
     workload::{Budget, Node, Pod, Sidecar},
@@ -41,6 +43,14 @@ pub struct Group {
 }
 
 impl Fleet {
+    fn hooks<'a>(&'a self, clock: &'a Clock) -> Runner<'a> {
+        Runner { hooks: &self.upgrade.spec.hooks, refusals: &self.refusals, clock }
+    }
+
+    fn domains(&self) -> Domains<'_> {
+        Domains { topology: self.upgrade.spec.topology.as_ref(), nodes: &self.nodes }
+    }
+
     fn covering(&self, pod: &Pod) -> &[Arc<Sidecar>] {
         self.covering.get(&pod.meta.namespace).map_or(&[], Vec::as_slice)
     }

@@ -74,6 +74,11 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     }));
     let count =
         |holds: fn(&Member) -> bool| members.iter().filter(|member| holds(member)).count() as u32;
+    let stage = if upgrade.defect.is_some() {
+        upgrade.status.stage.clone()
+    } else {
+        Some(line.stepping.stage.clone())
+    };
     let status = SidecarStatus {
         observed_generation: Some(upgrade.meta.generation),
         progress: Progress {
@@ -83,6 +88,8 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
             updated: count(|member| member.gap.is_empty()),
             ready: count(|member| member.pod.ready),
             not_upgradable: line.not_upgradable.len() as u32,
+            revision: stage.as_ref().map(|it| it.revision.clone()),
+            step: line.stepping.step,
         },
         max_unavailable: line.budget.try_into().unwrap_or(u32::MAX),
         completed: if is_done {
@@ -93,6 +100,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         pulls: pulling.record,
         conditions: Vec::new(),
         turns,
+        stage,
     };
 
     // Another driver has acted on a newer spec.
@@ -108,12 +116,16 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         order: line
             .order
             .iter()
-            .map(|it| Place { pod: it.label(), why: strategy::explain(priority, it.labels()) })
+            .map(|it| Place {
+                pod: it.label(),
+                why: strategy::explain(priority, it.labels()),
+                domain: fleet.domains().of(it.pod).map(|it| it.to_string()),
+            })
             .collect(),
         not_upgradable: line
             .not_upgradable
             .iter()
-            .map(|it| Place { pod: it.label(), why: it.obstacle.clone() })
+            .map(|it| Place { pod: it.label(), why: it.obstacle.clone(), domain: None })
             .collect(),
         released: line.released,
         next: labels(&line.next),
@@ -250,6 +262,7 @@ fn take_turns(
                 || reservations.secure(pod, Stop::Restart);
             turn::start(fleet, member, serial, clock).filter(|_| is_reserved)
         };
+        let write = write.or_else(|| fleet.hooks(clock).rearm(pod).filter(|_| !member.is_busy));
         plan.writes.extend(write.map(|write| Write::Pod(pod.clone(), write.into())));
     }
     for (group, spec) in ledgers {
@@ -295,24 +308,41 @@ fn phase(
     let down = members.iter().find(|it| {
         it.uses_budget() && !it.pod.healthy && !it.is_busy && !health::is_starting(it.pod, clock)
     });
-    match (failure, &pulling.wait, in_turn().next().or(line.next.first().copied())) {
-        (Some(why), ..) => (Phase::Blocked, why),
-        (_, Some(Wait::Failed(why)), _) => (Phase::Blocked, why.clone()),
-        (_, Some(Wait::Pulling(what)), _) => (Phase::Upgrading, what.clone()),
+    let hooks = in_turn()
+        .filter(|member| !member.is_busy && member.pod.open_turn().is_some())
+        .filter_map(|member| {
+            let (hooks, drain) =
+                (fleet.hooks(clock), fleet.upgrade.spec.drain.wait().unwrap_or_default());
+            hooks.report(
+                hooks.awaited(member.pod, !member.gap.is_empty())?,
+                member.pod,
+                &member.label(),
+                drain,
+            )
+        });
+    let failure = line.stepping.failure.clone().or(failure).map(|why| (Phase::Blocked, why));
+    if let Some(wait) = failure.or(hooks.max_by_key(|(phase, _)| *phase == Phase::Blocked)) {
+        return wait;
+    }
+    match (&pulling.wait, in_turn().next().or(line.next.first().copied())) {
+        (Some(Wait::Failed(why)), _) => (Phase::Blocked, why.clone()),
+        (Some(Wait::Pulling(what)), _) => (Phase::Upgrading, what.clone()),
         (.., Some(member)) => {
             (Phase::Upgrading, format!("upgrading pod {:?} in place", member.label()))
         }
         _ if is_done => {
             (Phase::Complete, left_alone.unwrap_or("every matching pod has the containers".into()))
         }
-        _ if line.released > 0 => match (down, &line.passed_over) {
-            (Some(down), _) => (
-                Phase::Blocked,
-                format!("pod {:?} is not ready, which leaves no budget", down.label()),
-            ),
-            (None, Some(why)) => (Phase::Upgrading, why.clone()),
-            (None, None) => (Phase::Upgrading, "waiting for pods to become available".into()),
-        },
+        _ if line.released > 0 || (line.stepping.step.is_some() && line.hold.is_none()) => {
+            match (down, &line.passed_over) {
+                (Some(down), _) => (
+                    Phase::Blocked,
+                    format!("pod {:?} is not ready, which leaves no budget", down.label()),
+                ),
+                (None, Some(why)) => (Phase::Upgrading, why.clone()),
+                (None, None) => (Phase::Upgrading, "waiting for pods to become available".into()),
+            }
+        }
         _ => {
             match (line.hold, members.iter().find(|it| !it.gap.is_empty() && it.obstacle.is_none()))
             {

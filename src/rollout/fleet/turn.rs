@@ -1,23 +1,20 @@
 //! One pod's turn in a SidecarUpgrade. Its controller's view of it never changes, so it is never in flight.
 
+use std::ops::ControlFlow::Break;
+
 use super::{
     Fleet,
     line::{Member, claimed},
 };
 use crate::{
-    rollout::{PodEdit, PodWrite, clock::Clock, health, turn::is_backing_off, upgrade},
+    rollout::{
+        PodEdit, PodWrite, clock::Clock, health, hooks::Moment, turn::is_backing_off, upgrade,
+    },
     workload::{Gate, Pod, Record, Turn},
 };
 
-fn mark(
-    fleet: &Fleet,
-    serial: u32,
-    open: bool,
-    gate_open: Option<bool>,
-    rehearsal: Option<PodEdit>,
-) -> PodWrite {
-    let turn = Turn { open, serial, sidecar: Some(fleet.upgrade.reference()), ..Turn::default() };
-    PodWrite::Mark { turn: Some(turn), gate_open, rehearsal }
+fn copy(fleet: &Fleet, serial: u32, open: bool) -> Turn {
+    Turn { open, serial, sidecar: Some(fleet.upgrade.reference()), ..Turn::default() }
 }
 
 pub fn start(fleet: &Fleet, member: &Member, serial: u32, clock: &Clock) -> Option<PodWrite> {
@@ -40,10 +37,17 @@ pub fn start(fleet: &Fleet, member: &Member, serial: u32, clock: &Clock) -> Opti
     if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
         let rehearsal =
             PodEdit { resources: gap.resources.clone(), ..edit(member, record, |_| true, clock) };
-        return Some(mark(fleet, serial, true, drain.map(|_| false), Some(rehearsal)));
+        let turn = fleet.hooks(clock).opening(copy(fleet, serial, true), pod, gap.restarts(pod));
+        return Some(PodWrite::Mark {
+            turn: Some(turn),
+            gate_open: drain.map(|_| false),
+            rehearsal: Some(rehearsal),
+        });
     }
     if drain.is_some_and(|wait| !health::is_drained(pod, wait, clock)) {
         None
+    } else if stops_now && let Break(write) = fleet.hooks(clock).run(Moment::BeforeStop, pod) {
+        write
     } else if is_resizing {
         (!gap.resources.is_empty()).then(|| PodWrite::Resize(gap.resources.clone()))
     } else {
@@ -92,9 +96,18 @@ pub fn finish(fleet: &Fleet, member: &Member, serial: u32, clock: &Clock) -> Opt
     let was_changed =
         member.gap.is_empty() || pod.record.as_ref().is_some_and(|record| record.turn == serial);
     let has_recovered = if was_changed && pod.open_turn().is_some() {
+        if member.available
+            && let Break(write) = fleet.hooks(clock).run(Moment::AfterReady, pod)
+        {
+            return write;
+        }
         member.available || health::is_broken_by(pod, |name| !fleet.upgrade.names(name), clock)
     } else {
         pod.ready || !pod.healthy
     };
-    has_recovered.then(|| mark(fleet, serial, false, None, None))
+    has_recovered.then(|| PodWrite::Mark {
+        turn: Some(copy(fleet, serial, false)),
+        gate_open: None,
+        rehearsal: None,
+    })
 }

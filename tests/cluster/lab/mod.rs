@@ -186,15 +186,31 @@ impl Lab {
 
     /// Returns once the driver has seen it.
     pub async fn steer(&self, strategy: Value) {
-        self.patch(
-            "pitstop.dev/v1alpha1",
-            "UpgradePolicy",
-            "web",
-            json!({"spec": {"updateStrategy": strategy}}),
-        )
-        .await
-        .unwrap();
+        self.amend(json!({"updateStrategy": strategy})).await;
         self.status_where("the new policy to be seen", |_| true).await;
+    }
+
+    /// Merges into the policy's spec.
+    pub async fn amend(&self, spec: Value) {
+        self.patch("pitstop.dev/v1alpha1", "UpgradePolicy", "web", json!({"spec": spec}))
+            .await
+            .unwrap();
+    }
+
+    /// As the pod's own software would.
+    pub async fn set_condition(&self, pod: &str, kind: &str, holds: bool) {
+        let condition = json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": jiff::Timestamp::now()});
+        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+        self.api("v1", "Pod").patch_status(pod, &Default::default(), &patch).await.unwrap();
+    }
+
+    pub async fn try_pitstop(&self, arguments: &str, input: &str) -> Output {
+        run(env!("CARGO_BIN_EXE_pitstop"), &format!("{arguments} -n {}", self.namespace), input)
+            .await
+    }
+
+    pub async fn pitstop(&self, arguments: &str) -> Output {
+        self.try_pitstop(arguments, "").await.assert_success()
     }
 
     pub async fn patch_pod(&self, name: &str, tag: &str) -> Result<(), String> {

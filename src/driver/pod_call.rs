@@ -1,3 +1,5 @@
+//! The requests that go to a pod: reloads and hooks.
+
 use std::{net::SocketAddr, time::Duration};
 
 use axum::http::{Method, Request, header};
@@ -7,27 +9,40 @@ use crate::{api::HttpMethod, change::ReloadTarget, workload::Pod};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Goes only to the pod's own IP, follows no redirect and never reads the answer's body.
-pub(super) async fn send(pod: &Pod, target: &ReloadTarget) -> Result<(), String> {
-    let ip = pod.own_ip.ok_or("the pod has no IP of its own to send a reload to")?;
+pub(super) async fn reload(pod: &Pod, target: &ReloadTarget) -> Result<(), String> {
     let method = match target.method {
         HttpMethod::Post => Method::POST,
         HttpMethod::Put => Method::PUT,
     };
-    let failed =
-        |why: &dyn std::fmt::Display| format!("the reload at port {} failed: {why}", target.port);
+    let sent = send(pod, method, target.port, &target.path, target.body.clone()).await;
+    sent.map_err(|why| format!("the reload at port {} failed: {why}", target.port))
+}
+
+pub(super) async fn hook(pod: &Pod, port: u16, path: &str) -> Result<(), String> {
+    send(pod, Method::GET, port, path, String::new()).await
+}
+
+/// Goes only to the pod's own IP, follows no redirect and never reads the answer's body.
+async fn send(
+    pod: &Pod,
+    method: Method,
+    port: u16,
+    path: &str,
+    body: String,
+) -> Result<(), String> {
+    let ip = pod.own_ip.ok_or("the pod has no IP of its own")?;
     let request = Request::builder()
         .method(method)
-        .uri(format!("http://{}{}", SocketAddr::new(ip, target.port), target.path))
+        .uri(format!("http://{}{path}", SocketAddr::new(ip, port)))
         .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
-        .header(header::CONTENT_LENGTH, target.body.len())
-        .body(target.body.clone())
-        .map_err(|error| failed(&error))?;
+        .header(header::CONTENT_LENGTH, body.len())
+        .body(body)
+        .map_err(|error| error.to_string())?;
     let client = Client::builder(TokioExecutor::new()).build_http();
     let answer = tokio::time::timeout(TIMEOUT, client.request(request)).await;
     let status =
-        answer.map_err(|_| failed(&"no answer in time"))?.map_err(|error| failed(&error))?.status();
-    if status.is_success() { Ok(()) } else { Err(failed(&format!("status {}", status.as_u16()))) }
+        answer.map_err(|_| "no answer in time")?.map_err(|error| error.to_string())?.status();
+    if status.is_success() { Ok(()) } else { Err(format!("status {}", status.as_u16())) }
 }
 
 #[cfg(test)]
@@ -57,7 +72,7 @@ mod tests {
                 body,
             };
             let failure = status.map(|it| format!("the reload at port {port} failed: status {it}"));
-            assert_eq!(send(&pod, &target).await.err(), failure);
+            assert_eq!(reload(&pod, &target).await.err(), failure);
         }
     }
 }

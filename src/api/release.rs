@@ -1,0 +1,142 @@
+//! The fields that make a release repeatable: canary steps, topology and hooks. Both resources have them.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, Drain, PrePull, UpdateStrategy, duration::Duration, is_default};
+
+/// How either resource takes its pods through an upgrade.
+#[derive(Clone, Copy)]
+pub struct Manner<'a> {
+    pub strategy: &'a UpdateStrategy,
+    pub drain: &'a Drain,
+    pub pre_pull: &'a PrePull,
+    pub steps: &'a [Step],
+    pub topology: Option<&'a Topology>,
+    pub hooks: &'a Hooks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Step {
+    /// How many pods are upgraded by the end of this step: a count, or a percentage rounded up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgrade: Option<Amount>,
+    /// How long they must then stay ready, with no restart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak: Option<Duration>,
+    /// Then waits for pitstop promote.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Topology {
+    /// The node label whose values are the domains, such as topology.kubernetes.io/zone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_label: String,
+    /// These domains go first. The others follow alphabetically.
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Hooks {
+    /// Waited for after the drain, before any container stops.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_stop: Option<Hook>,
+    /// Waited for once the pod is Ready again, before its turn ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_ready: Option<Hook>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Hook {
+    /// Waits for a 2xx from the pod.
+    #[serde(skip_serializing_if = "is_default")]
+    pub http_get: Option<HttpGet>,
+    /// Or waits for this pod condition to turn True.
+    #[serde(skip_serializing_if = "is_default")]
+    pub condition: Option<String>,
+    /// After this the rollout is Blocked, and goes on waiting. 10m by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HttpGet {
+    /// The name or number of a port that one of the pod's containers declares.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<IntOrString>,
+    /// Starts with a slash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: String,
+}
+
+impl Hook {
+    pub fn time_limit(&self) -> Duration {
+        self.timeout.unwrap_or(Duration(SignedDuration::from_mins(10)))
+    }
+}
+
+/// How far the rollout of one target has come through the steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Stage {
+    pub target: String,
+    /// What pause and promote name. It is new even when an earlier template returns.
+    pub revision: String,
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// How many steps are behind it.
+    pub passed: u32,
+    pub soak: Option<Soak>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Soak {
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// A digest of the upgraded pods' UIDs.
+    pub pods: String,
+    /// Their restarts in all, when it began.
+    pub restarts: i64,
+    /// The UID of a pod that has restarted since.
+    pub crashed: Option<String>,
+}
+
+/// The words of `plan` and of the status.
+mod words {
+    use std::fmt::{Display, Formatter, Result};
+
+    use super::{Hook, IntOrString, Step};
+
+    impl Display for Step {
+        fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+            self.upgrade.iter().try_for_each(|amount| write!(f, "upgrade {amount}"))?;
+            self.soak.iter().try_for_each(|soak| write!(f, ", soak {soak}"))?;
+            f.write_str(if self.approval { ", wait for approval" } else { "" })
+        }
+    }
+
+    impl Display for Hook {
+        fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+            match self.http_get.as_ref().map(|get| (&get.path, &get.port)) {
+                Some((path, Some(IntOrString::Int(port)))) => {
+                    write!(f, "a 2xx from {path} at port {port}")
+                }
+                Some((path, Some(IntOrString::String(port)))) => {
+                    write!(f, "a 2xx from {path} at port {port:?}")
+                }
+                _ => write!(f, "the condition {:?}", self.condition.as_deref().unwrap_or_default()),
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The policy or SidecarUpgrade that a command names.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use kube::Client;
+
+use crate::{
+    api::{Progress, Steering},
+    cluster,
+    rollout::{Object, Resource, Snapshot, fleet},
+    workload::{Kind, Meta, Policy, Sidecar},
+};
+
+#[derive(Clone)]
+pub(super) enum Governor {
+    Policy(Arc<Policy>),
+    Sidecar(Arc<Sidecar>),
+}
+
+impl Governor {
+    pub fn of(object: &Object) -> Option<Self> {
+        match object {
+            Object::Policy(policy) => Some(Self::Policy(policy.clone())),
+            Object::Sidecar(upgrade) => Some(Self::Sidecar(upgrade.clone())),
+            _ => None,
+        }
+    }
+
+    pub async fn find(client: &Client, namespace: &str, reference: &str) -> anyhow::Result<Self> {
+        let (kind, name) = reference.split_once('/').unwrap_or(("", reference));
+        let (policy, sidecar) = ((Resource::Policies, namespace), (Resource::Sidecars, ""));
+        let places = match &*kind.to_lowercase() {
+            "" => vec![policy, sidecar],
+            "upgradepolicy" | "upgradepolicies" => vec![policy],
+            "sidecarupgrade" | "sidecarupgrades" => vec![sidecar],
+            _ => {
+                bail!("expected NAME, upgradepolicy/NAME or sidecarupgrade/NAME, not {reference:?}")
+            }
+        };
+        // The name becomes part of a URL.
+        let is_name = crate::workload::is_object_name(name);
+        for (resource, namespace) in places.into_iter().filter(|_| is_name) {
+            match cluster::get(client, resource, namespace, name).await {
+                Ok(None) => {}
+                Err(kube::Error::Api(status))
+                    if status.code == 403 && (resource, kind) == (Resource::Sidecars, "") => {}
+                found => {
+                    return found?.as_ref().and_then(Self::of).context("the object is unreadable");
+                }
+            }
+        }
+        bail!("{reference:?} is no UpgradePolicy in namespace {namespace:?}, and no SidecarUpgrade")
+    }
+
+    pub fn identity(&self) -> (Resource, &Meta) {
+        match self {
+            Self::Policy(policy) => (Resource::Policies, &policy.meta),
+            Self::Sidecar(upgrade) => (Resource::Sidecars, &upgrade.meta),
+        }
+    }
+
+    pub fn steering(&self) -> &Steering {
+        match self {
+            Self::Policy(policy) => &policy.steering,
+            Self::Sidecar(upgrade) => &upgrade.steering,
+        }
+    }
+
+    /// The kind, the name and the reported progress of each rollout that it governs.
+    pub fn rollouts(&self) -> Vec<(&str, &str, &Progress)> {
+        match self {
+            Self::Policy(policy) => {
+                let governed =
+                    policy.status.workloads.iter().filter(|it| it.progress.phase.is_some());
+                governed.map(|it| (&*it.kind, &*it.name, &it.progress)).collect()
+            }
+            Self::Sidecar(upgrade) => {
+                vec![(fleet::KIND, &upgrade.meta.name, &upgrade.status.progress)]
+            }
+        }
+    }
+
+    /// Whether its status is about its own spec and those of its workloads, as the snapshot has them.
+    pub fn describes(&self, snapshot: &Snapshot) -> bool {
+        match self {
+            Self::Sidecar(upgrade) => {
+                upgrade.status.observed_generation == Some(upgrade.meta.generation)
+            }
+            Self::Policy(policy) => {
+                let is_shown = |key: &crate::workload::WorkloadKey| {
+                    let mut entries = policy.status.workloads.iter();
+                    let entry =
+                        entries.find(|it| it.name == key.name && it.kind == key.kind.short_name());
+                    entry.zip(snapshot.workload(key)).is_some_and(|(entry, workload)| {
+                        entry.observed_generation >= workload.meta.generation
+                            && (entry.progress.revision.is_some() || !entry.progress.is_moving())
+                    })
+                };
+                policy.status.observed_generation == Some(policy.meta.generation)
+                    && snapshot.covered_by(policy).iter().all(is_shown)
+            }
+        }
+    }
+
+    pub async fn is_current(&self, client: &Client) -> kube::Result<bool> {
+        let mut snapshot = Snapshot::default();
+        if let Self::Policy(policy) = self {
+            for kind in policy.target_kind().map_or(Kind::NATIVE.to_vec(), |kind| vec![kind]) {
+                let workloads =
+                    cluster::list(client, Resource::Workloads(kind), &policy.meta.namespace, "");
+                workloads.await?.into_iter().for_each(|it| snapshot.insert(it));
+            }
+        }
+        Ok(self.describes(&snapshot))
+    }
+}

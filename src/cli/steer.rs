@@ -1,0 +1,157 @@
+//! `pause`, `resume` and `promote`. Each writes an annotation that names the current revision.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use kube::{Client, api::Patch};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Common, block_on, governor::Governor};
+use crate::{
+    api::{Phase, Progress, Promotion, Steering},
+    cluster,
+};
+
+/// For the status to show a release that was applied a moment ago.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// An UpgradePolicy or else a SidecarUpgrade, or sidecarupgrade/NAME
+    name: String,
+    /// Only this one of the policy's workloads
+    #[arg(long, value_name = "NAME")]
+    workload: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Command {
+    Pause,
+    Resume,
+    Promote { full: bool },
+}
+
+#[derive(Serialize)]
+struct Report {
+    rollouts: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    kind: String,
+    name: String,
+    revision: Option<String>,
+    changed: bool,
+    message: String,
+}
+
+pub(super) fn run(
+    command: Command,
+    arguments: Arguments,
+    common: &Common,
+) -> anyhow::Result<ExitCode> {
+    let rollouts = block_on(async {
+        let (client, namespace) = common.connect().await?;
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            let governor = Governor::find(&client, &namespace, &arguments.name).await?;
+            // A hold can be lifted on any status, but one must not be put on the previous release.
+            if (command == Command::Resume || governor.is_current(&client).await?)
+                && let Some(outcomes) =
+                    steer(&client, &governor, command, arguments.workload.as_deref()).await?
+            {
+                return Ok(outcomes);
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        bail!(
+            "the status of {:?} does not show the latest release; is Pitstop running?",
+            arguments.name
+        )
+    })?;
+    common.output.print(&Report { rollouts }, |report| {
+        let lines = report
+            .rollouts
+            .iter()
+            .filter(|it| it.changed || report.rollouts.iter().all(|it| !it.changed));
+        lines.map(|it| format!("{} {}: {}", it.kind, it.name, it.message)).collect()
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `None` if the object changed meanwhile.
+async fn steer(
+    client: &Client,
+    governor: &Governor,
+    command: Command,
+    only: Option<&str>,
+) -> anyhow::Result<Option<Vec<Outcome>>> {
+    let rollouts = governor.rollouts();
+    let mut steering = governor.steering().clone();
+    let is_current =
+        |revision: &String| rollouts.iter().any(|(.., it)| it.revision.as_ref() == Some(revision));
+    steering.paused.retain(is_current);
+    steering.promoted.retain(|revision, _| is_current(revision));
+    let picked = rollouts.iter().filter(|(_, name, _)| only.is_none_or(|only| only == *name));
+    let outcomes = picked.map(|&(kind, name, progress)| {
+        let outcome = apply(command, progress, &mut steering);
+        let (kind, name, revision) = (kind.into(), name.into(), progress.revision.clone());
+        Outcome {
+            kind,
+            name,
+            revision,
+            changed: outcome.is_ok(),
+            message: outcome.unwrap_or_else(Into::into),
+        }
+    });
+    let outcomes: Vec<_> = outcomes.collect();
+    let (resource, meta) = governor.identity();
+    ensure!(!outcomes.is_empty(), "{:?} governs no such workload", meta.name);
+    if outcomes.iter().all(|outcome| !outcome.changed) {
+        return Ok(Some(outcomes));
+    }
+    let patch = json!({"metadata": {"resourceVersion": meta.version.to_string(), "annotations": steering.annotations()}});
+    match cluster::api(client, resource, &meta.namespace)
+        .patch(&meta.name, &Default::default(), &Patch::Merge(patch))
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+        outcome => Ok(outcome.map(|_| Some(outcomes))?),
+    }
+}
+
+/// What was done, or why there was nothing to do.
+fn apply(
+    command: Command,
+    progress: &Progress,
+    steering: &mut Steering,
+) -> Result<String, &'static str> {
+    let revision = progress.revision.clone().filter(|_| progress.phase != Some(Phase::Complete));
+    let revision = revision.ok_or("no rollout is under way")?;
+    match command {
+        Command::Pause => {
+            steering.paused.insert(revision).then(|| "paused".into()).ok_or("already paused")
+        }
+        Command::Resume => steering
+            .paused
+            .remove(&revision)
+            .then(|| "resumed".into())
+            .ok_or("not paused by pitstop pause"),
+        Command::Promote { full } => {
+            let step = progress.step.ok_or("no step is left to promote it past")?;
+            let (promotion, past) = if full {
+                (Promotion::Full, "every step".into())
+            } else {
+                (Promotion::Past(step), format!("step {step}"))
+            };
+            let still = if steering.paused.contains(&revision) { ", and still paused" } else { "" };
+            if steering.promoted.get(&revision) < Some(&promotion) {
+                steering.promoted.insert(revision, promotion);
+            }
+            Ok(format!("promoted past {past}{still}"))
+        }
+    }
+}

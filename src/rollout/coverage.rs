@@ -1,0 +1,80 @@
+//! Which policy covers which workload.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{Object, Resource, Snapshot, object::ANY_WORKLOAD};
+use crate::workload::{Kind, Policy, Workload, WorkloadKey};
+
+impl Snapshot {
+    /// The policies that cover a workload. The first governs it: the oldest that names it, else the oldest that
+    /// selects it, with ties going by name.
+    pub fn policies(&self, key: &WorkloadKey) -> Vec<Arc<Policy>> {
+        self.policies_for(key, self.workload(key).map(AsRef::as_ref))
+    }
+
+    pub(super) fn policies_for(
+        &self,
+        key: &WorkloadKey,
+        workload: Option<&Workload>,
+    ) -> Vec<Arc<Policy>> {
+        let named = self.children(Resource::Policies, &key.namespace, (key.kind.name(), &key.name));
+        let selecting = self
+            .selectors(&key.namespace)
+            .filter(|it| workload.is_some_and(|workload| it.selects(workload)));
+        let mut policies: Vec<_> =
+            named.cloned().filter_map(Object::into_policy).chain(selecting).collect();
+        policies.sort_by_key(|it| {
+            (it.target_kind().is_none(), it.meta.created.is_none(), it.meta.created)
+        });
+        policies
+    }
+
+    /// The policies that have a `workloadSelector`.
+    pub fn selectors(&self, namespace: &str) -> impl Iterator<Item = Arc<Policy>> {
+        self.children(Resource::Policies, namespace, ANY_WORKLOAD)
+            .cloned()
+            .filter_map(Object::into_policy)
+    }
+
+    /// The existing workloads that the policy names or selects.
+    pub fn covered_by(&self, policy: &Policy) -> Vec<WorkloadKey> {
+        if policy.target_kind().is_some() {
+            return policy
+                .target()
+                .filter(|key| self.workload(key).is_some())
+                .into_iter()
+                .collect();
+        }
+        let all = Kind::NATIVE
+            .into_iter()
+            .flat_map(|kind| self.list(Resource::Workloads(kind), Some(&policy.meta.namespace)));
+        all.cloned()
+            .filter_map(Object::into_workload)
+            .filter(|it| policy.selects(it))
+            .map(|it| it.key())
+            .collect()
+    }
+
+    pub fn ledgers<'a>(&'a self, key: &'a WorkloadKey) -> impl Iterator<Item = &'a Object> {
+        self.children(Resource::Ledgers, &key.namespace, (key.kind.name(), &key.name))
+    }
+
+    /// A policy covers the workload, or Pitstop has yet to let go of it.
+    pub fn is_managed(&self, key: &WorkloadKey) -> bool {
+        self.ledgers(key).next().is_some()
+            || !self.policies(key).is_empty()
+            || self.workload(key).is_some_and(|it| it.is_held_by_partition())
+    }
+
+    pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {
+        let policies = || self.list(Resource::Policies, namespace);
+        let custom =
+            Kind::custom().flat_map(|kind| self.list(Resource::Workloads(kind), namespace));
+        let held =
+            custom.filter(|it| matches!(it, Object::Workload(it) if it.is_held_by_partition()));
+        let objects = policies().chain(self.list(Resource::Ledgers, namespace)).chain(held);
+        let selected =
+            policies().cloned().filter_map(Object::into_policy).flat_map(|it| self.covered_by(&it));
+        objects.filter_map(|object| self.workload_behind(object)).chain(selected).collect()
+    }
+}

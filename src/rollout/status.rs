@@ -1,0 +1,121 @@
+//! A policy's status, from the plans of the workloads that it covers.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{Plan, Snapshot, not_enabled};
+use crate::{
+    api::{Phase, Progress, WorkloadStatus},
+    workload::{Policy, WorkloadKey},
+};
+
+const MOST_NAMED: usize = 20;
+
+pub type Plans = HashMap<WorkloadKey, Arc<Plan>>;
+
+/// `None` until every plan has been made under the policy as it is now.
+pub fn policy_status(
+    policy: &Policy,
+    snapshot: &Snapshot,
+    plans: &Plans,
+) -> Option<(Progress, Vec<WorkloadStatus>)> {
+    let alone =
+        |phase, message| Some((Progress { phase, message, ..Progress::default() }, Vec::new()));
+    let (covered, target) = (snapshot.covered_by(policy), policy.target());
+    if !snapshot.is_enabled(&policy.meta.namespace) {
+        return alone(Some(Phase::Blocked), not_enabled(&policy.meta.namespace));
+    }
+    if let Some(key) = &target
+        && let Some(first) =
+            snapshot.policies(key).first().filter(|it| it.meta.uid != policy.meta.uid)
+    {
+        return alone(
+            Some(Phase::Blocked),
+            format!("{key} is already the target of UpgradePolicy {:?}", first.meta.name),
+        );
+    }
+    if covered.is_empty() {
+        return match (target, policy.violations.first()) {
+            (Some(key), _) => alone(None, format!("{key} does not exist yet")),
+            (None, Some(fault)) => {
+                alone(Some(Phase::Blocked), format!("the policy is invalid: {fault}"))
+            }
+            (None, None) => alone(None, "no workload matches".into()),
+        };
+    }
+    let entries = covered.iter().map(|key| entry(policy, key, snapshot, plans));
+    let entries: Vec<_> = entries.collect::<Option<_>>()?;
+    let progress = if target.is_some() { entries[0].progress.clone() } else { sum_up(&entries) };
+    Some((progress, entries))
+}
+
+fn entry(
+    policy: &Policy,
+    key: &WorkloadKey,
+    snapshot: &Snapshot,
+    plans: &Plans,
+) -> Option<WorkloadStatus> {
+    let policies = snapshot.policies(key);
+    let (governor, plan) = (policies.first()?, plans.get(key)?);
+    let mut entry = WorkloadStatus {
+        kind: key.kind.short_name().into(),
+        name: key.name.clone(),
+        observed_generation: plan.generation,
+        overlap: overlap(policy, &policies),
+        ..WorkloadStatus::default()
+    };
+    if governor.meta.uid == policy.meta.uid {
+        let planned_under = plan.governor.as_ref().map(|it| (&it.meta.uid, it.meta.generation));
+        (planned_under == Some((&policy.meta.uid, policy.meta.generation))).then_some(())?;
+        entry.max_unavailable = plan.budget.try_into().unwrap_or(u32::MAX);
+        entry.next = plan.granted.iter().take(MOST_NAMED).cloned().collect();
+        entry.progress = plan.progress.clone();
+    }
+    Some(entry)
+}
+
+/// `policies` are all that cover the workload, the governing one first.
+fn overlap(policy: &Policy, policies: &[Arc<Policy>]) -> Option<String> {
+    match policies {
+        [first, ..] if first.meta.uid != policy.meta.uid => {
+            let why =
+                if first.target().is_some() { "names it" } else { "selects it too, and is older" };
+            Some(format!("governed by UpgradePolicy {:?}, which {why}", first.meta.name))
+        }
+        [first, second, ..] if first.target().is_none() => Some(format!(
+            "also selected by UpgradePolicy {:?}, which is newer and has no effect on it",
+            second.meta.name
+        )),
+        _ => None,
+    }
+}
+
+/// The phase that most needs attention, and the counts of all.
+fn sum_up(entries: &[WorkloadStatus]) -> Progress {
+    let urgent_first =
+        [Phase::Blocked, Phase::Upgrading, Phase::Recreating, Phase::Held, Phase::Complete];
+    let in_phase = |phase| entries.iter().filter(move |it| it.progress.phase == Some(phase));
+    let phase = urgent_first.into_iter().find(|phase| in_phase(*phase).next().is_some());
+    let governed = entries.iter().filter(|it| it.progress.phase.is_some()).count();
+    let summary = phase.and_then(|phase| {
+        let WorkloadStatus { kind, name, progress, .. } = in_phase(phase).next()?;
+        let count = format!("{} of {governed} workloads are {phase:?}", in_phase(phase).count());
+        Some(if phase == Phase::Complete {
+            count
+        } else {
+            format!("{count}; {kind} {name:?}: {}", progress.message)
+        })
+    });
+    let overlap = entries
+        .iter()
+        .find_map(|it| Some(format!("{} {:?} is {}", it.kind, it.name, it.overlap.as_ref()?)));
+    let sum = |count: fn(&Progress) -> u32| entries.iter().map(|it| count(&it.progress)).sum();
+    Progress {
+        phase,
+        message: Vec::from_iter(summary.into_iter().chain(overlap)).join("; "),
+        pods: sum(|it| it.pods),
+        updated: sum(|it| it.updated),
+        ready: sum(|it| it.ready),
+        not_upgradable: sum(|it| it.not_upgradable),
+        ..Progress::default()
+    }
+}

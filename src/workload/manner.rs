@@ -1,0 +1,106 @@
+//! Validates the fields that both resources have.
+
+use std::collections::HashSet;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::{
+    api::{Amount, Hook, Manner, Step, Topology, Violation},
+    change::check_request_path,
+    strategy::{self, check_label_key, check_label_value, check_length},
+};
+
+const LONGEST_DRAIN_SECONDS: u32 = 3600;
+/// The kubelet and Pitstop set these, and none of them says that a pod is done or has caught up.
+const TAKEN_CONDITIONS: [&str; 5] =
+    ["Ready", "ContainersReady", "Initialized", "PodScheduled", "PodReadyToStartContainers"];
+
+pub(super) fn is_taken(condition: &str) -> bool {
+    TAKEN_CONDITIONS.contains(&condition) || condition.starts_with("pitstop.dev/")
+}
+
+pub(super) fn check(manner: Manner) -> Vec<Violation> {
+    let mut found = strategy::validate(manner.strategy, "spec.updateStrategy");
+    let mut add = |field: &str, outcome: Result<(), String>| {
+        found.extend(outcome.err().map(|message| Violation::new(format!("spec.{field}"), message)));
+    };
+    if manner.drain.seconds.is_some_and(|seconds| seconds > LONGEST_DRAIN_SECONDS) {
+        add("drain.seconds", Err(format!("must be at most {LONGEST_DRAIN_SECONDS}")));
+    }
+    if manner.pre_pull.required == Some(true) && !manner.pre_pull.is_enabled() {
+        add("prePull.required", Err("cannot be true while enabled is false".into()));
+    }
+    check_steps(manner.steps, &mut add);
+    manner.topology.into_iter().for_each(|topology| check_topology(topology, &mut add));
+    for (name, hook) in
+        [("beforeStop", &manner.hooks.before_stop), ("afterReady", &manner.hooks.after_ready)]
+    {
+        let mut add = |field: &str, outcome| add(&format!("hooks.{name}{field}"), outcome);
+        hook.iter().for_each(|hook| check_hook(hook, &mut add));
+    }
+    found
+}
+
+fn check_steps(steps: &[Step], add: &mut impl FnMut(&str, Result<(), String>)) {
+    add("steps", check_length(steps.len()));
+    let (mut most_pods, mut most_percent) = (0, 0);
+    for (index, step) in steps.iter().enumerate().take(strategy::LONGEST_LIST) {
+        let keeps_up =
+            |most: &mut u32, given: u32| given >= std::mem::replace(most, given.max(*most));
+        let fault = match step.upgrade {
+            None => "is required",
+            Some(amount) if amount.is_zero() => "must not be 0; to hold every pod set paused",
+            Some(Amount::Percent(101..)) => "must not be above 100%",
+            Some(Amount::Count(count)) if keeps_up(&mut most_pods, count) => continue,
+            Some(Amount::Percent(percent)) if keeps_up(&mut most_percent, percent) => continue,
+            Some(_) => "must not be below an earlier step's, since it counts all the upgraded pods",
+        };
+        add(&format!("steps[{index}].upgrade"), Err(fault.into()));
+    }
+}
+
+fn check_topology(topology: &Topology, add: &mut impl FnMut(&str, Result<(), String>)) {
+    add("topology.nodeLabel", check_label_key(&topology.node_label));
+    add("topology.order", check_length(topology.order.len()));
+    let mut seen = HashSet::new();
+    for (index, domain) in topology.order.iter().enumerate().take(strategy::LONGEST_LIST) {
+        let outcome = if seen.insert(domain) {
+            check_label_value(domain)
+        } else {
+            Err(format!("repeats {domain:?}"))
+        };
+        add(&format!("topology.order[{index}]"), outcome);
+    }
+}
+
+fn check_hook(hook: &Hook, add: &mut impl FnMut(&str, Result<(), String>)) {
+    match (&hook.http_get, &hook.condition) {
+        (Some(get), None) => {
+            let is_port = match &get.port {
+                Some(IntOrString::Int(number)) => (1..=65535).contains(number),
+                Some(IntOrString::String(name)) => {
+                    name.contains(|it: char| it.is_ascii_lowercase())
+                }
+                None => false,
+            };
+            if !is_port {
+                add(
+                    ".httpGet.port",
+                    Err("must be a port's name, or a number from 1 to 65535".into()),
+                );
+            }
+            add(".httpGet.path", check_request_path(&get.path).map_err(Into::into));
+        }
+        (None, Some(condition)) if is_taken(condition) => {
+            add(
+                ".condition",
+                Err(format!("must be one that your own software sets, not {condition:?}")),
+            );
+        }
+        (None, Some(condition)) => add(".condition", check_label_key(condition)),
+        _ => add("", Err("takes httpGet or condition, and not both".into())),
+    }
+    if hook.time_limit().0.is_zero() {
+        add(".timeout", Err("must not be 0".into()));
+    }
+}
