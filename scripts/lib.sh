@@ -5,9 +5,10 @@ shopt -s inherit_errexit
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
-TOOLS=${CLUSTER_TOOLS:-/var/tmp/pitstop-tools}
+TOOLS=${CLUSTER_TOOLS:-/var/tmp/pitstop-tools${CLUSTER_KUBERNETES:+-$CLUSTER_KUBERNETES}}
+CHECKERS=/var/tmp/pitstop-checkers
 KUBERNETES=${CLUSTER_KUBERNETES:-1.34.3}
-export PATH=$TOOLS/bin:$PATH:/usr/sbin
+export PATH=$TOOLS/bin:$PATH:/usr/sbin:$CHECKERS/bin
 
 say() { printf '\n== %s\n' "$*"; }
 
@@ -54,6 +55,10 @@ conda_client() { command -v micromamba || command -v mamba || command -v conda; 
 need_kubernetes() {
   [[ -x $TOOLS/bin/kubelet ]] ||
     "$(conda_client)" create -y -q -p "$TOOLS" -c conda-forge kubernetes-{client,node,server}="$KUBERNETES" kubernetes-helm
+}
+
+need_cargo_deny() {
+  has cargo-deny || "$(conda_client)" create -y -q -p "$CHECKERS" -c conda-forge cargo-deny
 }
 
 # static_binary dev|release builds Pitstop with no shared libraries, and prints its path.

@@ -19,12 +19,16 @@ mod manifests;
 
 mod cluster;
 
+mod metrics;
+
 mod driver;
 
 mod server;
 
 mod cli;
 
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod simulation;
 

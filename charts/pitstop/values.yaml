@@ -23,6 +23,21 @@ certificates:
   # In PEM.
   caBundle: ""
 
+# In PEM. With it, only callers that have a client certificate from this CA get an answer. Set the API server up first.
+clientCA: ""
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers, such as {ipBlock: {cidr: 10.0.0.0/28}}: who may send reviews, and who may read the metrics.
+  apiServer: []
+  monitoring: []
+
+# For the Prometheus Operator.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+
 log:
   # A level, or a filter such as info,pitstop=debug.
   level: info

@@ -99,7 +99,9 @@ impl<'a> Envelope<'a> {
         let unknown =
             || Verdict::warn(format!("Pitstop does not review {kind:?} of {api_version:?}"));
         let resource = Resource::of(&api_version, kind).ok_or_else(unknown)?;
-        if !self.sub_resource.is_empty() {
+        if !self.sub_resource.is_empty()
+            && (resource, &*self.sub_resource) != (Resource::Pods, "status")
+        {
             return Err(Verdict::allow());
         }
         let (old, new) = (self.read(resource, self.old_object)?, self.read(resource, self.object)?);

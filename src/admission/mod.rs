@@ -177,6 +177,9 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Mutate, Action::WriteReplicaSet { old, new }) => {
             replica_set::review(request, old.as_deref(), new, view)
         }
+        (Hook::Validate, Action::WriteReplicaSet { old, new }) => {
+            replica_set::confirm(request, old.as_deref(), new, view)
+        }
         (Hook::Mutate, Action::WriteWorkload { old: Some(old), new }) if !new.kind.is_native() => {
             custom::hold(request, old, new, view)
         }

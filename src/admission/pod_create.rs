@@ -29,6 +29,12 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
             )));
         }
         edit = patch_back(&case, pod).unwrap_or_default();
+        let is_held = case.key.kind != Kind::Deployment
+            && case.subject.holds_in_an_outage()
+            && case.subject.ledger.is_some();
+        if is_held && !pod.meta.labels.contains_key(marks::HELD) {
+            edit.label(marks::HELD, Some("true"));
+        }
     }
     fleet::for_new_pod(&view.snapshot.sidecars(&pod.meta.namespace), pod, &mut edit);
     edit.add_gate = pod.always_restarts && pod.gate == Gate::Absent;

@@ -2,6 +2,7 @@
 
 use super::{Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
+    api::marks,
     change::Change,
     rollout::{
         Method, Plan,
@@ -72,6 +73,12 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
 }
 
 pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outcome {
+    if let Some(what) = tampering(old, new).filter(|_| view.driver != Some(&request.user)) {
+        return Ok(Verdict::deny(format!(
+            "{what} of pod {:?} is Pitstop's own bookkeeping, and only Pitstop may change it",
+            old.meta.name
+        )));
+    }
     // From the stored pod alone, so every replica agrees and the ledger's limit holds.
     let has_leave = old.own_turn().is_some() || old.is_in_flight() || !old.healthy;
     if view.driver == Some(&request.user)
@@ -104,6 +111,25 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
         view.require(Freshness::Live, &case.key, None)?;
     }
     Ok(Verdict::deny(out_of_turn(name, &governor, plan)))
+}
+
+/// With a change of image, the record and the in-flight label are the mutating webhook's doing.
+fn tampering(old: &Pod, new: &Pod) -> Option<String> {
+    let same_images =
+        old.containers.iter().map(|it| &it.image).eq(new.containers.iter().map(|it| &it.image));
+    let label = |key| old.meta.labels.get(key) != new.meta.labels.get(key);
+    let changes = [
+        (same_images && old.record != new.record, "annotation", marks::RECORD),
+        (same_images && label(marks::IN_FLIGHT), "label", marks::IN_FLIGHT),
+        (label(marks::GATED), "label", marks::GATED),
+        (label(marks::HELD), "label", marks::HELD),
+        (old.turn != new.turn, "condition", marks::TURN),
+        (old.gate != new.gate, "condition", marks::GATE),
+    ];
+    changes
+        .into_iter()
+        .find(|(has_changed, ..)| *has_changed)
+        .map(|(_, kind, name)| format!("the {kind} {name}"))
 }
 
 fn out_of_turn(pod: &str, governor: &str, plan: &Plan) -> String {

@@ -57,3 +57,20 @@ pub(super) fn review(
     }
     Ok(Verdict { patch: resizes.then_some(Patch::SetSize(stored.size)), ..Verdict::allow() })
 }
+
+/// For a held set. A write that still needs the patch has slipped past the mutating webhook, which fails open.
+pub(super) fn confirm(
+    request: &Request,
+    old: Option<&Revision>,
+    new: &Revision,
+    view: &View,
+) -> Outcome {
+    let verdict = review(request, old, new, view)?;
+    Ok(match verdict.patch {
+        Some(_) => Verdict::deny(format!(
+            "ReplicaSet {:?} is held by Pitstop. This refusal is expected",
+            new.meta.name
+        )),
+        None => verdict,
+    })
+}

@@ -28,6 +28,8 @@ pub const GATED: &str = "pitstop.dev/gated";
 pub const TURN: &str = "pitstop.dev/turn";
 /// Pod label: the pod's spec has left the revision that its controller knows it by.
 pub const IN_FLIGHT: &str = "pitstop.dev/in-flight";
+/// Annotation on a Deployment and its sets, or label on another workload's pods: its hold outlasts an outage.
+pub const HELD: &str = "pitstop.dev/held";
 /// Pod annotation: the record of the latest in-place change.
 pub const RECORD: &str = "pitstop.dev/upgrade";
 /// Pod annotation prefix: the current value of a reloadable setting.

@@ -7,7 +7,9 @@ pub fn same_image(left: &str, right: &str) -> bool {
 
 /// Whether `image` is pinned to the digest that the runtime reports as `image_id`.
 pub fn names_digest_of(image: &str, image_id: &str) -> bool {
-    image.split_once('@').is_some_and(|(_, digest)| image_id.ends_with(digest))
+    image
+        .split_once('@')
+        .is_some_and(|(_, digest)| !digest.is_empty() && image_id.ends_with(digest))
 }
 
 fn shortest(image: &str) -> &str {

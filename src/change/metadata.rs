@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Role, Template, classify::Comparison, difference::differences, template::entries};
 use crate::api::marks;
 
-pub(super) const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 const VERSION_LABELS: [&str; 5] = [
     "app.kubernetes.io/version",

@@ -22,6 +22,7 @@ use serde::Serialize;
 pub use classify::classify;
 pub use difference::Difference;
 pub use image::{names_digest_of, same_image};
+pub use metadata::RESTARTED_AT;
 pub use quantity::Quantity;
 pub use resources::{Amounts, ResourceKey, Resources, qos_of};
 pub use rules::{ReloadTarget, reload_target};

@@ -3,11 +3,14 @@ use std::collections::HashSet;
 use super::metadata::{Map, RESERVED};
 use crate::{
     api::{ChangeRule, ReloadRule, Treatment, Violation, marks},
-    strategy::check_label_key,
+    strategy::{check_label_key, check_length},
 };
 
 /// Everything that is wrong with the rules at `path`.
 pub fn validate_rules(rules: &[ChangeRule], path: &str) -> Vec<Violation> {
+    if let Err(why) = check_length(rules.len()) {
+        return vec![Violation::new(path, why)];
+    }
     let mut violations = Vec::new();
     let mut reload_names = HashSet::new();
     for (index, rule) in rules.iter().enumerate() {

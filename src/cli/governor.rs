@@ -88,17 +88,17 @@ impl Governor {
                 upgrade.status.observed_generation == Some(upgrade.meta.generation)
             }
             Self::Policy(policy) => {
-                let is_shown = |key: &crate::workload::WorkloadKey| {
-                    let mut entries = policy.status.workloads.iter();
+                let covered = snapshot.covered_by(policy);
+                let is_shown = |key| {
                     let entry =
-                        entries.find(|it| it.name == key.name && it.kind == key.kind.short_name());
-                    entry.zip(snapshot.workload(key)).is_some_and(|(entry, workload)| {
-                        entry.observed_generation >= workload.meta.generation
-                            && (entry.progress.revision.is_some() || !entry.progress.is_moving())
+                        snapshot.workload(key).and_then(|workload| policy.status_of(workload));
+                    entry.is_some_and(|it| {
+                        it.progress.revision.is_some() || !it.progress.is_moving()
                     })
                 };
                 policy.status.observed_generation == Some(policy.meta.generation)
-                    && snapshot.covered_by(policy).iter().all(is_shown)
+                    // With no entries its own phase says why, as for a namespace that is not enabled.
+ && ((policy.status.workloads.is_empty() && policy.status.progress.phase.is_some()) || covered.iter().all(is_shown))
             }
         }
     }

@@ -4,15 +4,19 @@ mod diff;
 mod governor;
 mod output;
 mod plan;
+mod preview;
 mod release;
+mod screen;
 mod serve;
+mod status;
 mod steer;
 mod validate;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use anyhow::{Context, ensure};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use jiff::Timestamp;
 use kube::{
     Client, Config,
@@ -22,7 +26,7 @@ use kube::{
 use self::output::{Format, printable};
 use crate::{
     manifests::{self, Manifests},
-    workload::CustomKind,
+    workload::{CustomKind, is_object_name},
 };
 
 const REFUSED: u8 = 1;
@@ -32,7 +36,7 @@ const UNUSABLE: u8 = 2;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 on success, 1 if validate refuses an object, 2 for unusable input or a failure."
+    after_help = "Exit status: 0 on success, 1 if validate refuses an object or status times out, 2 for unusable input or a failure."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -51,6 +55,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Check policies, the workloads that they name and OpenKruise's strategies, without a cluster
     Validate(validate::Arguments),
+    /// Show where each pod of a rollout stands, and what it waits for
+    Status(status::Arguments),
     /// Start no further pod of the current release
     Pause(steer::Arguments),
     /// Go on with a release that `pause` has stopped
@@ -65,6 +71,8 @@ enum Command {
     },
     /// Stop Pitstop and hand every workload back to Kubernetes
     Release(release::Arguments),
+    /// Print the completion script for a shell
+    Completions { shell: Shell },
 }
 
 #[derive(Args)]
@@ -94,9 +102,10 @@ struct Common {
 }
 
 impl Common {
-    fn load(&self, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
-        let namespace = self.namespace.as_deref().unwrap_or("default");
-        Ok(manifests::load(&manifests::read(paths)?, namespace, Timestamp::now())?)
+    /// `current` is the namespace of a cluster's context.
+    fn load(&self, paths: &[PathBuf], current: Option<&str>) -> anyhow::Result<Manifests> {
+        let namespace = self.namespace.as_deref().or(current).unwrap_or("default");
+        Ok(manifests::load(manifests::read(paths)?, namespace, Timestamp::now())?)
     }
 
     /// The client, and the namespace to work in.
@@ -111,12 +120,20 @@ impl Common {
             (None, None) => Config::infer().await.context("no cluster is configured")?,
         };
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        ensure!(is_object_name(&namespace), "{namespace:?} is not the name of a namespace");
         Ok((crate::cluster::connect(config)?, namespace))
     }
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+fn complete(shell: Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "pitstop", &mut script);
+    output::write(String::from_utf8(script)?.trim_end())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Runs the `pitstop` command with the process's arguments.
@@ -128,6 +145,8 @@ pub fn run() -> ExitCode {
         Command::Plan(arguments) => plan::run(arguments, &common),
         Command::Diff(arguments) => diff::run(arguments, &common),
         Command::Validate(arguments) => validate::run(arguments, &common),
+        Command::Status(arguments) => status::run(arguments, &common),
+        Command::Completions { shell } => complete(shell),
         Command::Pause(arguments) => steer::run(steer::Command::Pause, arguments, &common),
         Command::Resume(arguments) => steer::run(steer::Command::Resume, arguments, &common),
         Command::Promote { arguments, full } => {

@@ -7,6 +7,7 @@ use serde::Serialize;
 pub(super) enum Format {
     Text,
     Json,
+    Yaml,
 }
 
 impl Format {
@@ -17,16 +18,21 @@ impl Format {
         text: impl FnOnce(&T) -> Vec<String>,
     ) -> anyhow::Result<()> {
         let output = match self {
-            Self::Json => serde_json::to_string_pretty(report)?,
+            Self::Json => escape_controls(&serde_json::to_string_pretty(report)?),
+            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(report)?.trim_end()),
             Self::Text => {
                 text(report).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
             }
         };
-        match writeln!(io::stdout(), "{output}") {
-            // As when the output goes to `head`.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            outcome => Ok(outcome?),
-        }
+        Ok(write(&output)?)
+    }
+}
+
+pub(super) fn write(lines: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{lines}") {
+        // As when the output goes to `head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
     }
 }
 
@@ -35,6 +41,14 @@ pub(super) fn printable(text: &str) -> String {
     text.chars()
         .map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() })
         .collect()
+}
+
+/// JSON escapes only the controls below a space, and terminals obey those above too.
+fn escape_controls(json: &str) -> String {
+    let escape = |it: char| {
+        if it.is_control() && it != '\n' { format!("\\u{:04x}", it as u32) } else { it.into() }
+    };
+    json.chars().map(escape).collect()
 }
 
 pub(super) fn warning_lines(warnings: &[String]) -> impl Iterator<Item = String> {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,10 +13,11 @@ use serde::Serialize;
 use super::{
     Common, block_on,
     output::{printable, qualified, warning_lines},
+    preview,
 };
 use crate::{
     api::{Hooks, Manner, Phase, Progress, Step, Topology},
-    cluster,
+    cluster::{Reach, Reading},
     manifests::Manifests,
     rollout::{self, Object, Place, Plan, Resource, Snapshot, fleet},
     workload::{Kind, Pod, Sidecar, Summary, WorkloadKey},
@@ -24,9 +25,12 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// Plan from a file, a folder or -, and contact no cluster
+    /// Plan from a file, a folder or -, and contact no cluster without --live
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     files: Vec<PathBuf>,
+    /// Show what applying the files to the cluster would do. It makes dry runs, so it needs the right to update
+    #[arg(long, requires = "files")]
+    live: bool,
     /// Plan every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
@@ -93,26 +97,56 @@ struct PodEntry {
     name: String,
 }
 
-pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
-    let mut namespace = common.namespace.clone();
-    let Manifests { snapshot, warnings: guesses, objects } = if arguments.files.is_empty() {
-        let snapshot = block_on(async {
-            let (client, current) = common.connect().await?;
-            let scope = if arguments.all_namespaces { "" } else { namespace.insert(current) };
-            cluster::read_namespaces(&client, scope).await.context("cannot read the cluster")
-        })?;
-        Manifests { snapshot, warnings: BTreeMap::new(), objects: Vec::new() }
-    } else {
-        common.load(&arguments.files)?
+/// The state to plan from, and the namespace to show of it.
+fn gather(arguments: &Arguments, common: &Common) -> anyhow::Result<(Manifests, Option<String>)> {
+    let load = |namespace: Option<&str>| {
+        let manifests = common.load(&arguments.files, namespace)?;
+        manifests.check_spelling()?;
+        anyhow::Ok(manifests)
     };
+    if !arguments.files.is_empty() && !arguments.live {
+        return Ok((load(None)?, common.namespace.clone().filter(|_| !arguments.all_namespaces)));
+    }
+    block_on(async {
+        let (client, current) = common.connect().await?;
+        let objects = if arguments.live { load(Some(&current))?.objects } else { Vec::new() };
+        let mut named =
+            objects.iter().map(|(object, _)| &object.meta().namespace).filter(|it| !it.is_empty());
+        let only = named.next().unwrap_or(&current);
+        let has_fleet = objects.iter().any(|(object, _)| object.resource() == Resource::Sidecars);
+        let shown = Some(only.clone())
+            .filter(|_| !arguments.all_namespaces && !has_fleet && named.all(|it| it == only));
+        let scope = shown.as_deref().unwrap_or_default();
+        let reach = if arguments.live && shown.is_none() {
+            Reach::EveryNamespace
+        } else {
+            Reach::Everything
+        };
+        let mut snapshot =
+            Reading::of(&client, scope, reach).await.context("cannot read the cluster")?.snapshot;
+        let refusals = preview::overlay(
+            &client,
+            &mut snapshot,
+            objects.iter().map(|(object, document)| (object, document)),
+        )
+        .await?;
+        ensure!(refusals.is_empty(), "{}", refusals.join("; "));
+        Ok((Manifests { snapshot, warnings: BTreeMap::new(), objects: Vec::new() }, shown))
+    })
+}
 
-    let namespace = namespace.as_deref().filter(|_| !arguments.all_namespaces);
+pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let (Manifests { snapshot, warnings: guesses, objects }, namespace) =
+        gather(&arguments, common)?;
+    let namespace = namespace.as_deref();
     let now = Timestamp::now();
-    let pods = || objects.iter().cloned().filter_map(Object::into_pod);
+    let pods = || objects.iter().filter_map(|(object, _)| object.clone().into_pod());
     let plan = |key: WorkloadKey| {
         let rollout = snapshot.rollout(&key)?;
         let mut plan = rollout::plan(&rollout, now);
-        plan.warnings.extend(guesses.get(&key).cloned());
+        plan.warnings.extend(
+            rollout::caveats(&rollout, &snapshot).into_iter().chain(guesses.get(&key).cloned()),
+        );
         if plan.is_unordered {
             keep_given_order(&mut plan, pods().filter(|pod| pod.meta.namespace == key.namespace));
         }
@@ -295,11 +329,7 @@ fn table(plan: &Plan) -> Vec<String> {
         .max()
         .unwrap_or(0);
     let row = |when: &str, place: &Place| {
-        let row = format!(
-            "  {when:<14}  {:<width$}  {}",
-            place.pod,
-            Vec::from_iter([&place.domain, &place.why].into_iter().flatten().cloned()).join("; ")
-        );
+        let row = format!("  {when:<14}  {:<width$}  {}", place.pod, place.reasons());
         row.trim_end().to_owned()
     };
     let now: std::collections::HashSet<_> = plan.next.iter().chain(&plan.overtaking).collect();

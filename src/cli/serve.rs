@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     /// Where the webhooks listen [default: 0.0.0.0:10250, or 127.0.0.1:8443 standalone]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Where /healthz and /readyz listen [default: 0.0.0.0:8080, or 127.0.0.1:8080 standalone]
+    /// Where /healthz, /readyz and /metrics listen [default: 0.0.0.0:8080, or 127.0.0.1:8080 standalone]
     #[arg(long, value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
     /// Serve this certificate chain, and leave the caBundles to whoever made it
@@ -28,6 +28,9 @@ pub(super) struct Arguments {
     /// The certificate's private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Admit only callers with a client certificate from one of these CAs
+    #[arg(long, value_name = "FILE")]
+    client_ca: Option<PathBuf>,
     /// The name of Pitstop's Service, Lease and webhook configurations
     #[arg(long, default_value = "pitstop")]
     name: String,
@@ -54,6 +57,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         admin_listen,
         tls_cert,
         tls_key,
+        client_ca,
         name,
         identity,
         standalone,
@@ -64,7 +68,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     let logs =
         tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(log)?).with_writer(io::stderr);
     match common.output {
-        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        Format::Text | Format::Yaml => logs.with_ansi(io::stderr().is_terminal()).init(),
         Format::Json => logs.json().init(),
     }
 
@@ -73,11 +77,12 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     let options = Options {
         listen: listen.unwrap_or((host, port).into()),
         admin_listen: admin_listen.unwrap_or((host, 8080).into()),
+        client_ca,
         tls_files: tls_cert.zip(tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
     };
     block_on(async {
         if standalone {
-            let manifests = common.load(&files)?;
+            let manifests = common.load(&files, None)?;
             manifests.warnings.values().for_each(|warning| tracing::warn!(warning));
             return server::serve_standalone(manifests.snapshot, ca_out, options).await;
         }

@@ -31,14 +31,22 @@ struct Outcome {
     namespace: String,
     name: String,
     allowed: bool,
-    violations: Vec<Violation>,
+    violations: Vec<Placed>,
     warnings: Vec<String>,
 }
 
+#[derive(Serialize)]
+struct Placed {
+    #[serde(flatten)]
+    violation: Violation,
+    /// The file and the line.
+    place: String,
+}
+
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
-    let manifests = common.load(&arguments.files)?;
+    let manifests = common.load(&arguments.files, None)?;
     let (snapshot, now) = (&manifests.snapshot, Timestamp::now());
-    let results = manifests.objects.iter().filter_map(|object| {
+    let results = manifests.objects.iter().filter_map(|(object, document)| {
         let Findings { violations, warnings } = match object {
             Object::Policy(policy) => check_policy(policy, snapshot, now),
             Object::Sidecar(upgrade) => check_sidecar(upgrade, snapshot),
@@ -55,7 +63,13 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             namespace: meta.namespace,
             name: meta.name,
             allowed: violations.is_empty(),
-            violations,
+            violations: violations
+                .into_iter()
+                .map(|violation| Placed {
+                    place: document.origin.place(&violation.field),
+                    violation,
+                })
+                .collect(),
             warnings,
         })
     });
@@ -79,7 +93,9 @@ fn text(report: &Report) -> Vec<String> {
             qualified(namespace, name),
             if *allowed { "allowed" } else { "refused" }
         ));
-        lines.extend(violations.iter().map(|violation| format!("  {violation}")));
+        lines.extend(
+            violations.iter().map(|Placed { violation, place }| format!("  {violation} ({place})")),
+        );
         lines.extend(warning_lines(warnings));
     }
     lines

@@ -1,14 +1,12 @@
 //! Reads that go to the API server, for decisions that a cache may be too late for.
 
-use std::collections::BTreeSet;
-
-use futures::{future::try_join_all, try_join};
+use futures::try_join;
 use kube::{Api, Client, Result, api::ListParams};
 
 use super::{Raw, api_at};
 use crate::{
     rollout::{Object, Resource, Server, Snapshot},
-    workload::{Kind, WorkloadKey, minor_version},
+    workload::{WorkloadKey, minor_version},
 };
 
 const PAGE_SIZE: u32 = 500;
@@ -44,15 +42,28 @@ pub async fn list(
     namespace: &str,
     selector: &str,
 ) -> Result<Vec<Object>> {
+    Ok(list_served(client, resource, namespace, selector)
+        .await?
+        .map(|(_, objects)| objects)
+        .unwrap_or_default())
+}
+
+/// With the API version that served them.
+pub(super) async fn list_served(
+    client: &Client,
+    resource: Resource,
+    namespace: &str,
+    selector: &str,
+) -> Result<Option<(&'static str, Vec<Object>)>> {
     for api_version in resource.api_versions() {
         match list_pages(api_at(client, resource, api_version, namespace), resource, selector).await
         {
             Err(kube::Error::Api(status))
                 if status.code == 404 && matches!(resource, Resource::Workloads(_)) => {}
-            outcome => return outcome,
+            outcome => return Ok(Some((api_version, outcome?))),
         }
     }
-    Ok(Vec::new())
+    Ok(None)
 }
 
 async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result<Vec<Object>> {
@@ -116,46 +127,4 @@ pub async fn read_workload(
         .chain(namespace)
         .for_each(|object| snapshot.insert(object));
     Ok(())
-}
-
-/// Everything that a plan needs, for one namespace or, with an empty name, for all.
-pub async fn read_namespaces(client: &Client, namespace: &str) -> Result<Snapshot> {
-    let mut snapshot = Snapshot::default();
-    snapshot.server = Some(describe_server(client, None).await?);
-    let everywhere =
-        [Resource::Nodes, Resource::Namespaces, Resource::Sidecars].map(|resource| (resource, ""));
-    let wanted = everywhere.into_iter().chain([(Resource::Policies, namespace)]);
-    let lists =
-        try_join_all(wanted.map(|(resource, namespace)| list(client, resource, namespace, "")))
-            .await?;
-    lists.into_iter().flatten().for_each(|object| snapshot.insert(object));
-
-    for kind in Kind::custom() {
-        let scope = if kind.owns_pods() { namespace } else { "" };
-        match list(client, Resource::Workloads(kind), scope, "").await {
-            Err(kube::Error::Api(status)) if status.code == 403 => {}
-            outcome => outcome?.into_iter().for_each(|object| snapshot.insert(object)),
-        }
-    }
-    // A SidecarUpgrade's order and budget span all its namespaces.
-    let all = snapshot.list(Resource::Namespaces, None).map(|it| &it.meta().name);
-    let in_fleets = all.filter(|it| {
-        !snapshot.sidecars(it).is_empty()
-            && (namespace.is_empty() || !snapshot.sidecars(namespace).is_empty())
-    });
-    let with_policies =
-        snapshot.list(Resource::Policies, None).map(|policy| &policy.meta().namespace);
-    let custom = Kind::custom().flat_map(|kind| snapshot.list(Resource::Workloads(kind), None));
-    // A SidecarSet has no namespace, and its pods can be in any.
-    let with_custom = custom.map(|workload| &workload.meta().namespace);
-    let namespaces: BTreeSet<_> =
-        with_policies.chain(in_fleets).chain(with_custom).cloned().collect();
-    for namespace in &namespaces {
-        let resources =
-            Resource::OF_WORKLOADS.into_iter().chain([Resource::Ledgers, Resource::Policies]);
-        let lists =
-            try_join_all(resources.map(|resource| list(client, resource, namespace, ""))).await?;
-        lists.into_iter().flatten().for_each(|object| snapshot.insert(object));
-    }
-    Ok(snapshot)
 }

@@ -8,10 +8,12 @@ mod client;
 mod custom;
 mod live;
 mod raw;
+mod reading;
 mod watch;
 
 pub use cache::Cache;
 pub use client::connect;
-pub use live::{describe_server, get, list, read_namespaces, read_workload, read_workload_only};
+pub use live::{describe_server, get, list, read_workload, read_workload_only};
 pub use raw::{Raw, api, api_at};
+pub use reading::{Reach, Reading};
 pub use watch::{events, follow};

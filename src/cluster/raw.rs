@@ -43,9 +43,16 @@ impl Raw {
             Object::read(resource, &mut serde_json::Deserializer::from_str(self.json.get()));
         let (namespace, name) = (self.namespace(), self.name());
         object
-            .inspect_err(
-                |error| tracing::warn!(?resource, namespace, name, %error, "unreadable object"),
-            )
+            // The parser's own message can quote a value, and that may be a secret.
+            .inspect_err(|error| {
+                tracing::warn!(
+                    kind = resource.names().1,
+                    namespace,
+                    name,
+                    column = error.column(),
+                    "unreadable object"
+                )
+            })
             .ok()
     }
 }

@@ -34,7 +34,8 @@ impl From<kube::Error> for ApplyError {
         match error {
             kube::Error::Api(status) if [404, 409].contains(&status.code) => Self::Stale,
             kube::Error::Api(status) if ![401, 429, 503, 504].contains(&status.code) => {
-                Self::Refused(status.message)
+                // What follows the first line can be a diff of the pod's spec, env values included.
+                Self::Refused(status.message.lines().next().unwrap_or_default().into())
             }
             other => Self::Unreachable(other),
         }
@@ -77,6 +78,9 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
         Write::ReportProgress(workload) => {
             let patch = Patch::Strategic(bodies::progress(workload, Timestamp::now()));
             patch_status(Resource::Workloads(workload.kind), &workload.meta, patch).await?
+        }
+        Write::Held(object, held) => {
+            (object.resource(), Some(write_held(client, object, *held).await?))
         }
         Write::Partition(workload, edit) => (
             Resource::Workloads(workload.kind),
@@ -168,6 +172,13 @@ pub(super) async fn write_pod(
         }
         PodWrite::Delete => return Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left()),
     }))
+}
+
+pub(super) async fn write_held(client: &Client, object: &Object, held: bool) -> kube::Result<Raw> {
+    let (resource, Meta { namespace, name, .. }) = (object.resource(), object.meta());
+    let map = if resource == Resource::Pods { "labels" } else { "annotations" };
+    let body = json!({"metadata": {map: {marks::HELD: held.then_some("true")}}});
+    api(client, resource, namespace).patch(name, &params(), &Patch::Merge(body)).await
 }
 
 pub(super) async fn write_partition(

@@ -9,6 +9,7 @@ use kube::{
 use super::Driver;
 use crate::{
     api::{Phase, Progress, marks},
+    metrics::METRICS,
     rollout::{PodWrite, Resource, Write},
     workload::Meta,
 };
@@ -25,6 +26,11 @@ pub(super) fn recorder(client: Client, identity: &str) -> Recorder {
 
 pub(super) fn announce_write(driver: &Driver, about: &ObjectReference, write: &Write) {
     let Write::Pod(pod, write) = write else { return };
+    if write.ends_the_turn()
+        && let Some(length) = pod.time_down()
+    {
+        METRICS.pod_was_down(length);
+    }
     let (reason, what) = match &**write {
         PodWrite::Mark { turn: Some(turn), .. }
             if turn.open && pod.open_turn().is_none_or(|it| it.since != turn.since) =>

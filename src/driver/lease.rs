@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::cluster;
+use crate::{cluster, metrics::METRICS};
 
 const RENEWAL: Duration = Duration::from_secs(4);
 /// Measured on our own clock from the last change that we saw, so clocks need not agree.
@@ -94,6 +94,7 @@ impl Lease {
 
     fn set_leads(&self, leads: bool) {
         if self.leads.send_if_modified(|current| std::mem::replace(current, leads) != leads) {
+            METRICS.leads(leads);
             tracing::info!(leads, "leadership changed");
         }
     }

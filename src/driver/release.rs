@@ -60,18 +60,29 @@ pub async fn release(
     remove_webhooks(client, installation).await?;
     stop_server(client, installation).await.map_err(step("stop the server"))?;
 
+    // One object that another webhook protects must not leave every other gate shut.
+    let refused = &mut Vec::new();
     let delete = |pod: &Pod| pod.is_live().then_some(PodWrite::Delete);
     // These go first: with its gate open, a pod on an abandoned image would serve for a moment.
-    let pods_deleted = settle_pods(client, marks::IN_FLIGHT, delete)
+    let pods_deleted = settle_pods(client, refused, marks::IN_FLIGHT, delete)
         .await
         .map_err(step("delete the pods in flight"))?;
-    settle_pods(client, marks::PULLER, |pod| pod.pulls_for.as_ref().map(|_| PodWrite::Delete))
-        .await
-        .map_err(step("delete the image pullers"))?;
-    let gates_opened = settle_pods(client, marks::GATED, PodWrite::reopening)
-        .await
-        .map_err(step("open the gates"))?;
+    settle_pods(client, refused, marks::PULLER, |pod| {
+        pod.pulls_for.as_ref().map(|_| PodWrite::Delete)
+    })
+    .await
+    .map_err(step("delete the image pullers"))?;
+    let gates_opened = settle_pods(client, refused, marks::GATED, |pod| {
+        PodWrite::reopening(pod).filter(|_| !pod.is_in_flight())
+    })
+    .await
+    .map_err(step("open the gates"))?;
 
+    let unmark =
+        async |pod: &Object| Ok(apply::write_held(client, pod, false).await.map(|_| true)?);
+    settle(client, refused, Resource::Pods, marks::HELD, unmark)
+        .await
+        .map_err(step("unmark the held pods"))?;
     let ledgers =
         cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("list the ledgers"))?;
     for ledger in &ledgers {
@@ -82,14 +93,21 @@ pub async fn release(
         unless_gone(api.delete(&ledger.meta().name, &DeleteParams::default()).await)
             .map_err(step("delete a ledger"))?;
     }
-    let restored = restore_partitions(client).await.map_err(step("give a partition back"))?;
+    let restored =
+        restore_partitions(client, refused).await.map_err(step("give a partition back"))?;
+    if !refused.is_empty() {
+        return Err(step("release these, though the rest is done")(refused.join("; ")));
+    }
     Ok(Released { gates_opened, pods_deleted, workloads: ledgers.len() + restored })
 }
 
-async fn restore_partitions(client: &Client) -> Result<usize, ApplyError> {
+async fn restore_partitions(
+    client: &Client,
+    refused: &mut Vec<String>,
+) -> Result<usize, ApplyError> {
     let mut restored = 0;
     for kind in Kind::custom().filter(|kind| kind.owns_pods()) {
-        restored += settle(client, Resource::Workloads(kind), "", async |object| {
+        restored += settle(client, refused, Resource::Workloads(kind), "", async |object| {
             let Object::Workload(workload) = object else { return Ok(false) };
             let Some(edit) = workload.custom.as_deref().and_then(PartitionEdit::releasing) else {
                 return Ok(false);
@@ -154,10 +172,11 @@ async fn stop_server(
 
 async fn settle_pods(
     client: &Client,
+    refused: &mut Vec<String>,
     label: &str,
     needed: impl Fn(&Pod) -> Option<PodWrite>,
 ) -> Result<usize, ApplyError> {
-    settle(client, Resource::Pods, label, async |object| {
+    settle(client, refused, Resource::Pods, label, async |object| {
         let Object::Pod(pod) = object else { return Ok(false) };
         let Some(write) = needed(pod) else { return Ok(false) };
         apply::write_pod(client, pod, &write).await.map(|_| true)
@@ -168,6 +187,7 @@ async fn settle_pods(
 /// Offers each object with `label` to `write`, until none has changed meanwhile, and counts those that it wrote to.
 async fn settle(
     client: &Client,
+    refused: &mut Vec<String>,
     resource: Resource,
     label: &str,
     write: impl AsyncFn(&Object) -> Result<bool, ApplyError>,
@@ -179,6 +199,11 @@ async fn settle(
             match write(&object).await {
                 Ok(wrote) => written += usize::from(wrote),
                 Err(ApplyError::Stale) => settled = false,
+                Err(ApplyError::Refused(why)) => refused.push(format!(
+                    "{}/{}: {why}",
+                    object.meta().namespace,
+                    object.meta().name
+                )),
                 Err(error) => return Err(error),
             }
         }
@@ -198,6 +223,13 @@ async fn wake(client: &Client, key: &WorkloadKey) -> kube::Result<()> {
     };
     let owned =
         cluster::list(client, resource, &key.namespace, &workload.selector.to_string()).await?;
+    let own = Some(Object::Workload(workload.clone())).filter(|_| workload.is_held);
+    for held in own
+        .iter()
+        .chain(owned.iter().filter(|it| matches!(it, Object::Revision(set) if set.is_held)))
+    {
+        unless_gone(apply::write_held(client, held, false).await)?;
+    }
     let owned = owned
         .iter()
         .map(Object::meta)

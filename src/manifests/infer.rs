@@ -73,6 +73,15 @@ pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<Stri
     })
 }
 
+/// Makes the revision that the workload's controller would make for its template, unless there is one.
+pub fn add_target(snapshot: &mut Snapshot, key: &WorkloadKey) {
+    if let Some(mut subject) = snapshot.subject(key).filter(|it| it.target().is_none()) {
+        let template = subject.workload.template.clone();
+        add_revision(&mut subject, None, template);
+        subject.revisions.pop().into_iter().for_each(|it| snapshot.insert(Object::Revision(it)));
+    }
+}
+
 /// Gives each pod that names no owner to the custom workload that selects it.
 pub(super) fn adopt_bare_pods(snapshot: &mut Snapshot) {
     let kinds = Kind::custom().filter(|kind| kind.owns_pods());
@@ -91,7 +100,7 @@ pub(super) fn adopt_bare_pods(snapshot: &mut Snapshot) {
 }
 
 /// Does what its controller would for a PodDisruptionBudget that has no status.
-pub(super) fn count_budgets(snapshot: &mut Snapshot) {
+pub fn count_budgets(snapshot: &mut Snapshot) {
     let budgets: Vec<_> =
         snapshot.list(Resource::Budgets, None).cloned().filter_map(Object::into_budget).collect();
     for mut budget in
@@ -151,7 +160,14 @@ fn add_revision(subject: &mut Subject, id: Option<String>, template: Template) -
         ..Meta::default()
     };
     let set = (workload.kind == Kind::Deployment).then(ReplicaSet::default);
-    subject.revisions.push(Arc::new(Revision { meta, id: id.clone(), number: 0, template, set }));
+    subject.revisions.push(Arc::new(Revision {
+        meta,
+        id: id.clone(),
+        number: 0,
+        template,
+        set,
+        is_held: false,
+    }));
     id
 }
 

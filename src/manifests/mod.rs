@@ -1,13 +1,16 @@
 //! From files to a snapshot.
 
 mod infer;
+mod origin;
 mod read;
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use read::{Document, ReadError, read};
+pub use infer::{add_target, count_budgets};
+
+pub use read::{Document, ReadError, drop_nulls, read};
 
 use crate::{
     rollout::{Object, Resource, Snapshot},
@@ -16,15 +19,32 @@ use crate::{
 
 pub struct Manifests {
     /// The objects of the kinds that Pitstop reads, in input order.
-    pub objects: Vec<Object>,
+    pub objects: Vec<(Object, Document)>,
     pub snapshot: Snapshot,
     /// What had to be guessed about a workload.
     pub warnings: BTreeMap<WorkloadKey, String>,
 }
 
+impl Manifests {
+    /// Going on without a misspelt field would show something that its author did not mean.
+    pub fn check_spelling(&self) -> Result<(), ReadError> {
+        for (object, document) in &self.objects {
+            let violations = match object {
+                Object::Policy(policy) => &policy.violations,
+                Object::Sidecar(upgrade) => &upgrade.violations,
+                _ => continue,
+            };
+            if let Some(unknown) = violations.iter().find(|it| it.is_unknown_field()) {
+                return Err(ReadError::new(document.origin.place(&unknown.field), unknown));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Objects that name no namespace are in `namespace`.
 pub fn load(
-    documents: &[Document],
+    documents: Vec<Document>,
     namespace: &str,
     now: Timestamp,
 ) -> Result<Manifests, ReadError> {
@@ -49,7 +69,7 @@ pub fn load(
         // As with `kubectl apply`, a later document replaces an earlier one.
         snapshot.remove(resource, &meta.namespace, &meta.name);
         snapshot.insert(object.clone());
-        objects.push(object);
+        objects.push((object, document));
     }
     let warnings = snapshot
         .managed(None)

@@ -4,12 +4,15 @@ use std::{
     fs, io,
     io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 use walkdir::WalkDir;
 
+use super::origin::{Origin, Source};
 use crate::rollout::{Object, Resource};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,14 +23,13 @@ pub struct ReadError {
 }
 
 impl ReadError {
-    fn new(place: impl ToString, cause: impl ToString) -> Self {
+    pub(super) fn new(place: impl ToString, cause: impl ToString) -> Self {
         Self { place: place.to_string(), cause: cause.to_string() }
     }
 }
 
 pub struct Document {
-    /// The file, and where in it.
-    place: String,
+    pub origin: Origin,
     pub json: Value,
 }
 
@@ -44,29 +46,36 @@ impl Document {
     pub fn object(&self) -> Result<Option<Object>, ReadError> {
         let (api_version, kind) = (self.api_version(), self.kind());
         let name = self.json["metadata"]["name"].as_str().unwrap_or_default();
-        let error = |cause| ReadError::new(format!("{} ({kind} {name:?})", self.place), cause);
+        let error = |field: &str, cause| {
+            ReadError::new(format!("{} ({kind} {name:?})", self.origin.place(field)), cause)
+        };
         let Some(resource) = Resource::of(api_version, kind) else {
             // Passing over a misspelt policy would report that all is well.
             let (own_version, own_kind, _) = Resource::Policies.names();
             let is_ours = api_version.starts_with("pitstop.dev")
-                || (kind == own_kind && !api_version.contains('.'));
+                || ([own_kind, Resource::Sidecars.names().1].contains(&kind)
+                    && !api_version.contains('.'));
             let cause = format!(
-                "{kind:?} of {api_version:?} is unknown; a policy is {own_kind} of {own_version}"
+                "{kind:?} of {api_version:?} is unknown; a policy is {own_kind} of {own_version}, as is a SidecarUpgrade"
             );
-            return if is_ours { Err(error(cause)) } else { Ok(None) };
+            return if is_ours { Err(error("kind", cause)) } else { Ok(None) };
         };
-        if resource == Resource::Policies
+        if [Resource::Policies, Resource::Sidecars].contains(&resource)
             && name.is_empty()
             && !self.json["metadata"]["generateName"].is_string()
         {
-            return Err(error("metadata.name is required".into()));
+            return Err(error("metadata", "metadata.name is required".into()));
         }
         let mut track = serde_path_to_error::Track::new();
         let object =
             Object::read(resource, serde_path_to_error::Deserializer::new(&self.json, &mut track));
         object.map(Some).map_err(|cause| match track.path() {
-            path if path.iter().len() == 0 => error(cause.to_string()),
-            path => error(format!("{path}: {cause}")),
+            // A custom workload is read in two steps, and its cause starts with the path.
+            path if path.iter().len() == 0 => {
+                let cause = cause.to_string();
+                error(cause.split(':').next().unwrap_or_default(), cause.clone())
+            }
+            path => error(&path.to_string(), format!("{path}: {cause}")),
         })
     }
 }
@@ -80,9 +89,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ReadError> {
             let name = if is_stdin { "standard input".into() } else { file.display().to_string() };
             let bytes = if is_stdin { read_stdin() } else { fs::read(&file) };
             let bytes = bytes.map_err(|cause| ReadError::new(&name, cause))?;
-            let values = parse(&bytes).map_err(|cause| ReadError::new(&name, cause))?;
+            let source = decode(&name, &bytes)?;
+            let values = parse(&source.text).map_err(|cause| ReadError::new(&name, cause))?;
             for (index, json) in values.into_iter().enumerate() {
-                unpack(format!("{name}, document {}", index + 1), json, &mut documents)?;
+                unpack(Origin::new(&source, index), json, &mut documents)?;
             }
         }
     }
@@ -129,12 +139,19 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     Ok(files)
 }
 
-/// JSON is YAML too.
-fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
+fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, ReadError> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed {
-        return Err("the text is not UTF-8, nor UTF-16 with a byte-order mark".into());
+    match text.lines().position(|line| malformed && line.contains(char::REPLACEMENT_CHARACTER)) {
+        Some(index) => {
+            let place = format!("{name}, line {}", index + 1);
+            Err(ReadError::new(place, "the text is not UTF-8, nor UTF-16 with a byte-order mark"))
+        }
+        None => Ok(Source::new(name.into(), text.into())),
     }
+}
+
+/// JSON is YAML too.
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     let options = serde_saphyr::options! {
         // The limits on aliases and depth stay. Those on size would refuse a dump of a large cluster.
         budget: serde_saphyr::budget! {
@@ -150,10 +167,10 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>, String> {
         // The lines around an error may hold a secret.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| error.to_string())
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| error.to_string())
 }
 
-fn unpack(place: String, mut json: Value, documents: &mut Vec<Document>) -> Result<(), ReadError> {
+fn unpack(origin: Origin, mut json: Value, documents: &mut Vec<Document>) -> Result<(), ReadError> {
     let kind = json["kind"].as_str().unwrap_or_default().to_owned();
     if let Some(item_kind) = kind.strip_suffix("List")
         && let Some(Value::Array(items)) = json.get_mut("items").map(Value::take)
@@ -164,22 +181,22 @@ fn unpack(place: String, mut json: Value, documents: &mut Vec<Document>) -> Resu
                 fields.entry("kind").or_insert(item_kind.into());
                 fields.entry("apiVersion").or_insert(json["apiVersion"].clone());
             }
-            unpack(format!("{place}, item {}", index + 1), item, documents)?;
+            unpack(origin.item(index), item, documents)?;
         }
     } else if kind.is_empty() || !json["apiVersion"].is_string() {
         return Err(ReadError::new(
-            place,
+            origin.place(""),
             "this is not a Kubernetes object: it needs a kind and an apiVersion",
         ));
     } else {
         drop_nulls(&mut json);
-        documents.push(Document { place, json });
+        documents.push(Document { origin, json });
     }
     Ok(())
 }
 
 /// To Kubernetes a key with no value is no key.
-fn drop_nulls(value: &mut Value) {
+pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => {

@@ -83,7 +83,11 @@ fn outlasts_clients(steps: &[Step]) -> Option<String> {
 }
 
 fn selector_warnings(policy: &Arc<Policy>, snapshot: &Snapshot) -> Vec<String> {
-    let Some(selector) = &policy.spec.workload_selector else { return Vec::new() };
+    let Some(selector) =
+        policy.spec.workload_selector.as_ref().filter(|_| policy.violations.is_empty())
+    else {
+        return Vec::new();
+    };
     let overlaps = |other: &Arc<Policy>| {
         other.meta.name != policy.meta.name
             && other.spec.workload_selector.as_ref().is_some_and(|it| it.overlaps(selector))
@@ -104,7 +108,9 @@ fn selector_warnings(policy: &Arc<Policy>, snapshot: &Snapshot) -> Vec<String> {
 pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
     let mut violations = upgrade.violations.clone();
     let others = snapshot.list(Resource::Sidecars, None).cloned().filter_map(Object::into_sidecar);
-    for other in others.filter(|other| other.meta.name != upgrade.meta.name) {
+    for other in
+        others.filter(|other| other.meta.name != upgrade.meta.name && upgrade.defect.is_none())
+    {
         // In files the earlier of two counts, as it would once it is applied.
         let is_later = snapshot.server.is_none() && other.meta.created > upgrade.meta.created;
         if let Some(container) = upgrade.contests(&other).filter(|_| !is_later) {

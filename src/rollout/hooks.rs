@@ -98,12 +98,13 @@ impl Runner<'_> {
             // Decided now, because a pod may fail its own probe on purpose as it winds down.
             None => fresh(Moment::BeforeStop, restarts && pod.healthy),
         };
-        Turn {
-            since: self.clock.now,
-            before_stop,
-            after_ready: fresh(Moment::AfterReady, restarts),
-            ..turn
-        }
+        // A newer template that restarts nothing does not excuse the restart before it.
+        let owed = pod
+            .open_turn()
+            .filter(|_| is_patched(pod) && !restarts)
+            .map(|earlier| earlier.after_ready);
+        let after_ready = owed.unwrap_or_else(|| fresh(Moment::AfterReady, restarts));
+        Turn { since: self.clock.now, before_stop, after_ready, ..turn }
     }
 
     /// Breaks, with the write that comes next if there is one, until the hook has passed.

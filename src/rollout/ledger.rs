@@ -100,6 +100,7 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
         && nudge.is_none()
         && spec.sidecar_turns.is_empty()
         && survey.rollout.pullers.is_empty()
+        && !super::outage::has_marks(survey.rollout)
     {
         return subject.ledger.clone().map(Write::DropLedger);
     }

@@ -8,6 +8,8 @@
 //! 3. The pod is changed, and once its old containers are gone it is handed to its new revision.
 //! 4. The turn ends on the pod, and only then in the ledger.
 
+mod board;
+mod caveats;
 mod checks;
 mod clock;
 mod coverage;
@@ -22,6 +24,7 @@ mod images;
 mod ledger;
 mod method;
 mod object;
+mod outage;
 mod plan;
 mod pull;
 mod queue;
@@ -37,6 +40,8 @@ mod turn;
 pub mod upgrade;
 mod write;
 
+pub use board::{PodStep, Row, board};
+pub use caveats::caveats;
 pub use checks::{
     Findings, check_policy, check_sidecar, check_template_change, check_workload, not_enabled,
 };

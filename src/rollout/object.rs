@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::workload::{
-    Budget, Kind, Ledger, Meta, Namespace, Node, Pod, Policy, Revision, Sidecar, Workload,
+    Autoscaler, Budget, Kind, Ledger, Meta, Namespace, Node, Pod, Policy, Revision, Sidecar,
+    Workload,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +15,7 @@ pub enum Resource {
     Sidecars,
     Ledgers,
     Budgets,
+    Autoscalers,
     Workloads(Kind),
     ControllerRevisions,
     ReplicaSets,
@@ -43,6 +45,9 @@ impl Resource {
             Self::Policies => ("pitstop.dev/v1alpha1", "UpgradePolicy", "upgradepolicies"),
             Self::Sidecars => ("pitstop.dev/v1alpha1", "SidecarUpgrade", "sidecarupgrades"),
             Self::Budgets => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+            Self::Autoscalers => {
+                ("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+            }
             Self::Ledgers => ("pitstop.dev/v1alpha1", "UpgradeLedger", "upgradeledgers"),
             Self::Workloads(kind) => (kind.api_versions()[0], kind.short_name(), kind.plural()),
             Self::ControllerRevisions => ("apps/v1", "ControllerRevision", "controllerrevisions"),
@@ -51,6 +56,9 @@ impl Resource {
     }
 
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        if kind == Self::Autoscalers.names().1 && api_version.starts_with("autoscaling/") {
+            return Some(Self::Autoscalers);
+        }
         let mut all = Self::OF_WORKLOADS.into_iter().chain(Self::CLUSTER_WIDE);
         all.find(|resource| (resource.names().0, resource.names().1) == (api_version, kind))
             .or_else(|| Kind::of(api_version, kind).map(Self::Workloads))
@@ -88,6 +96,7 @@ pub enum Object {
     Sidecar(Arc<Sidecar>),
     Ledger(Arc<Ledger>),
     Budget(Arc<Budget>),
+    Autoscaler(Arc<Autoscaler>),
     Workload(Arc<Workload>),
     Revision(Arc<Revision>),
     Pod(Arc<Pod>),
@@ -105,6 +114,7 @@ impl Object {
             Resource::Policies => Self::Policy(Arc::deserialize(json)?),
             Resource::Sidecars => Self::Sidecar(Arc::deserialize(json)?),
             Resource::Budgets => Self::Budget(Arc::deserialize(json)?),
+            Resource::Autoscalers => Self::Autoscaler(Arc::deserialize(json)?),
             Resource::Ledgers => Self::Ledger(Arc::deserialize(json)?),
             Resource::Workloads(kind) => Self::Workload(Workload::read(kind, json)?.into()),
             Resource::ControllerRevisions | Resource::ReplicaSets => {
@@ -121,6 +131,7 @@ impl Object {
             Self::Policy(it) => &it.meta,
             Self::Sidecar(it) => &it.meta,
             Self::Budget(it) => &it.meta,
+            Self::Autoscaler(it) => &it.meta,
             Self::Ledger(it) => &it.meta,
             Self::Workload(it) => &it.meta,
             Self::Revision(it) => &it.meta,
@@ -135,6 +146,7 @@ impl Object {
             Self::Policy(it) => &mut Arc::make_mut(it).meta,
             Self::Sidecar(it) => &mut Arc::make_mut(it).meta,
             Self::Budget(it) => &mut Arc::make_mut(it).meta,
+            Self::Autoscaler(it) => &mut Arc::make_mut(it).meta,
             Self::Ledger(it) => &mut Arc::make_mut(it).meta,
             Self::Workload(it) => &mut Arc::make_mut(it).meta,
             Self::Revision(it) => &mut Arc::make_mut(it).meta,
@@ -177,6 +189,7 @@ impl Object {
             Self::Policy(_) => Resource::Policies,
             Self::Sidecar(_) => Resource::Sidecars,
             Self::Budget(_) => Resource::Budgets,
+            Self::Autoscaler(_) => Resource::Autoscalers,
             Self::Ledger(_) => Resource::Ledgers,
             Self::Workload(workload) => Resource::Workloads(workload.kind),
             Self::Revision(revision) if revision.set.is_some() => Resource::ReplicaSets,

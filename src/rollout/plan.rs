@@ -49,6 +49,8 @@ pub struct Plan {
     /// The warning, among those, about pods without the readiness gate.
     pub undrained: Option<String>,
     pub budget: usize,
+    /// How much of it is in use.
+    pub used: usize,
     /// How many more pods may go down.
     pub room: i64,
     pub order: Vec<Place>,
@@ -59,6 +61,8 @@ pub struct Plan {
     /// How many at the front of `order` no hold keeps back, and what holds the rest.
     pub released: usize,
     pub hold: Option<String>,
+    /// The old pods that a selector keeps out of `order`.
+    pub unselected: Vec<String>,
     pub next: Vec<String>,
     pub overtaking: Vec<String>,
     /// Those of both that hold their grant already, so that the gate would admit their patch.
@@ -80,6 +84,12 @@ pub struct Place {
     /// Why the pod is there.
     pub why: Option<String>,
     pub domain: Option<String>,
+}
+
+impl Place {
+    pub fn reasons(&self) -> String {
+        Vec::from_iter([&self.domain, &self.why].into_iter().flatten().cloned()).join("; ")
+    }
 }
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
@@ -159,6 +169,8 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
             pulls: pulling.record,
         },
     ));
+    let marks = super::outage::writes(rollout, &plan.writes);
+    plan.writes.extend(marks);
     if is_behind(&survey) {
         plan.writes.clear();
     }
@@ -229,15 +241,16 @@ fn is_behind(survey: &Survey) -> bool {
 /// What reviews and people look up.
 fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
     let subject = survey.subject;
+    let used = survey.kept().filter(|it| it.uses_budget()).count() + survey.missing();
     let mut plan = Plan {
+        used,
         generation: subject.workload.meta.generation,
         stance,
         completed: survey.completed.map(Into::into),
         is_untouched: survey.members.iter().all(|member| member.revision == survey.completed),
         obstacle: survey.obstacle.clone(),
         budget: subject.budget(),
-        room: subject.budget() as i64
-            - (survey.kept().filter(|it| it.uses_budget()).count() + survey.missing()) as i64,
+        room: subject.budget() as i64 - used as i64,
         duplicates: survey.duplicates.clone(),
         ..Plan::default()
     };
@@ -262,11 +275,11 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         plan.not_upgradable = replaced.collect();
         return plan;
     };
-    let priority = &policy.spec.update_strategy.priority_strategy;
+    let strategy = &policy.spec.update_strategy;
     let names = |members: &[&Member]| members.iter().map(|member| member.name().into()).collect();
     let place = |member: &&Member| Place {
         pod: member.name().into(),
-        why: strategy::explain(priority, member.labels()),
+        why: strategy::explain(strategy, member.labels()),
         domain: survey.domains().of(member.pod).map(|it| it.to_string()),
     };
     let left_out = |(member, why): &(&Member, String)| Place {
@@ -284,6 +297,7 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
             .collect(),
         released: queue.released,
         hold: queue.hold.map(|hold| hold.to_string()),
+        unselected: names(&queue.unselected),
         next: names(&queue.next),
         overtaking: names(&queue.overtaking),
         granted: queue

@@ -32,6 +32,7 @@ pub struct Queue<'s, 'a> {
     pub next: Vec<&'s Member<'a>>,
     /// Broken pods that go ahead of their place, because they use up the budget that the line is waiting for.
     pub overtaking: Vec<&'s Member<'a>>,
+    pub unselected: Vec<&'s Member<'a>>,
     pub not_upgradable: Vec<(&'s Member<'a>, String)>,
     /// What keeps the other old pods back.
     pub hold: Option<Hold>,
@@ -105,7 +106,8 @@ impl<'s, 'a> Queue<'s, 'a> {
             match member.method.as_deref() {
                 None => {}
                 Some(_) if selector.is_some_and(|it| !it.matches(member.labels())) => {
-                    self.hold = Some(Hold::Selector)
+                    self.hold = Some(Hold::Selector);
+                    self.unselected.push(member);
                 }
                 Some(_) if member.stranded => {
                     self.not_upgradable.push((member, "its node is missing or not ready".into()))
@@ -243,11 +245,15 @@ fn stepping(survey: &Survey, policy: &Policy) -> Stepping {
     let steps = if survey.is_rollback() { &[][..] } else { &policy.spec.steps };
     let upgraded =
         survey.kept().filter(|it| !steps.is_empty() && it.method.is_none() && !it.stranded);
-    let census = Census {
-        total: survey.subject.workload.replicas,
-        old: survey.kept().filter(|member| member.method.is_some()).count(),
-        upgraded: upgraded.map(|member| (&**member.pod, !member.uses_budget())).collect(),
-    };
+    let census =
+        Census {
+            // Another pod stands in for a canary on a dead node.
+            total: survey.subject.workload.replicas.saturating_sub(
+                survey.kept().filter(|it| it.method.is_none() && it.stranded).count(),
+            ),
+            old: survey.kept().filter(|member| member.method.is_some()).count(),
+            upgraded: upgraded.map(|member| (&**member.pod, !member.uses_budget())).collect(),
+        };
     steps::advance(steps, survey.stage.clone(), &policy.steering, &census, survey.clock)
 }
 

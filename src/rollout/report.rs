@@ -115,7 +115,10 @@ fn engaged_phase(survey: &Survey, queue: &Queue) -> (Phase, String) {
         return (Phase::Held, format!("the trigger is Manual: {verb} {}", some_pods(&chosen)));
     }
     if let Some(first) = queue.candidates().first() {
-        if queue.candidates().iter().all(|member| survey.would_come_back_old(member)) {
+        let domain = |member: &Member| survey.domains().of(member.pod);
+        let mut in_domain =
+            queue.candidates().iter().filter(|member| domain(member) == domain(first));
+        if in_domain.all(|member| survey.would_come_back_old(member)) {
             return (
                 Phase::Blocked,
                 format!("pod {:?} cannot be replaced: {FROM_BOTTOM}", first.name()),

@@ -231,7 +231,11 @@ impl Snapshot {
     /// The workload whose rollout the object is part of.
     pub fn workload_behind(&self, object: &Object) -> Option<WorkloadKey> {
         match object {
-            Object::Namespace(_) | Object::Node(_) | Object::Sidecar(_) | Object::Budget(_) => None,
+            Object::Namespace(_)
+            | Object::Node(_)
+            | Object::Sidecar(_)
+            | Object::Budget(_)
+            | Object::Autoscaler(_) => None,
             Object::Pod(pod) if pod.pulls_for.is_some() => pod
                 .pulls_for
                 .as_ref()

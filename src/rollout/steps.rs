@@ -72,7 +72,8 @@ pub fn advance(
                 "pod {:?} {what} in step {number}; undo the release, or promote it to go on",
                 pod.meta.name
             );
-            return waiting(stage, None, Some(failure));
+            // Not even a scale-up gives the version to another pod.
+            return Stepping { kept: census.old, ..waiting(stage, None, Some(failure)) };
         }
         // It counts only from when the last of them became ready.
         let since = census

@@ -143,13 +143,16 @@ pub fn finish(survey: &Survey, member: &Member, grant: &Grant, patient: bool) ->
     if patient && member.is_patched() && pending_reload(survey, member).is_some() {
         return reload(survey, member);
     }
-    let has_recovered = if was_restarted && patient && member.fit != Fit::Unwanted {
-        if member.available
-            && pod.own_turn().is_some()
-            && let Break(write) = survey.hooks().run(Moment::AfterReady, pod)
-        {
-            return write;
-        }
+    let is_awaited = patient && member.fit != Fit::Unwanted;
+    if is_awaited
+        && member.is_patched()
+        && member.available
+        && pod.own_turn().is_some()
+        && let Break(write) = survey.hooks().run(Moment::AfterReady, pod)
+    {
+        return write;
+    }
+    let has_recovered = if was_restarted && is_awaited {
         member.available
             || health::is_broken_by(
                 pod,
@@ -177,7 +180,12 @@ fn fly(survey: &Survey, member: &Member, patient: bool) -> Option<PodWrite> {
     let template = subject
         .template(&record.to)
         .filter(|_| !needs_move || subject.revision(&record.to).is_some());
-    let Some(template) = template else { return is_out_of_time().then(|| abandon(survey)) };
+    // The record is only an annotation, so it cannot by itself send the pod to some earlier revision's images.
+    let is_granted = survey.target_id() == Some(&record.to)
+        || pod.own_turn().is_some_and(|it| it.revision == record.to);
+    let Some(template) = template.filter(|_| is_granted || record.images_left.is_empty()) else {
+        return is_out_of_time().then(|| abandon(survey));
+    };
     // A StatefulSet's controller would wait for ever for an unready pod, even on a template that was given up.
     let is_in_the_way = !patient && !pod.healthy && survey.target_id() != Some(&record.to);
     if is_in_the_way && subject.workload.kind == Kind::StatefulSet && !subject.is_manual() {

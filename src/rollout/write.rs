@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Images, Subject, custom::PartitionEdit, hooks};
+use super::{Images, Object, Subject, custom::PartitionEdit, hooks};
 use crate::{
     api::{LedgerSpec, marks},
     change::{Entries, ReloadTarget, ResourceKey},
@@ -34,6 +34,8 @@ pub enum Write {
     ReportProgress(Arc<Workload>),
     /// Holds only if the custom workload is unchanged.
     Partition(Arc<Workload>, PartitionEdit),
+    /// Sets or removes the mark that keeps a hold through an outage.
+    Held(Object, bool),
     /// Takes disruptions from a PodDisruptionBudget, and sets or removes reservations by pod name. Holds only if
     /// the budget is unchanged.
     Reserve { budget: Arc<Budget>, taken: u32, entries: BTreeMap<String, Option<Timestamp>> },

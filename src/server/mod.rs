@@ -1,6 +1,7 @@
 //! The HTTPS server, its certificates and its life cycle.
 
 mod authority;
+mod limits;
 mod reviewer;
 mod routes;
 mod secret;
@@ -17,11 +18,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use axum_server::{
-    Handle,
-    accept::NoDelayAcceptor,
-    tls_rustls::{RustlsAcceptor, RustlsConfig},
-};
+use axum_server::{Handle, tls_rustls::RustlsAcceptor};
+use hyper_util::rt::TokioTimer;
+use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client};
 use tokio::{
@@ -33,7 +32,12 @@ use tokio::{
 
 pub use tls::TlsFiles;
 
-use self::reviewer::Reviewer;
+use self::{
+    authority::Credentials,
+    limits::Doorman,
+    reviewer::Reviewer,
+    tls::{Callers, Tls},
+};
 use crate::{
     cluster::{self, Cache},
     driver::{self, Installation, Lease},
@@ -48,6 +52,7 @@ pub struct Options {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub tls_files: Option<TlsFiles>,
+    pub client_ca: Option<PathBuf>,
 }
 
 pub async fn serve(
@@ -65,9 +70,10 @@ pub async fn serve(
         Arc::new(Lease::new(client.clone(), &installation.namespace, &installation.name, identity));
 
     let mut tasks = JoinSet::new();
+    let callers = Callers::trusting(options.client_ca.as_deref())?;
     let tls = match &options.tls_files {
-        Some(files) => files.follow(&mut tasks)?,
-        None => secret::follow(client.clone(), installation, &mut tasks).await?,
+        Some(files) => files.follow(callers, &mut tasks)?,
+        None => secret::follow(client.clone(), installation, callers, &mut tasks).await?,
     };
     tasks.spawn(cluster::follow(client.clone(), cache.clone()));
     tasks.spawn(driver::drive(client, cache.clone(), lease.leads(), identity.into()));
@@ -107,19 +113,19 @@ pub async fn serve_standalone(
         bail!("--standalone listens on loopback only, not on {open}");
     }
     let mut tasks = JoinSet::new();
+    let callers = Callers::trusting(options.client_ca.as_deref())?;
     let tls = match &options.tls_files {
-        Some(files) => files.follow(&mut tasks)?,
+        Some(files) => files.follow(callers, &mut tasks)?,
         None => {
-            let issued =
-                authority::issue(vec!["localhost".into(), options.listen.ip().to_string()])?;
+            let issued = Credentials::issue(
+                &["localhost".into(), options.listen.ip().to_string()],
+                Timestamp::now(),
+            )?;
             if let Some(path) = ca_out {
-                std::fs::write(&path, &issued.ca_certificate)
+                std::fs::write(&path, &issued.bundle)
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
-            RustlsConfig::from_config(tls::config(
-                issued.certificate.as_bytes(),
-                issued.key.as_bytes(),
-            )?)
+            Tls::new(callers, issued.certificate.as_bytes(), issued.key.as_bytes())?
         }
     };
     listen(&options, tls, Reviewer::standalone(snapshot), Arc::new(true.into()), tasks, async {})
@@ -129,7 +135,7 @@ pub async fn serve_standalone(
 /// Serves until a signal comes. Then it turns unready, waits for `farewell` and finishes the open requests.
 async fn listen(
     options: &Options,
-    tls: RustlsConfig,
+    tls: Tls,
     reviewer: Reviewer,
     ready: Arc<AtomicBool>,
     mut tasks: JoinSet<()>,
@@ -144,11 +150,30 @@ async fn listen(
     tracing::info!(webhooks = %webhooks.local_addr()?, admin = %admin.local_addr()?, "listening");
 
     let handle = Handle::new();
-    let webhooks = axum_server::from_tcp(webhooks.into_std()?)?
-        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new()))
+    let mut admin =
+        axum_server::from_tcp(admin.into_std()?)?.acceptor(Doorman::default()).http1_only();
+    admin
+        .http_builder()
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits::HANDSHAKE)
+        .max_buf_size(limits::LARGEST_BUFFER);
+    let admin =
+        admin.serve(routes::admin(ready.clone(), reviewer.cache.clone()).into_make_service());
+    let acceptor = RustlsAcceptor::new(tls.live)
+        .handshake_timeout(limits::HANDSHAKE)
+        .acceptor(Doorman::default());
+    let mut webhooks = axum_server::from_tcp(webhooks.into_std()?)?
+        .acceptor(acceptor)
         .handle(handle.clone())
-        .serve(routes::webhooks(reviewer).into_make_service());
-    let admin = axum::serve(admin, routes::admin(ready.clone()));
+        .http1_only();
+    webhooks
+        .http_builder()
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits::HEADERS)
+        .max_buf_size(limits::LARGEST_BUFFER);
+    let webhooks = webhooks.serve(routes::webhooks(reviewer).into_make_service());
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use crate::{
     admission::{Decision, Freshness, Hook, LiveRead, Request, Verdict, View, review},
     cluster::{self, Cache},
+    metrics::METRICS,
     rollout::{Object, Plans, Resource, Snapshot, plan},
     workload::Kind,
 };
@@ -17,7 +18,7 @@ use crate::{
 const LIVE_READ_LIMIT: Duration = Duration::from_millis(2500);
 
 pub(super) struct Reviewer {
-    cache: Arc<Cache>,
+    pub cache: Arc<Cache>,
     cluster: Option<Cluster>,
 }
 
@@ -47,14 +48,19 @@ impl Reviewer {
                 Decision::Verdict(verdict) => return verdict,
                 Decision::ReadLive(read) => read,
             };
-            match timeout(LIVE_READ_LIMIT, self.review_live(&cluster.client, hook, request, read))
-                .await
-            {
+            let outcome =
+                timeout(LIVE_READ_LIMIT, self.review_live(&cluster.client, hook, request, read))
+                    .await;
+            METRICS.read_live(matches!(outcome, Ok(Ok(_))));
+            match outcome {
                 Ok(Ok(verdict)) => return verdict,
                 Ok(Err(error)) => {
-                    tracing::warn!(%error, "a live read failed, so the cache decides")
+                    tracing::warn!(namespace = request.meta().namespace, %error, "a live read failed, so the cache decides")
                 }
-                Err(_) => tracing::warn!("a live read took too long, so the cache decides"),
+                Err(_) => tracing::warn!(
+                    namespace = request.meta().namespace,
+                    "a live read took too long, so the cache decides"
+                ),
             }
         }
         settled(self.review_cached(hook, request, Freshness::Live))

@@ -1,87 +1,91 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
 };
 
 use axum::{
     Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, State, rejection::BytesRejection},
-    http::{HeaderMap, StatusCode, header},
+    extract::{Request, State},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use serde_json::{Value, json};
 use tracing::Instrument;
 
-use super::reviewer::Reviewer;
-use crate::admission::{Envelope, Hook};
-
-/// A review holds two objects of up to 3 MiB each.
-const LARGEST_BODY_MIB: usize = 8;
+use super::{limits, reviewer::Reviewer};
+use crate::{
+    admission::{Envelope, Hook},
+    cluster::Cache,
+    metrics::{METRICS, ReviewResult},
+};
 
 pub(super) fn webhooks(reviewer: Reviewer) -> Router {
-    let route =
-        |hook| post(move |State(reviewer), headers, body| answer(hook, reviewer, headers, body));
+    let route = |hook| post(move |State(reviewer), request| answer(hook, reviewer, request));
     Router::new()
         .route("/mutate", route(Hook::Mutate))
         .route("/validate", route(Hook::Validate))
         .fallback(async || {
             failure(StatusCode::NOT_FOUND, "reviews go to POST /mutate or POST /validate")
         })
-        .layer(DefaultBodyLimit::max(LARGEST_BODY_MIB << 20))
         .with_state(Arc::new(reviewer))
 }
 
-pub(super) fn admin(ready: Arc<AtomicBool>) -> Router {
-    let readiness = async |State(ready): State<Arc<AtomicBool>>| match ready.load(Ordering::Relaxed)
-    {
+pub(super) fn admin(ready: Arc<AtomicBool>, cache: Arc<Cache>) -> Router {
+    let readiness = async move || match ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "filling its caches, or shutting down\n"),
+    };
+    let metrics = async move || match METRICS.render(&cache.read().snapshot) {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .with_state(ready)
+        .route("/metrics", get(metrics))
 }
 
-async fn answer(
+async fn answer(hook: Hook, reviewer: Arc<Reviewer>, request: Request) -> Response {
+    let began = Instant::now();
+    let (result, response) = match receive(hook, &reviewer, request).await {
+        Ok((result, review)) => (result, as_json(StatusCode::OK, review)),
+        Err((status, message)) => (ReviewResult::Rejected, failure(status, &message)),
+    };
+    METRICS.reviewed(hook, result, began.elapsed());
+    response
+}
+
+async fn receive(
     hook: Hook,
-    reviewer: Arc<Reviewer>,
-    headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
-) -> Response {
-    let content_type =
-        headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    reviewer: &Reviewer,
+    request: Request,
+) -> Result<(ReviewResult, Value), (StatusCode, String)> {
+    let content_type = request
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     if !content_type
         .split(';')
         .next()
         .is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json"))
     {
         let message = format!("the Content-Type must be application/json, not {content_type:?}");
-        return failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, &message);
+        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
-    let body = match body {
-        Ok(body) => body,
-        Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            return failure(
-                rejection.status(),
-                &format!("the body is larger than {LARGEST_BODY_MIB} MiB"),
-            );
-        }
-        Err(rejection) => return failure(rejection.status(), &rejection.body_text()),
-    };
-    match Envelope::parse(&body) {
-        Ok(envelope) => {
-            let Envelope { uid, kind, namespace, name, operation, .. } = &envelope;
-            let span = tracing::info_span!("review", ?hook, ?uid, ?operation, kind = ?kind.kind, ?namespace, ?name);
-            as_json(StatusCode::OK, decide(hook, &reviewer, &envelope).instrument(span).await)
-        }
-        Err(error) => failure(StatusCode::BAD_REQUEST, &error.to_string()),
-    }
+    let (body, _share) = limits::read(request.into_body()).await?;
+    let envelope =
+        Envelope::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    let Envelope { uid, kind, namespace, name, operation, .. } = &envelope;
+    let span = tracing::debug_span!("review", ?hook, ?uid, ?operation, kind = ?kind.kind, ?namespace, ?name);
+    Ok(decide(hook, reviewer, &envelope).instrument(span).await)
 }
 
-async fn decide(hook: Hook, reviewer: &Reviewer, envelope: &Envelope<'_>) -> Value {
+async fn decide(hook: Hook, reviewer: &Reviewer, envelope: &Envelope<'_>) -> (ReviewResult, Value) {
     let (request, verdict) = match envelope.request() {
         Ok(request) => {
             let verdict = reviewer.review(hook, &request).await;
@@ -97,7 +101,7 @@ async fn decide(hook: Hook, reviewer: &Reviewer, envelope: &Envelope<'_>) -> Val
         denial,
         "reviewed"
     );
-    envelope.answer(request.as_ref(), &verdict)
+    ((&verdict).into(), envelope.answer(request.as_ref(), &verdict))
 }
 
 /// A Kubernetes Status, which the API server quotes.

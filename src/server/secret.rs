@@ -3,8 +3,8 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::Context;
-use axum_server::tls_rustls::RustlsConfig;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::try_join_all, stream};
+use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
@@ -12,137 +12,206 @@ use kube::{
     runtime::watcher::Config,
 };
 use serde_json::json;
-use tokio::task::JoinSet;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
-use super::{authority, tls};
-use crate::{cluster, driver::Installation};
+use super::{
+    authority::{self, Credentials},
+    tls::{Callers, Tls},
+};
+use crate::{
+    cluster,
+    driver::Installation,
+    metrics::{Certificate, METRICS},
+};
 
 const RETRY: Duration = Duration::from_secs(2);
+/// For every API server to have taken up a new `caBundle`.
+const SPREADING: Duration = Duration::from_secs(10);
+/// A timer stands still while a machine is suspended, so the clock is read again at least this often.
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 struct Keeper {
-    installation: Installation,
+    name: String,
+    hosts: Vec<String>,
     secret_name: String,
     secrets: Api<Secret>,
     configurations: [Api<DynamicObject>; 2],
+    /// The bundle that the configurations were last seen to have, and since when.
+    trusted: Option<(String, Instant)>,
 }
 
-#[derive(PartialEq)]
-struct Stored {
-    ca: ByteString,
-    certificate: ByteString,
-    key: ByteString,
-}
-
-/// Sets all of that up now, and adds a task that repairs it when any part changes.
+/// Sets all of that up now, and adds a task that renews it and repairs it.
 pub(super) async fn follow(
     client: Client,
-    installation: Installation,
+    Installation { name, namespace }: Installation,
+    callers: Callers,
     tasks: &mut JoinSet<()>,
-) -> anyhow::Result<RustlsConfig> {
-    let keeper = Keeper {
-        secret_name: format!("{}-tls", installation.name),
-        secrets: Api::namespaced(client.clone(), &installation.namespace),
+) -> anyhow::Result<Tls> {
+    let mut keeper = Keeper {
+        hosts: vec![format!("{name}.{namespace}.svc")],
+        secret_name: format!("{name}-tls"),
+        secrets: Api::namespaced(client.clone(), &namespace),
         configurations: ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(
             |kind| {
                 let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind);
                 Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
             },
         ),
-        installation,
+        trusted: None,
+        name,
     };
-    let mut serving = keeper.reconcile().await?;
-    let tls = RustlsConfig::from_config(tls::config(&serving.certificate.0, &serving.key.0)?);
-    let live = tls.clone();
-    tasks.spawn(async move {
+    let serving = keeper.reconcile().await?;
+    let tls = Tls::new(callers, serving.certificate.as_bytes(), serving.key.as_bytes())?;
+    tasks.spawn(keeper.keep(tls.clone(), serving));
+    Ok(tls)
+}
+
+fn is_conflict(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
+}
+
+impl Keeper {
+    async fn keep(mut self, tls: Tls, mut serving: Credentials) {
         let named = |name: &str| Config::default().fields(&format!("metadata.name={name}"));
-        let [mutating, validating] = keeper
+        let [mutating, validating] = self
             .configurations
             .clone()
-            .map(|api| cluster::events(api, named(&keeper.installation.name)).map(drop));
-        let secret = cluster::events(keeper.secrets.clone(), named(&keeper.secret_name)).map(drop);
+            .map(|api| cluster::events(api, named(&self.name)).map(drop));
+        let secret = cluster::events(self.secrets.clone(), named(&self.secret_name)).map(drop);
         let mut changes =
             pin!(stream::select(secret, stream::select(mutating, validating)).ready_chunks(16));
-        while changes.next().await.is_some() {
+        loop {
+            let left = serving
+                .due_at()
+                .ok()
+                .and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
+            let wait = left.unwrap_or(RETRY);
+            if timeout(wait.min(LONGEST_WAIT), changes.next()).await.is_err() && wait > LONGEST_WAIT
+            {
+                continue;
+            }
             let stored = loop {
-                match keeper.reconcile().await {
+                match self.reconcile().await {
                     Ok(stored) => break stored,
                     Err(error) => {
                         tracing::warn!(error = format!("{error:#}"), "certificates not reconciled")
                     }
                 }
-                tokio::time::sleep(RETRY).await;
+                sleep(RETRY).await;
             };
-            if stored != serving {
-                tls::reload(&live, &stored.certificate.0, &stored.key.0);
-                serving = stored;
+            if stored.certificate != serving.certificate {
+                tls.reload(stored.certificate.as_bytes(), stored.key.as_bytes());
+            }
+            serving = stored;
+        }
+    }
+
+    /// Every write is a compare-and-swap, and the loser of a race starts again from the winner's.
+    async fn reconcile(&mut self) -> anyhow::Result<Credentials> {
+        for _ in 0..20 {
+            match self.step().await {
+                Ok(Some(settled)) => return Ok(settled),
+                Err(error) if !is_conflict(&error) => return Err(error),
+                _ => {}
             }
         }
-    });
-    Ok(tls)
+        anyhow::bail!("Secret {:?} or the webhook configurations keep changing", self.secret_name)
+    }
+
+    /// `None` after a write to the Secret.
+    async fn step(&mut self) -> anyhow::Result<Option<Credentials>> {
+        // These are read first, so that a bundle older than theirs can never be written over them.
+        let configurations =
+            try_join_all(self.configurations.iter().map(|api| api.get_opt(&self.name))).await?;
+        let (name, now) = (&self.secret_name, Timestamp::now());
+        let Some(secret) = self
+            .secrets
+            .get_opt(name)
+            .await
+            .with_context(|| format!("cannot read Secret {name:?}"))?
+        else {
+            let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+            self.secrets
+                .create(
+                    &Default::default(),
+                    &to_secret(metadata, Credentials::issue(&self.hosts, now)?),
+                )
+                .await?;
+            return Ok(None);
+        };
+        let unusable = || format!("Secret {name:?} is unusable; delete it to get a new one");
+        let stored = from_secret(&secret).with_context(unusable)?;
+        METRICS.expires(
+            Certificate::Authority,
+            authority::facts(stored.bundle.as_bytes()).with_context(unusable)?.expires,
+        );
+
+        self.trusted.take_if(|(bundle, _)| *bundle != stored.bundle);
+        // A configuration that does not exist, yet or any more, is left at that.
+        for (api, configuration) in self.configurations.iter().zip(configurations) {
+            if let Some(patch) = configuration.and_then(|it| trusting(&it, &stored.bundle)) {
+                self.trusted = None;
+                api.patch(&self.name, &Default::default(), &patch)
+                    .await
+                    .context("cannot fill in a caBundle")?;
+            }
+        }
+        let (_, since) =
+            self.trusted.get_or_insert_with(|| (stored.bundle.clone(), Instant::now()));
+        match stored
+            .renewed(&self.hosts, since.elapsed() >= SPREADING, now)
+            .with_context(unusable)?
+        {
+            None => Ok(Some(stored)),
+            Some(next) => {
+                self.secrets
+                    .replace(name, &Default::default(), &to_secret(secret.metadata, next))
+                    .await?;
+                Ok(None)
+            }
+        }
+    }
 }
 
-impl Keeper {
-    async fn reconcile(&self) -> anyhow::Result<Stored> {
-        let name = &self.secret_name;
-        let secret = self
-            .read_or_create()
-            .await
-            .with_context(|| format!("cannot read or create Secret {name:?}"))?;
-        let mut data = secret.data.unwrap_or_default();
-        let mut take = |key| {
-            data.remove(key).with_context(|| {
-                format!("Secret {name:?} has no {key}; delete it to get a new one")
-            })
-        };
-        let stored =
-            Stored { ca: take("ca.crt")?, certificate: take("tls.crt")?, key: take("tls.key")? };
-        for api in &self.configurations {
-            self.trust(api, &stored.ca).await.context("cannot fill in a caBundle")?;
-        }
-        Ok(stored)
-    }
+fn from_secret(secret: &Secret) -> anyhow::Result<Credentials> {
+    let text = |key: &str| {
+        let bytes = secret
+            .data
+            .as_ref()
+            .and_then(|data| data.get(key))
+            .with_context(|| format!("it has no {key}"))?;
+        anyhow::Ok(String::from_utf8(bytes.0.clone())?)
+    };
+    Ok(Credentials {
+        bundle: text("ca.crt")?,
+        ca_key: text("ca.key")?,
+        certificate: text("tls.crt")?,
+        key: text("tls.key")?,
+    })
+}
 
-    async fn read_or_create(&self) -> anyhow::Result<Secret> {
-        if let Some(secret) = self.secrets.get_opt(&self.secret_name).await? {
-            return Ok(secret);
-        }
-        let Installation { name, namespace } = &self.installation;
-        let issued = authority::issue(vec![format!("{name}.{namespace}.svc")])?;
-        let data = [
-            ("ca.crt", issued.ca_certificate),
-            ("ca.key", issued.ca_key),
-            ("tls.crt", issued.certificate),
-            ("tls.key", issued.key),
-        ];
-        let secret = Secret {
-            metadata: ObjectMeta { name: Some(self.secret_name.clone()), ..ObjectMeta::default() },
-            type_: Some("kubernetes.io/tls".into()),
-            data: Some(data.map(|(key, pem)| (key.into(), ByteString(pem.into()))).into()),
-            ..Secret::default()
-        };
-        match self.secrets.create(&Default::default(), &secret).await {
-            // Another replica won the race, and everyone serves the winner's.
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                Ok(self.secrets.get(&self.secret_name).await?)
-            }
-            outcome => Ok(outcome?),
-        }
+fn to_secret(
+    metadata: ObjectMeta,
+    Credentials { bundle, ca_key, certificate, key }: Credentials,
+) -> Secret {
+    let data = [("ca.crt", bundle), ("ca.key", ca_key), ("tls.crt", certificate), ("tls.key", key)];
+    Secret {
+        metadata,
+        type_: Some("kubernetes.io/tls".into()),
+        data: Some(data.map(|(key, pem)| (key.into(), ByteString(pem.into()))).into()),
+        ..Secret::default()
     }
+}
 
-    /// A configuration that does not exist, yet or any more, is left at that.
-    async fn trust(&self, api: &Api<DynamicObject>, ca: &ByteString) -> kube::Result<()> {
-        let name = &self.installation.name;
-        let Some(configuration) = api.get_opt(name).await? else { return Ok(()) };
-        let (bundle, webhooks) = (json!(ca), configuration.data["webhooks"].as_array());
-        let webhooks = webhooks.into_iter().flatten();
-        if webhooks.clone().all(|webhook| webhook["clientConfig"]["caBundle"] == bundle) {
-            return Ok(());
-        }
-        let webhooks: Vec<_> = webhooks
-            .map(|it| json!({"name": it["name"], "clientConfig": {"caBundle": bundle}}))
-            .collect();
-        api.patch(name, &Default::default(), &Patch::Strategic(json!({"webhooks": webhooks})))
-            .await
-            .map(drop)
-    }
+/// The patch that gives every webhook the bundle, unless all have it.
+fn trusting(configuration: &DynamicObject, bundle: &str) -> Option<Patch<serde_json::Value>> {
+    let (bundle, webhooks) =
+        (json!(ByteString(bundle.into())), configuration.data["webhooks"].as_array()?);
+    webhooks.iter().any(|webhook| webhook["clientConfig"]["caBundle"] != bundle).then(|| {
+        let webhooks: Vec<_> = webhooks.iter().map(|it| json!({"name": it["name"], "clientConfig": {"caBundle": bundle}})).collect();
+        Patch::Strategic(json!({"metadata": {"resourceVersion": configuration.metadata.resource_version}, "webhooks": webhooks}))
+    })
 }

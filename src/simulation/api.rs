@@ -132,6 +132,19 @@ impl World {
                 self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
                 Some(self.put(Object::Revision(stored)))
             }
+            Write::Held(object, held) => {
+                let mut stored =
+                    self.stored.get(object.resource(), NAMESPACE, &object.meta().name)?.clone();
+                match &mut stored {
+                    Object::Workload(it) => Arc::make_mut(it).is_held = *held,
+                    Object::Revision(it) => Arc::make_mut(it).is_held = *held,
+                    pod if *held => {
+                        drop(pod.meta_mut().labels.insert(marks::HELD.into(), "true".into()))
+                    }
+                    pod => drop(pod.meta_mut().labels.remove(marks::HELD)),
+                }
+                Some(self.put(stored))
+            }
             Write::ReportProgress(_) | Write::Partition(..) => None,
             Write::Reserve { budget, taken, entries } => {
                 let mut stored =

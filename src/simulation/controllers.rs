@@ -110,7 +110,14 @@ impl World {
         };
         meta.labels.insert(marks::TEMPLATE_HASH.into(), id.clone());
         let number = view.subject.revisions.iter().map(|it| it.number).max().unwrap_or(0) + 1;
-        Revision { meta, id, number, template: workload.template.clone(), set: None }
+        Revision {
+            meta,
+            id,
+            number,
+            template: workload.template.clone(),
+            set: None,
+            is_held: false,
+        }
     }
 
     fn create_pod(

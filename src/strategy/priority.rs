@@ -1,6 +1,6 @@
 use std::cmp::Reverse;
 
-use crate::api::{Labels, PriorityStrategy, WeightTerm};
+use crate::api::{Labels, PriorityStrategy, ScatterTerm, UpdateStrategy, WeightTerm};
 
 /// A pod's priority. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,8 +19,20 @@ pub fn rank(priority: &PriorityStrategy, labels: &Labels) -> Rank {
     }
 }
 
-/// Why a pod has its rank, such as `weight 100: role=follower`.
-pub fn explain(priority: &PriorityStrategy, labels: &Labels) -> Option<String> {
+/// Why a pod has its place, such as `weight 100: role=follower`, if the strategy has a say in that.
+pub fn explain(strategy: &UpdateStrategy, labels: &Labels) -> Option<String> {
+    let scattered = strategy.scatter_strategy.iter().filter_map(|ScatterTerm { key, value }| {
+        labels
+            .get(key)
+            .filter(|own| value == "*" || *own == value)
+            .map(|own| format!("spread out as {key}={own}"))
+    });
+    let reasons: Vec<_> =
+        explain_rank(&strategy.priority_strategy, labels).into_iter().chain(scattered).collect();
+    (!reasons.is_empty()).then(|| reasons.join("; "))
+}
+
+fn explain_rank(priority: &PriorityStrategy, labels: &Labels) -> Option<String> {
     if let Some((_, key, value)) = ordered_label(priority, labels) {
         return Some(format!("{key}={value}"));
     }

@@ -5,8 +5,10 @@ use crate::api::{Amount, Operator, Selector, UpdateStrategy, Violation};
 /// For each list in a policy: far above real use, and small enough that no policy makes planning slow.
 pub const LONGEST_LIST: usize = 100;
 
+pub const TOO_LONG: &str = "may have at most";
+
 pub fn check_length(length: usize) -> Result<(), String> {
-    let complaint = || format!("has {length} entries, and may have at most {LONGEST_LIST}");
+    let complaint = || format!("has {length} entries, and {TOO_LONG} {LONGEST_LIST}");
     (length <= LONGEST_LIST).then_some(()).ok_or_else(complaint)
 }
 
@@ -24,11 +26,19 @@ pub fn validate(strategy: &UpdateStrategy, path: &str) -> Vec<Violation> {
     }
 
     let priority = &strategy.priority_strategy;
+    let lists = [
+        ("priorityStrategy.weightPriority", priority.weight_priority.len()),
+        ("priorityStrategy.orderPriority", priority.order_priority.len()),
+        ("scatterStrategy", strategy.scatter_strategy.len()),
+    ];
+    for (field, length) in lists {
+        found.check(format!("{path}.{field}"), check_length(length));
+    }
     let at = format!("{path}.priorityStrategy");
     if !priority.weight_priority.is_empty() && !priority.order_priority.is_empty() {
         found.add(at.clone(), "takes weightPriority or orderPriority, not both");
     }
-    for (index, term) in priority.weight_priority.iter().enumerate() {
+    for (index, term) in priority.weight_priority.iter().enumerate().take(LONGEST_LIST) {
         let at = format!("{at}.weightPriority[{index}]");
         if !(0..=100).contains(&term.weight) {
             found
@@ -36,13 +46,13 @@ pub fn validate(strategy: &UpdateStrategy, path: &str) -> Vec<Violation> {
         }
         found.selector(&term.match_selector, &format!("{at}.matchSelector"));
     }
-    for (index, term) in priority.order_priority.iter().enumerate() {
+    for (index, term) in priority.order_priority.iter().enumerate().take(LONGEST_LIST) {
         let at = format!("{at}.orderPriority[{index}].orderedKey");
         found.check(at, check_label_key(&term.ordered_key));
     }
 
     let mut seen = HashSet::new();
-    for (index, term) in strategy.scatter_strategy.iter().enumerate() {
+    for (index, term) in strategy.scatter_strategy.iter().enumerate().take(LONGEST_LIST) {
         let at = format!("{path}.scatterStrategy[{index}]");
         found.check(format!("{at}.key"), check_label_key(&term.key));
         if term.value != "*" {
@@ -78,13 +88,19 @@ impl Findings {
         if selector.is_empty() {
             self.add(path.into(), "must not be empty");
         }
-        for (key, value) in &selector.match_labels {
+        self.check(format!("{path}.matchLabels"), check_length(selector.match_labels.len()));
+        self.check(
+            format!("{path}.matchExpressions"),
+            check_length(selector.match_expressions.len()),
+        );
+        for (key, value) in selector.match_labels.iter().take(LONGEST_LIST) {
             self.check(format!("{path}.matchLabels"), check_label_key(key));
             self.check(format!("{path}.matchLabels"), check_label_value(value));
         }
-        for (index, term) in selector.match_expressions.iter().enumerate() {
+        for (index, term) in selector.match_expressions.iter().enumerate().take(LONGEST_LIST) {
             let at = format!("{path}.matchExpressions[{index}]");
             self.check(format!("{at}.key"), check_label_key(&term.key));
+            self.check(format!("{at}.values"), check_length(term.values.len()));
             match (term.operator, term.values.is_empty()) {
                 (None, _) => self.add(format!("{at}.operator"), "is required"),
                 (Some(Operator::In | Operator::NotIn), true) => {
@@ -95,7 +111,7 @@ impl Findings {
                 }
                 _ => {}
             }
-            for (index, value) in term.values.iter().enumerate() {
+            for (index, value) in term.values.iter().enumerate().take(LONGEST_LIST) {
                 self.check(format!("{at}.values[{index}]"), check_label_value(value));
             }
         }

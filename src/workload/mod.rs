@@ -1,6 +1,7 @@
 //! Compact views of the Kubernetes objects that Pitstop reads. Each deserializes straight from the object's
 //! JSON and keeps only what a decision needs.
 
+mod autoscaler;
 mod budget;
 mod custom;
 mod kind;
@@ -17,6 +18,7 @@ mod revision;
 mod sidecar;
 mod view;
 
+pub use autoscaler::Autoscaler;
 pub use budget::Budget;
 pub use custom::{Custom, PartitionHold};
 pub use kind::{CustomKind, Kind, Shape, WorkloadKey};

@@ -211,6 +211,16 @@ impl Pod {
         all.sum::<i64>() - upgrades.map(|count| i64::from(*count)).sum::<i64>()
     }
 
+    /// From the start of its open turn until it was Ready again, if that turn restarted a container.
+    pub fn time_down(&self) -> Option<SignedDuration> {
+        let (turn, record) = self.open_turn().zip(self.record.as_ref())?;
+        let restarted = record.turn == turn.serial && (record.disruptive || turn.sidecar.is_some());
+        let starts =
+            self.lasting_containers().filter_map(|container| container.state.running_since);
+        let back = starts.chain(self.ready_since).max().filter(|_| restarted && self.ready)?;
+        Some(back.duration_since(turn.since))
+    }
+
     pub fn port(&self, wanted: &IntOrString) -> Option<u16> {
         let declared = self.ports.iter().find(|(number, name)| match wanted {
             IntOrString::Int(wanted) => i32::from(*number) == *wanted,

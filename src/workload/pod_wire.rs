@@ -53,6 +53,7 @@ struct ContainerSpec {
     resources: Bounds,
     resize_policy: Vec<ResizePolicy>,
     ports: Vec<Port>,
+    command: Vec<String>,
     args: Vec<String>,
     env: Vec<Variable>,
     readiness_probe: Option<IgnoredAny>,
@@ -186,7 +187,7 @@ fn containers(
                     it.resource_name == resource && it.restart_policy == "RestartContainer"
                 })
             }),
-            settings: Settings::new(&spec.args, spec.env),
+            settings: Settings::new(&spec.command, &spec.args, spec.env),
             has_readiness_probe: spec.readiness_probe.is_some(),
             startup_allowance: spec.startup_probe.map(|probe| {
                 let tries = probe.failure_threshold.unwrap_or(3);

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         FallbackAction, LedgerSpec, Lenient, Mode, PolicySpec, PolicyStatus, Steering, Trigger,
-        Violation, is_default, read_leniently,
+        Violation, WorkloadStatus, is_default, read_leniently,
     },
     change, strategy,
 };
@@ -44,6 +44,14 @@ impl Policy {
         selector.is_some_and(|selector| selector.matches(&workload.meta.labels))
             && workload.kind.is_native()
             && (workload.meta.owner.is_none() || workload.is_allowed)
+    }
+
+    /// The workload's entry, if it is about the workload as it is now.
+    pub fn status_of(&self, workload: &Workload) -> Option<&WorkloadStatus> {
+        self.status.workloads.iter().find(|entry| {
+            (&*entry.kind, &entry.name) == (workload.kind.short_name(), &workload.meta.name)
+                && entry.observed_generation >= workload.meta.generation
+        })
     }
 
     pub fn target(&self) -> Option<WorkloadKey> {

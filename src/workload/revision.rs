@@ -15,6 +15,8 @@ pub struct Revision {
     pub number: i64,
     pub template: Template,
     pub set: Option<ReplicaSet>,
+    /// It has the mark that keeps a hold through an outage.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,6 +78,7 @@ impl From<Wire> for Revision {
             Some(spec) => spec.template,
             None => data.pointer_mut("/spec/template").map(Value::take).unwrap_or_default(),
         };
+        let is_held = set.is_some() && metadata.annotations.contains_key(marks::HELD);
         let meta = Meta::from(metadata);
         // A StatefulSet's pods carry the revision's whole name.
         let hash = match meta.owner.as_ref().map(|owner| owner.kind.as_str()) {
@@ -84,6 +87,6 @@ impl From<Wire> for Revision {
             _ => meta.labels.get(marks::REVISION_HASH),
         };
         let id = hash.unwrap_or(&meta.name).clone();
-        Self { meta, id, number, template: Template::new(template), set }
+        Self { meta, id, number, template: Template::new(template), set, is_held }
     }
 }

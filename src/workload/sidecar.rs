@@ -72,9 +72,10 @@ impl SidecarContainer {
     }
 }
 
-/// A container's arguments and env, small enough to keep for every pod and with no secret left in it.
+/// A container's command, arguments and env, small enough to keep for every pod and with no secret left in it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
+    command: u64,
     args: u64,
     /// The digests of each variable's name and value, in the spec's order.
     env: Box<[(u64, u64)]>,
@@ -115,8 +116,16 @@ impl Variable {
 }
 
 impl Settings {
-    pub fn new(args: &[String], env: Vec<Variable>) -> Self {
-        Self { args: digest(args), env: env.into_iter().map(Variable::digests).collect() }
+    pub fn new(command: &[String], args: &[String], env: Vec<Variable>) -> Self {
+        Self {
+            command: digest(command),
+            args: digest(args),
+            env: env.into_iter().map(Variable::digests).collect(),
+        }
+    }
+
+    pub fn has_command(&self, command: &[String]) -> bool {
+        self.command == digest(command)
     }
 
     pub fn has_args(&self, args: &[String]) -> bool {
@@ -141,6 +150,9 @@ fn check_containers(containers: &[SidecarContainer]) -> Vec<Violation> {
     let mut found = Vec::from_iter(
         containers.is_empty().then(|| Violation::new("spec.containers", "must not be empty")),
     );
+    if let Err(why) = strategy::check_length(containers.len()) {
+        return vec![Violation::new("spec.containers", why)];
+    }
     let mut names = HashSet::new();
     for (index, container) in containers.iter().enumerate() {
         let mut add = |field: &str, message: &str| {

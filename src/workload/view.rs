@@ -31,6 +31,8 @@ pub struct Workload {
     pub allowed_recreate: Option<String>,
     /// A SidecarUpgrade may touch it, though another controller owns it.
     pub is_allowed: bool,
+    /// It has the mark that keeps a hold through an outage.
+    pub is_held: bool,
     pub observed_generation: i64,
     pub counts: Counts,
     pub current_revision: Option<String>,
@@ -273,6 +275,7 @@ impl Workload {
         Ok(Self {
             allowed_recreate: metadata.annotations.remove(marks::ALLOW_RECREATE),
             is_allowed: metadata.is_allowed(),
+            is_held: metadata.annotations.contains_key(marks::HELD),
             meta: metadata.into(),
             kind,
             replicas: match kind {

@@ -50,7 +50,7 @@ fn unusable_input_names_the_place_and_the_cause() {
 (b"# nothing\n---\n", "holds no object"),
         (b"kind: Pod\nmetadata: [unclosed\nspec: {}\n", "line 3"),
         (b"name: caf\xe9\n", "not UTF-8"),
-        (b"replicaCount: 2\n", "document 1: this is not a Kubernetes object"),
+        (b"replicaCount: 2\n", "line 1: this is not a Kubernetes object"),
         (b"{apiVersion: pitstop.dev/v1, kind: UpgradePolicy}", "a policy is UpgradePolicy of pitstop.dev/v1alpha1"),
         (b"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: many}}", "(Deployment \"web\"): spec.replicas: invalid type"),
     ];
@@ -71,4 +71,43 @@ fn text_from_a_file_cannot_steer_the_terminal() {
         run.code == 1 && !run.stdout.contains('\u{1b}') && run.stdout.lines().count() == 2,
         "{run:?}"
     );
+}
+
+#[test]
+fn a_fault_is_given_with_its_line_and_a_misspelt_field_with_the_nearest_name() {
+    let text = "\
+# Source: empty.yaml
+---
+apiVersion: v1
+kind: List
+items:
+- apiVersion: pitstop.dev/v1alpha1
+  kind: UpgradePolicy
+  metadata: &web {name: web}
+  spec:
+    targetRef: {<<: *web, apiVersion: apps/v1, kind: Deployment}
+    steps:
+    - upgrade: 1
+      sook: 2m
+";
+    let cause = r#"spec.steps[0].sook: unknown field; the nearest is "soak""#;
+    pitstop("plan -f -", text).assert_unusable(&format!("standard input, line 13: {cause}"));
+    let refused = pitstop("validate -f -", text);
+    assert!(
+        refused.code == 1 && refused.stdout.contains(&format!("{cause} (standard input, line 13)")),
+        "{refused:?}"
+    );
+
+    let mistyped =
+        format!("{text}---\n---\nkind: Pod\napiVersion: v1\nspec:\n  containers:\n  - name: [a]\n");
+    pitstop("validate -f -", mistyped)
+        .assert_unusable("line 20 (Pod \"\"): spec.containers[0].name: invalid type");
+}
+
+#[test]
+fn results_come_as_yaml_too_and_shells_get_completions() {
+    let yaml = pitstop(&format!("plan -f {STATE} -o yaml"), "").stdout;
+    let json = pitstop(&format!("plan -f {STATE} -o json"), "").json(0);
+    assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap(), json);
+    assert!(pitstop("completions bash", "").stdout.contains("--all-namespaces"));
 }

@@ -225,3 +225,23 @@ fn the_text_shows_steps_domains_and_hooks() {
     let text = pitstop("plan -f -", list(nodes.into_iter().chain(pods).chain(head))).stdout;
     assert!(text.contains(expected), "{text}");
 }
+
+#[test]
+fn an_autoscaler_and_an_injected_command_are_warned_of() {
+    let injected = json!({"spec": {"containers": [{"name": "app", "image": "app:1", "command": ["/inject", "/app"]}]}});
+    let target = json!({"scaleTargetRef": {"kind": "Deployment", "name": "web"}});
+    let autoscaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "load"}, "spec": target});
+    let plain = [
+        pod("web-a", json!({})),
+        workload("Deployment", json!({})),
+        policy("Deployment", json!({})),
+    ];
+    let warnings = |more: Vec<Value>| {
+        rollouts(plain.clone().into_iter().chain(more))[0]["warnings"].to_string()
+    };
+    let (without, with) =
+        (warnings(Vec::new()), warnings(vec![pod("web-b", injected), autoscaler]));
+    for text in ["warm-up", "another command than its template"] {
+        assert!(with.contains(text) && !without.contains(text), "{with}");
+    }
+}

@@ -314,3 +314,43 @@ fn it_listens_on_loopback_only() {
     pitstop(&format!("serve --standalone -f {STATE} --listen 0.0.0.0:0"), "")
         .assert_unusable("loopback only");
 }
+
+#[test]
+fn with_a_client_ca_only_its_certificates_get_an_answer() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    let [trusted, stranger] = ["trusted", "stranger"].map(|name| {
+        let identity = rcgen::generate_simple_self_signed([name.into()]).unwrap();
+        fs::write(path(name), identity.cert.pem() + &identity.signing_key.serialize_pem()).unwrap();
+        path(name)
+    });
+    let server =
+        Server::start_with(&format!("--ca-out {} --client-ca {trusted}", path("ca.crt")), folder);
+    let url = format!("https://{}/", server.addresses["webhooks"].as_str().unwrap());
+    let codes = [&["--cert", &trusted][..], &["--cert", &stranger], &[]]
+        .map(|it| server.curl(&url, it, "").0);
+    assert_eq!(codes, [404, 0, 0]);
+}
+
+#[test]
+fn a_slow_body_a_deep_object_and_a_flood_of_connections_are_turned_away() {
+    let mut server = Server::start();
+    let address = server.addresses["webhooks"].as_str().unwrap().to_owned();
+    let short = ["-H", "Content-Type: application/json", "-H", "Content-Length: 100", "-d", "{"];
+    let (code, body) = server.curl(&format!("https://{address}/validate"), &short, "");
+    assert!(code == 408 && body.contains("within 5 s"), "{body}");
+
+    let deep = format!("{}{}", "[".repeat(10_000), "]".repeat(10_000));
+    let review = merged(
+        recorded("deployment-update"),
+        json!({"request": {"object": {"spec": {"template": "deep"}}}}),
+    );
+    let (code, body) =
+        server.post("/validate", "application/json", review.to_string().replace("\"deep\"", &deep));
+    assert!(code == 200 && body.contains("did not review"), "{body}");
+
+    let flood: Vec<_> = (0..600).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect();
+    server.logs("a connection was refused, because 512 are open");
+    drop(flood);
+    assert!((0..100).any(|_| server.curl(&format!("https://{address}/"), &[], "").0 == 404));
+}

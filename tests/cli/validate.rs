@@ -261,3 +261,16 @@ fn steps_topology_hooks_and_selectors_are_checked() {
         &[("spec.hooks.afterReady", "not both")],
     );
 }
+
+#[test]
+fn a_list_past_the_limit_is_refused() {
+    let scatter: Vec<_> =
+        (0..101).map(|index| json!({"key": "zone", "value": index.to_string()})).collect();
+    let rules = vec![json!({"field": "metadata.labels", "treatAs": "Silent"}); 101];
+    let spec = json!({"updateStrategy": {"scatterStrategy": scatter}, "changeRules": rules});
+    let expected = [
+        ("spec.updateStrategy.scatterStrategy", "at most 100"),
+        ("spec.changeRules", "at most 100"),
+    ];
+    assert_violations(&validate(1, [policy("Deployment", spec)])[0], &expected);
+}

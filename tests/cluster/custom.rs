@@ -67,6 +67,31 @@ impl Custom {
         this
     }
 
+    /// A held StatefulSet whose pods are never scheduled. The highest `updated` are ready on the new revision.
+    pub async fn with_pods(count: usize, updated: usize) -> Lab {
+        let this =
+            Self::start(BETA, "StatefulSet", json!({}), json!({"partition": count - updated}))
+                .await;
+        let stored = this.edit(json!({"replicas": count, "updateStrategy": {"rollingUpdate": {"partition": count - updated}}})).await;
+        let owner = json!({"apiVersion": BETA, "kind": "StatefulSet", "name": "web", "uid": stored["metadata"]["uid"], "controller": true});
+        let lab = &this.lab;
+        for ordinal in 0..count {
+            let (name, is_new) = (format!("web-{ordinal}"), ordinal >= count - updated);
+            let labels = json!({"controller-revision-hash": if is_new { "b" } else { "a" }, "pitstop.dev/ignore": "true"});
+            let spec = json!({"schedulerName": "none", "automountServiceAccountToken": false, "containers": [{"name": "app", "image": "app"}]});
+            lab.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]}, "spec": spec})).await;
+            if is_new {
+                lab.set_condition(&name, "Ready", true).await;
+            }
+        }
+        let status = json!({"observedGeneration": stored["metadata"]["generation"], "replicas": count, "readyReplicas": updated, "updatedReplicas": updated, "updatedReadyReplicas": updated, "updateRevision": "b"});
+        lab.api(BETA, "StatefulSet")
+            .patch_status("web", &Default::default(), &Patch::Merge(json!({"status": status})))
+            .await
+            .unwrap();
+        this.lab
+    }
+
     pub async fn assert_given_back(&self) {
         let stored = self
             .stored_where("the hold to end", |it| it["metadata"]["annotations"][HOLD].is_null())

@@ -1,48 +1,28 @@
 //! Tests that disturb the nodes or Pitstop itself. Each puts back what it found.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
+    custom::Custom,
     every_kind::{assert_kubernetes_finishes, stop_mid_rollout},
-    lab::{Kind, Lab, Pod, SYSTEM, run},
+    lab::{
+        Kind, Lab, Pod, SYSTEM, run,
+        system::{install, installed_values, kill_server, kubectl, while_admitting},
+    },
 };
 
 cluster_tests![
     a_daemon_set_survives_a_cordon_taints_and_a_deleted_node,
     a_daemon_set_names_its_pod_on_a_dead_node_and_finishes_the_rest,
     uninstalling_mid_rollout_lets_kubernetes_finish,
-    release_works_with_the_server_dead_and_a_pod_in_flight,
-    the_documented_kubectl_commands_release_everything,
     rollouts_resume_when_the_leader_goes,
-    a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
+    an_asked_for_hold_outlasts_an_outage,
+    a_ca_that_expires_first_is_renewed_with_no_failed_call,
 ];
 
-const KINDS: [Kind; 3] = [Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet];
-
-async fn kubectl(arguments: &str) -> String {
-    run("kubectl", &format!("-n {SYSTEM} {arguments}"), "").await.assert_success().stdout
-}
-
-async fn installed_values() -> String {
-    run("helm", &format!("get values pitstop -n {SYSTEM} -o json"), "")
-        .await
-        .assert_success()
-        .stdout
-}
-
-/// Returns once only the new replicas run, and they answer.
-async fn install(values: &str) {
-    let arguments = format!(
-        "upgrade --install pitstop charts/pitstop -n {SYSTEM} --wait --force-conflicts -f -"
-    );
-    run("helm", &arguments, values).await.assert_success();
-    let lab = Lab::empty(Kind::Deployment).await;
-    let replicas = async || {
-        kubectl("get pods -l app.kubernetes.io/component=server -o name").await.lines().count()
-    };
-    lab.until("the old replicas to go", async || replicas().await == 2).await;
-}
+pub const KINDS: [Kind; 3] = [Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet];
 
 async fn a_daemon_set_survives_a_cordon_taints_and_a_deleted_node() {
     let lab = Lab::start(Kind::DaemonSet, json!({"updateStrategy": {"partition": 2}})).await;
@@ -102,7 +82,7 @@ async fn a_daemon_set_names_its_pod_on_a_dead_node_and_finishes_the_rest() {
 }
 
 /// Stops a rollout of each kind halfway, and expects Kubernetes to finish them after `let_go`.
-async fn assert_released_by(let_go: impl Future<Output = ()>) {
+pub async fn assert_released_by(let_go: impl Future<Output = ()>) {
     let values = installed_values().await;
     let rollouts = join_all(KINDS.map(stop_mid_rollout)).await;
     let_go.await;
@@ -112,50 +92,12 @@ async fn assert_released_by(let_go: impl Future<Output = ()>) {
 }
 
 async fn uninstalling_mid_rollout_lets_kubernetes_finish() {
+    let custom = Custom::held().await;
     assert_released_by(async {
         run("helm", &format!("uninstall pitstop -n {SYSTEM} --wait"), "").await.assert_success();
+        custom.assert_given_back().await;
     })
     .await;
-}
-
-async fn the_documented_kubectl_commands_release_everything() {
-    let (_, section) =
-        include_str!("../../docs/operating.md").split_once("### With kubectl alone").unwrap();
-    let script = section.split("```").nth(1).unwrap().trim_start_matches("sh");
-    assert_released_by(async {
-        run("sh", "-e", script).await.assert_success();
-    })
-    .await;
-}
-
-async fn kill_server(lab: &Lab) {
-    kubectl("scale deployment pitstop --replicas=0").await;
-    kubectl("delete pods -l app.kubernetes.io/component=server --grace-period=1").await;
-    lab.until("the webhooks to fail open", async || {
-        lab.rehearse_pod().await["spec"]["readinessGates"].is_null()
-    })
-    .await;
-}
-
-async fn release_works_with_the_server_dead_and_a_pod_in_flight() {
-    let values = installed_values().await;
-    // The old container ignores its signal, which keeps the pod in flight.
-    let mut spec =
-        crate::lab::app_with(json!({"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}));
-    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 25.into();
-    let lab = Lab::start_with(Kind::Deployment, spec, json!({})).await;
-    lab.set_image("v2").await;
-    let in_flight = lab.pod_where("a pod in flight", Pod::is_in_flight).await;
-    kill_server(&lab).await;
-    lab.kubectl("rollout undo {web}").await;
-
-    let released = run(env!("CARGO_BIN_EXE_pitstop"), &format!("release -n {SYSTEM} -o json"), "")
-        .await
-        .assert_success();
-    assert_eq!(released.stdout.parse::<Value>().unwrap()["podsDeleted"], 1);
-    assert!(lab.running(&["v1", "v1", "v1"]).await.iter().all(|pod| pod.uid() != in_flight.uid()));
-    lab.rolled_out().await;
-    install(&values).await;
 }
 
 async fn rollouts_resume_when_the_leader_goes() {
@@ -169,27 +111,82 @@ async fn rollouts_resume_when_the_leader_goes() {
     }
 }
 
-async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {
+pub async fn an_asked_for_hold_outlasts_an_outage() {
     let values = installed_values().await;
-    let lab = Lab::empty(Kind::Deployment).await;
-    let bundle = async || {
-        kubectl("get mutatingwebhookconfiguration pitstop -o jsonpath={.webhooks[0].clientConfig.caBundle}").await
-    };
-    let own = kubectl(r"get secret pitstop-tls -o jsonpath={.data.ca\.crt}").await;
-    kubectl(r#"patch mutatingwebhookconfiguration pitstop --type=json -p [{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]"#).await;
-    lab.until("the repair", async || bundle().await == own).await;
-
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().display();
-    run("certs/generate", &format!("{SYSTEM} {path}"), "").await.assert_success();
-    kubectl(&format!("create secret tls mine --cert {path}/tls.crt --key {path}/tls.key")).await;
-    let ca = std::fs::read_to_string(folder.path().join("ca.crt")).unwrap();
-    let certificates =
-        json!({"certificates": {"source": "Secret", "secretName": "mine", "caBundle": ca}});
-    install(&crate::lab::and(values.parse().unwrap(), certificates).to_string()).await;
-    assert_ne!(bundle().await, own);
-    lab.apply(lab.kind.policy(json!({}))).await;
+    let labs =
+        join_all(KINDS.map(|kind| Lab::start(kind, json!({"updateStrategy": {"paused": true}}))))
+            .await;
+    for lab in &labs {
+        let is_marked =
+            |it: &serde_json::Value| it["metadata"].to_string().contains("pitstop.dev/held");
+        let (api_version, kind) =
+            if lab.kind == Kind::Deployment { ("apps/v1", "ReplicaSet") } else { ("v1", "Pod") };
+        lab.until("the marks", async || lab.list(api_version, kind).await.iter().all(is_marked))
+            .await;
+    }
+    kill_server(&labs[0]).await;
+    join_all(labs.iter().map(async |lab| {
+        lab.set_image("v2").await;
+        let is_refused = async || {
+            lab.list("v1", "Event")
+                .await
+                .iter()
+                .any(|it| it["message"].to_string().contains("webhook \\\"held-"))
+        };
+        lab.until("the controller to be refused", is_refused).await;
+        if lab.kind != Kind::DaemonSet {
+            lab.kubectl("scale {web} --replicas=4").await;
+            lab.pods_where("it to grow", |pods| pods.iter().filter(|pod| pod.is_up()).count() >= 4)
+                .await;
+        }
+        assert_eq!(lab.history().await.deleted(), [""; 0]);
+    }))
+    .await;
+    labs[0].kubectl("run unrelated --image=demo.local/app:v1").await;
+    labs[0].kubectl("wait pod/unrelated --for=condition=Ready --timeout=180s").await;
 
     install(&values).await;
-    kubectl("delete secret mine").await;
+    join_all(labs.iter().map(async |lab| {
+        lab.steer(json!({"paused": false, "maxUnavailable": 2})).await;
+        lab.finishes_on("v2").await;
+        assert_eq!(lab.history().await.deleted(), [""; 0]);
+    }))
+    .await;
+}
+
+async fn a_ca_that_expires_first_is_renewed_with_no_failed_call() {
+    let lab = Lab::empty(Kind::Deployment).await;
+    let secret = async |key: &str| {
+        kubectl(&format!(r"get secret pitstop-tls -o jsonpath={{.data.{key}}}")).await
+    };
+    let decoded = async |key: &str| {
+        String::from_utf8(BASE64_STANDARD.decode(secret(key).await).unwrap()).unwrap()
+    };
+    // The same CA, certified anew for the last minutes of a long life.
+    let (bundle, key) =
+        (decoded(r"ca\.crt").await, rcgen::KeyPair::from_pem(&decoded(r"ca\.key").await).unwrap());
+    let (_, pem) = x509_parser::pem::parse_x509_pem(bundle.as_bytes()).unwrap();
+    let name = pem.parse_x509().unwrap().subject().to_string();
+    let mut params = rcgen::CertificateParams::default();
+    params.distinguished_name.push(rcgen::DnType::CommonName, name.trim_start_matches("CN="));
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+    params.not_after = time::OffsetDateTime::now_utc() + time::Duration::minutes(5);
+    let (expiring, serving) = (params.self_signed(&key).unwrap().pem(), secret(r"tls\.crt").await);
+
+    while_admitting(&lab, async {
+        let patch = json!({"data": {"ca.crt": BASE64_STANDARD.encode(&expiring)}});
+        kubectl(&format!("patch secret pitstop-tls -p {patch}")).await;
+        lab.until("a new certificate", async || secret(r"tls\.crt").await != serving).await;
+        let logs = "logs -l app.kubernetes.io/component=server --tail=-1 --since=60s";
+        lab.until("both replicas to serve it", async || {
+            kubectl(logs).await.matches("serving a new certificate").count() >= 2
+        })
+        .await;
+    })
+    .await;
+    let renewed = decoded(r"ca\.crt").await;
+    assert!(
+        renewed.ends_with(&expiring) && renewed != expiring,
+        "the old CA stays trusted beside the new"
+    );
 }

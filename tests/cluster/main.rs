@@ -1,6 +1,7 @@
 //! Tests against a real cluster with the chart installed, each in a namespace of its own. `scripts/test` sets that up.
 //!
-//! Those in `disruptive` disturb nodes or Pitstop itself, and run one at a time. Those named `on_host_…` need the
+//! Those in `disruptive` disturb nodes or Pitstop itself, and run one at a time, as do the longer ones in
+//! `faults`, which `scripts/faults` runs. Those named `on_host_…` need the
 //! native cluster, for its registry, its audit log or a webhook on its loopback.
 
 /// Turns async functions into tests that plain `cargo test` names as ignored.
@@ -35,10 +36,13 @@ mod daemon_sets;
 mod deployments;
 mod disruptive;
 mod every_kind;
+mod faults;
+mod following;
 mod hooks;
 mod lab;
 mod pulls;
 mod releases;
+mod security;
 mod sidecars;
 mod stateful_sets;
 mod turns;

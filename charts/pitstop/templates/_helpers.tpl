@@ -110,3 +110,21 @@ annotations:
 - {apiGroups: [{{ .group | quote }}], resources: [{{ .resource | quote }}], verbs: [{{ index $ 1 }}]}
 {{- end }}
 {{- end }}
+
+{{/* Takes a list: the root context and the name of a ValidatingAdmissionPolicy. */}}
+{{- define "pitstop.binding" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ index . 1 }}
+  labels: {{- include "pitstop.labels" (index . 0) | nindent 4 }}
+spec:
+  policyName: {{ index . 1 }}
+  validationActions: [Deny]
+{{- end }}
+
+{{/* The same as workloadCall, but it fails closed. */}}
+{{- define "pitstop.heldCall" -}}
+{{ include "pitstop.workloadCall" (list . "/validate") | replace "failurePolicy: Ignore" "failurePolicy: Fail" }}
+{{- end }}

@@ -32,12 +32,4 @@ spec:
     expression: >-
       object.spec.restartPolicy == 'Never' && !has(object.spec.initContainers) &&
       object.spec.containers.all(c, c.?command.orValue([]) == ['/dev/null'] && !has(c.lifecycle))
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: pitstop-pullers
-  labels: {{- include "pitstop.labels" . | nindent 4 }}
-spec:
-  policyName: pitstop-pullers
-  validationActions: [Deny]
+{{- include "pitstop.binding" (list . "pitstop-pullers") }}

@@ -14,14 +14,14 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets, controllerrevisions], verbs: [get, list, watch]}
-# Creating is for image pullers, and puller-policy.yaml confines it.
+# Creating is for image pullers, and puller-policy.yaml confines it. own-writes-policy.yaml confines the other writes.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [limitranges], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/status, pods/resize], verbs: [patch]}
-# To size a Deployment's ReplicaSets, and to keep a deliberate hold from tripping its progress deadline.
-- {apiGroups: [apps], resources: [replicasets, deployments/status], verbs: [patch]}
+# To size a Deployment's ReplicaSets, to mark a hold, and to keep it from tripping the progress deadline.
+- {apiGroups: [apps], resources: [replicasets, deployments, deployments/status], verbs: [patch]}
 # To move a pod to another ReplicaSet where owner references are protected, as on OpenShift.
 - {apiGroups: [apps], resources: [replicasets/finalizers], verbs: [update]}
 - {apiGroups: [pitstop.dev], resources: [upgradepolicies, sidecarupgrades], verbs: [get, list, watch]}
@@ -57,7 +57,7 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [pitstop], verbs: [get, list, watch, update]}
 {{- if $selfSigned }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [pitstop-tls], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [pitstop-tls], verbs: [get, list, watch, update]}
 {{- end }}
 {{- range $role := list "ClusterRole" "Role" }}
 ---

@@ -22,6 +22,7 @@ rules:
   verbs: [get, delete]
 - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [pitstop], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments], verbs: [patch]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -15,9 +15,8 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "pitstop.selector" . | fromYaml) .Values.podLabels | toJson }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      # The clients' CA is read once, so a new one needs new pods.
+      annotations: {{ merge (dict "checksum/client-ca" (sha256sum .Values.clientCA)) .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: pitstop
       {{- include "pitstop.pod" . | nindent 6 }}
@@ -39,6 +38,9 @@ spec:
         - --tls-cert=/tls/tls.crt
         - --tls-key=/tls/tls.key
         {{- end }}
+        {{- if .Values.clientCA }}
+        - --client-ca=/client-ca/ca.crt
+        {{- end }}
         ports:
         # The one port that a private GKE cluster leaves open from the control plane to pods.
         - {name: webhooks, containerPort: 10250}
@@ -51,10 +53,18 @@ spec:
           httpGet: {path: /healthz, port: admin}
           timeoutSeconds: 3
           failureThreshold: 6
-      {{- if $mounted }}
         volumeMounts:
+        {{- if .Values.clientCA }}
+        - {name: client-ca, mountPath: /client-ca, readOnly: true}
+        {{- end }}
+        {{- if $mounted }}
         - {name: tls, mountPath: /tls, readOnly: true}
+        {{- end }}
       volumes:
+      {{- if .Values.clientCA }}
+      - {name: client-ca, configMap: {name: pitstop-client-ca}}
+      {{- end }}
+      {{- if $mounted }}
       - name: tls
         secret:
           {{- if eq $certificates.source "Secret" }}
@@ -74,6 +84,7 @@ spec:
   selector: {{- include "pitstop.selector" . | nindent 4 }}
   ports:
   - {name: webhooks, port: 443, targetPort: webhooks}
+  - {name: admin, port: 8080, targetPort: admin}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

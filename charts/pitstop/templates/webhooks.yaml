@@ -47,6 +47,50 @@ webhooks:
   {{- include "pitstop.pods" "DELETE" | nindent 2 }}
   matchConditions:
   {{- include "pitstop.fromController" (list "statefulset-controller" "daemon-set-controller" "replicaset-controller") | nindent 2 }}
+- name: bookkeeping.pitstop.dev
+  {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
+  {{- include "pitstop.pods" "UPDATE" | replace "[pods]" "[pods, pods/status]" | nindent 2 }}
+  matchConditions:
+  - name: from-someone-else
+    expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:pitstop'
+  - name: changes-a-mark
+    expression: >-
+      object.metadata.?annotations[?'pitstop.dev/upgrade'] != oldObject.metadata.?annotations[?'pitstop.dev/upgrade'] ||
+      ['pitstop.dev/in-flight', 'pitstop.dev/gated', 'pitstop.dev/held'].exists(key,
+      object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]) ||
+      object.?status.?conditions.orValue([]).filter(c, c.type.startsWith('pitstop.dev/')) !=
+      oldObject.?status.?conditions.orValue([]).filter(c, c.type.startsWith('pitstop.dev/'))
+# These two keep a hold that the user asked for while Pitstop is down. They match only a controller's own
+# rollout writes, on the objects that Pitstop has marked.
+- name: held-replicasets.pitstop.dev
+  {{- include "pitstop.heldCall" . | nindent 2 }}
+  rules: [{apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [CREATE, UPDATE], scope: Namespaced}]
+  matchConditions:
+  {{- include "pitstop.fromController" (list "deployment-controller") | nindent 2 }}
+  - name: held
+    expression: object.metadata.?annotations[?'pitstop.dev/held'].hasValue()
+  - name: resizes
+    expression: "object.spec.replicas != (oldObject == null ? 0 : oldObject.spec.replicas)"
+  - name: not-scaling
+    expression: >-
+      oldObject == null || oldObject.spec.replicas == 0
+      ? string(object.spec.replicas) != object.metadata.?annotations[?'deployment.kubernetes.io/desired-replicas'].orValue('')
+      : object.metadata.?annotations[?'deployment.kubernetes.io/desired-replicas'] ==
+      oldObject.metadata.?annotations[?'deployment.kubernetes.io/desired-replicas']
+- name: held-pods.pitstop.dev
+  {{- include "pitstop.heldCall" . | nindent 2 }}
+  {{- include "pitstop.pods" "DELETE" | nindent 2 }}
+    matchLabels: {pitstop.dev/held: "true"}
+  matchConditions:
+  {{- include "pitstop.fromController" (list "statefulset-controller" "daemon-set-controller") | nindent 2 }}
+  - name: alive
+    expression: "!(oldObject.status.phase in ['Failed', 'Succeeded'])"
+  # Without per-controller credentials, the garbage collector and the evictors have the same user name.
+  - name: not-a-clean-up
+    expression: >-
+      request.?name.orValue('') != '' && !has(oldObject.metadata.deletionTimestamp) &&
+      !request.?options.?preconditions.hasValue() && request.?options.?gracePeriodSeconds.orValue(1) != 0 &&
+      !oldObject.status.?conditions.orValue([]).exists(c, c.type == 'DisruptionTarget' && c.status == 'True')
 - name: workloads.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
   rules:

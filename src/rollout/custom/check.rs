@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
 
 use crate::{
-    api::{Amount, PriorityStrategy, Violation},
+    api::{Amount, PriorityStrategy, Selector, Violation},
     rollout::Findings,
-    strategy::validate_selector,
+    strategy::{TOO_LONG, validate_selector},
     workload::{Custom, Rolling, Shape, StrategyType, StrategyType::*, Workload},
 };
 
@@ -62,6 +62,14 @@ fn scaled(amount: &IntOrString, replicas: usize) -> Option<f64> {
             percent.is_finite().then(|| (percent * replicas as f64 / 100.0).ceil())
         }
     }
+}
+
+/// OpenKruise has no limit on a selector's length.
+fn selector_faults(selector: &Selector, path: &str) -> Vec<Violation> {
+    validate_selector(selector, path)
+        .into_iter()
+        .filter(|it| !it.message.contains(TOO_LONG))
+        .collect()
 }
 
 fn is_negative(amount: &IntOrString) -> bool {
@@ -246,7 +254,7 @@ impl Check<'_> {
             .selector
             .iter()
             .filter(|it| !it.is_empty())
-            .flat_map(|it| validate_selector(it, &path));
+            .flat_map(|it| selector_faults(it, &path));
         self.found.warnings.extend(faults.map(|fault| fault.to_string()));
     }
 
@@ -287,7 +295,7 @@ impl Check<'_> {
             if !matches!(rolling.partition, None | Some(Int(0))) {
                 self.refuse_at(ROOT, "takes a partition or a selector, not both");
             }
-            self.found.violations.extend(validate_selector(selector, &format!("{ROOT}.selector")));
+            self.found.violations.extend(selector_faults(selector, &format!("{ROOT}.selector")));
         }
         self.strict("partition", rolling.partition.as_ref());
         if self
@@ -313,7 +321,7 @@ impl Check<'_> {
                     self.refuse(field, format!("{at}.weight must be from 0 to 100, not {weight}"))
                 }
             }
-            for fault in validate_selector(&term.match_selector, &format!("{at}.matchSelector")) {
+            for fault in selector_faults(&term.match_selector, &format!("{at}.matchSelector")) {
                 self.refuse(field, format!("{} {}", fault.field, fault.message));
             }
         }

@@ -66,7 +66,10 @@ pub(super) fn next(subject: &Subject, custom: &Custom) -> Option<PartitionEdit> 
     let workload = &subject.workload;
     let own = custom.own_partition(custom.hold.as_ref());
     let own_count = strategy::partition(own.as_ref().map(Amount::lenient), workload.replicas);
-    let is_over = workload.strategy == OwnStrategy::OnDelete || is_finished(workload, own_count);
+    // The user's own partition may be lowered at any time, so it does not end a hold of the policy's.
+    let is_asked = kept(subject).is_some() || subject.is_paused_by_hand();
+    let is_over = workload.strategy == OwnStrategy::OnDelete
+        || is_finished(workload, if is_asked { 0 } else { own_count });
     if subject.policy.is_none() || is_over {
         return PartitionEdit::releasing(custom);
     }

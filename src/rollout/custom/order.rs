@@ -124,12 +124,13 @@ pub(super) fn line_up(rollout: &Rollout, custom: &Custom) -> Plan {
         next: strategy::take(priced, room),
         order: order
             .iter()
-            .map(|pod| place(pod, strategy::explain(priority, &pod.meta.labels)))
+            .map(|pod| place(pod, strategy::explain(&strategy, &pod.meta.labels)))
             .collect(),
         not_upgradable: stuck.iter().map(|pod| place(pod, more_than_images())).collect(),
         is_unordered: matches!(custom.shape, Shape::AdvancedDaemonSet | Shape::Listed),
         released,
         budget,
+        used: down,
         room,
         ..Plan::default()
     }

@@ -32,6 +32,8 @@ pub struct Member<'a> {
     pub is_busy: bool,
     pub available: bool,
     pub serving: bool,
+    /// Its node is missing or not ready.
+    pub stranded: bool,
 }
 
 impl Member<'_> {
@@ -161,6 +163,7 @@ pub fn members<'a>(fleet: &'a Fleet, clock: &'a Clock) -> Vec<Member<'a>> {
                 is_busy: on_pod.or(in_ledger).is_none() && group.has_turn(pod),
                 available: group.is_available(pod, clock),
                 serving: pod.healthy && health::old_containers_gone(pod, clock),
+                stranded: is_stranded(fleet, pod),
                 group: index,
                 pod,
                 gap,
@@ -172,8 +175,12 @@ pub fn members<'a>(fleet: &'a Fleet, clock: &'a Clock) -> Vec<Member<'a>> {
     members
 }
 
-fn obstacle(fleet: &Fleet, group: &Group, pod: &Pod, gap: &Gap) -> Option<String> {
+fn is_stranded(fleet: &Fleet, pod: &Pod) -> bool {
     let node = pod.node.as_ref().map(|name| fleet.nodes.get(name));
+    node.is_some_and(|node| node.map_or(fleet.knows_every_node, |it| !it.ready))
+}
+
+fn obstacle(fleet: &Fleet, group: &Group, pod: &Pod, gap: &Gap) -> Option<String> {
     let strict = fleet
         .budgets
         .iter()
@@ -197,7 +204,7 @@ fn obstacle(fleet: &Fleet, group: &Group, pod: &Pod, gap: &Gap) -> Option<String
         format!(
             "its load balancer ignores Ready (readiness gate {gate:?}), and no beforeStop hook waits for it"
         )
-    } else if node.is_some_and(|node| node.map_or(fleet.knows_every_node, |it| !it.ready)) {
+    } else if is_stranded(fleet, pod) {
         "its node is missing or not ready".into()
     } else {
         format!(
@@ -215,9 +222,9 @@ fn upgradable(members: &[Member]) -> usize {
 fn stepping(fleet: &Fleet, members: &[Member], holds: bool, clock: &Clock) -> Stepping {
     let upgrade = &fleet.upgrade;
     let steps = if holds { &upgrade.spec.steps[..] } else { &[] };
-    let upgraded = members
-        .iter()
-        .filter(|it| !steps.is_empty() && it.gap.is_empty() && it.pod.always_restarts);
+    let upgraded = members.iter().filter(|it| {
+        !steps.is_empty() && it.gap.is_empty() && it.pod.always_restarts && !it.stranded
+    });
     let upgraded: Vec<_> = upgraded.map(|member| (&**member.pod, !member.uses_budget())).collect();
     let old = upgradable(members);
     let stage = steps::stage_for(
@@ -246,6 +253,7 @@ pub struct Line<'m, 'a> {
     pub budget: usize,
     pub next: Vec<&'m Member<'a>>,
     pub overtaking: Vec<&'m Member<'a>>,
+    pub unselected: Vec<&'m Member<'a>>,
     pub not_upgradable: Vec<&'m Member<'a>>,
     /// Why the first pod that was passed over could not go.
     pub passed_over: Option<String>,
@@ -295,6 +303,7 @@ impl<'m, 'a> Line<'m, 'a> {
             order,
             stepping,
             budget,
+            unselected,
             not_upgradable,
             ..Self::default()
         };
@@ -324,11 +333,18 @@ impl<'m, 'a> Line<'m, 'a> {
         let eligible =
             candidates.iter().copied().enumerate().filter(may_pass).map(|(_, member)| member);
         let eligible: Vec<_> = eligible.filter(|it| !it.is_busy && !is_starting(it)).collect();
-        let down = members
-            .iter()
-            .filter(|it| it.uses_budget() && it.obstacle.is_none())
-            .map(|it| &**it.pod);
-        let fence = fleet.domains().fence(candidates.iter().map(|it| &**it.pod), down, false);
+        let down = members.iter().filter(|it| it.uses_budget() && !it.stranded).map(|it| &**it.pod);
+        let is_short = |group: &Group| {
+            group
+                .subject
+                .as_ref()
+                .is_some_and(|it| group.live(clock).count() < it.workload.replicas)
+        };
+        let fence = fleet.domains().fence(
+            candidates.iter().map(|it| &**it.pod),
+            down,
+            fleet.groups.iter().any(is_short),
+        );
         let mut room = self.budget as i64
             - members.iter().filter(|member| member.uses_budget()).count() as i64;
         let mut rooms: Vec<_> = fleet.groups.iter().map(|group| group.room(fleet, clock)).collect();

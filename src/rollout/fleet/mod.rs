@@ -43,6 +43,12 @@ pub struct Group {
 }
 
 impl Fleet {
+    /// Those that have a container which the upgrade claims.
+    pub fn pods(&self) -> Vec<Arc<Pod>> {
+        let all = self.groups.iter().flat_map(|group| &group.pods);
+        all.filter(|pod| line::claimed(self, pod).next().is_some()).cloned().collect()
+    }
+
     fn hooks<'a>(&'a self, clock: &'a Clock) -> Runner<'a> {
         Runner { hooks: &self.upgrade.spec.hooks, refusals: &self.refusals, clock }
     }

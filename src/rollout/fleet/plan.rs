@@ -52,7 +52,14 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let is_pulled = !unproven
         .iter()
         .any(|it| members.iter().any(|member| member.gap.images.contains_key(&it.name)));
+    // Completing would make the rest a rollback, which passes holds, so a hold's pod on a dead node is waited for.
+    let (spec, stage) = (&upgrade.spec, &line.stepping.stage);
+    let is_held = upgrade.status.completed.as_ref() != Some(&spec.containers)
+        && (spec.update_strategy.holds()
+            || (stage.passed as usize) < spec.steps.len()
+            || upgrade.steering.paused.contains(&stage.revision));
     let is_done = upgrade.defect.is_none()
+        && !(is_held && line.not_upgradable.iter().any(|it| it.stranded))
         && line.order.is_empty()
         && line.hold.is_none()
         && turns.is_empty()
@@ -108,7 +115,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     if seen.any(|it| it.uid == upgrade.meta.uid && it.generation > upgrade.meta.generation) {
         plan.writes.clear();
     }
-    let priority = &upgrade.spec.update_strategy.priority_strategy;
+    let strategy = &upgrade.spec.update_strategy;
     let labels = |members: &[&Member]| members.iter().map(|member| member.label()).collect();
     let plan = Plan {
         progress: status.progress.clone(),
@@ -118,7 +125,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
             .iter()
             .map(|it| Place {
                 pod: it.label(),
-                why: strategy::explain(priority, it.labels()),
+                why: strategy::explain(strategy, it.labels()),
                 domain: fleet.domains().of(it.pod).map(|it| it.to_string()),
             })
             .collect(),
@@ -128,6 +135,8 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
             .map(|it| Place { pod: it.label(), why: it.obstacle.clone(), domain: None })
             .collect(),
         released: line.released,
+        used: members.iter().filter(|member| member.uses_budget()).count(),
+        unselected: labels(&line.unselected),
         next: labels(&line.next),
         overtaking: labels(&line.overtaking),
         wake_at: clock.wake_at(),
@@ -353,6 +362,9 @@ fn phase(
                     Phase::Held,
                     format!("new pods keep the last completed containers, because {hold}"),
                 ),
+                (None, _) if line.not_upgradable.iter().any(|it| it.stranded) => {
+                    (Phase::Blocked, left_alone.unwrap_or_default())
+                }
                 (None, _) => (
                     Phase::Upgrading,
                     "waiting for a matching pod on whose node to pull the images".into(),

@@ -7,6 +7,7 @@ mod history;
 mod pod;
 mod shell;
 mod sidecar;
+pub mod system;
 pub mod webhook;
 mod workload;
 

@@ -1,0 +1,24 @@
+# Each has a section in docs/monitoring.md.
+groups:
+- name: pitstop
+  rules:
+  - alert: PitstopHasNoLeader
+    expr: absent(pitstop_leader == 1)
+    for: 2m
+    labels: {severity: critical}
+    annotations: {summary: No replica of Pitstop is driving rollouts.}
+  - alert: PitstopRolloutBlocked
+    expr: max by (kind) (pitstop_rollouts{phase="Blocked"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations: {summary: "A rollout of a {{ $labels.kind }} is blocked. pitstop status -A says why."}
+  - alert: PitstopLiveReadsFailing
+    expr: sum(rate(pitstop_live_reads_total{result="failed"}[5m])) / sum(rate(pitstop_live_reads_total[5m])) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: Reviews are falling back on the cache.}
+  - alert: PitstopCertificateExpiring
+    expr: min by (certificate) (pitstop_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "Pitstop's {{ $labels.certificate }} certificate expires within a week."}

@@ -1,0 +1,5 @@
+//! On the `PATH`, this is `kubectl pitstop`.
+
+fn main() -> std::process::ExitCode {
+    pitstop::run()
+}

@@ -1,0 +1,215 @@
+//! `pitstop status`. The phase and its reason are the driver's own, from the status. The rows are planned here.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use super::{Common, REFUSED, block_on, governor::Governor, screen::Screen};
+use crate::{
+    api::{Phase, Progress},
+    cluster::{Cache, Reach, Reading},
+    rollout::{self, Plan, Resource, Row, Snapshot, board, fleet},
+    workload::{Policy, WorkloadKey},
+};
+
+const SHORTEST_FRAME: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// An UpgradePolicy or else a SidecarUpgrade, or sidecarupgrade/NAME. Without one, all in the namespace
+    name: Option<String>,
+    /// Show every namespace
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    all_namespaces: bool,
+    /// Follow until every rollout is complete
+    #[arg(short, long)]
+    watch: bool,
+    /// Give up watching after this long, such as 10m, and exit 1
+    #[arg(long, requires = "watch", value_name = "DURATION", value_parser = positive)]
+    timeout: Option<Duration>,
+}
+
+fn positive(text: &str) -> Result<Duration, &'static str> {
+    let length = text.parse::<SignedDuration>().ok().filter(|it| it.is_positive());
+    length
+        .map(SignedDuration::unsigned_abs)
+        .ok_or("expected a length of time above 0, such as 90s or 10m")
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub(super) struct Report {
+    pub rollouts: Vec<Standing>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Standing {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub max_unavailable: usize,
+    pub unavailable: usize,
+    pub rows: Vec<Row>,
+}
+
+pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        let outcome =
+            timeout(arguments.timeout.unwrap_or(Duration::MAX), show(&arguments, common)).await;
+        outcome.unwrap_or_else(|_| {
+            eprintln!("pitstop: timed out before every rollout was complete");
+            Ok(REFUSED.into())
+        })
+    })
+}
+
+async fn show(arguments: &Arguments, common: &Common) -> anyhow::Result<ExitCode> {
+    let (client, current) = common.connect().await?;
+    let named = match &arguments.name {
+        Some(name) => Some(Governor::find(&client, &current, name).await?),
+        None => None,
+    };
+    let (namespace, reach) = match &named {
+        Some(Governor::Policy(_)) => (&*current, Reach::Policies),
+        None if !arguments.all_namespaces => (&*current, Reach::Everything),
+        _ => ("", Reach::Everything),
+    };
+    let Reading { snapshot, lists } =
+        Reading::of(&client, namespace, reach).await.context("cannot read the cluster")?;
+    let cache = Cache::new(snapshot);
+    let look = || {
+        let snapshot = &cache.read().snapshot;
+        let governors = governors(snapshot, namespace, named.as_ref());
+        ensure!(
+            !governors.is_empty() || !arguments.watch,
+            "there is no UpgradePolicy or SidecarUpgrade to watch"
+        );
+        Ok(Report { rollouts: governors.iter().flat_map(|it| standings(it, snapshot)).collect() })
+    };
+    let mut screen = Screen::new(common.output, arguments.watch);
+    let follow = async {
+        loop {
+            let report = look()?;
+            let is_complete =
+                report.rollouts.iter().all(|it| it.progress.phase == Some(Phase::Complete));
+            screen.show(report)?;
+            if is_complete || !arguments.watch {
+                return anyhow::Ok(ExitCode::SUCCESS);
+            }
+            sleep(SHORTEST_FRAME).await;
+            // Time alone moves some pods on, and the window may have been resized.
+            timeout(Duration::from_secs(1), cache.changed.notified()).await.ok();
+        }
+    };
+    tokio::select! {
+        biased;
+        outcome = follow => outcome,
+        () = lists.follow(&client, &cache) => anyhow::bail!("the watches ended"),
+    }
+}
+
+fn governors(snapshot: &Snapshot, namespace: &str, named: Option<&Governor>) -> Vec<Governor> {
+    match named.map(Governor::identity) {
+        Some((resource, meta)) => snapshot
+            .get(resource, &meta.namespace, &meta.name)
+            .and_then(Governor::of)
+            .into_iter()
+            .collect(),
+        None if namespace.is_empty() => {
+            let all = snapshot
+                .list(Resource::Policies, None)
+                .chain(snapshot.list(Resource::Sidecars, None));
+            all.filter_map(Governor::of).collect()
+        }
+        None => {
+            let policies =
+                snapshot.list(Resource::Policies, Some(namespace)).filter_map(Governor::of);
+            policies
+                .chain(snapshot.sidecars(namespace).into_iter().map(Governor::Sidecar))
+                .collect()
+        }
+    }
+}
+
+fn standings(governor: &Governor, snapshot: &Snapshot) -> Vec<Standing> {
+    let (now, (resource, meta)) = (Timestamp::now(), governor.identity());
+    let own = |progress: &Progress| Standing {
+        kind: resource.names().1,
+        namespace: meta.namespace.clone(),
+        name: meta.name.clone(),
+        progress: if governor.describes(snapshot) {
+            progress.clone()
+        } else {
+            not_taken_up(progress)
+        },
+        ..Standing::default()
+    };
+    match governor {
+        Governor::Sidecar(upgrade) => {
+            let fleet = snapshot.fleet(upgrade);
+            let plan = fleet::plan(&fleet, now).plan;
+            let rows = board(&plan, &fleet.pods(), &fleet.pullers, "", now);
+            vec![own(&upgrade.status.progress).with(&plan, rows)]
+        }
+        Governor::Policy(policy) => {
+            let covered = snapshot.covered_by(policy);
+            let governed: Vec<_> =
+                covered.iter().filter_map(|key| of_workload(policy, key, snapshot, now)).collect();
+            // A selector that governs no workload has nothing to wait for.
+            let is_idle = policy.target().is_none() && policy.status.progress.phase.is_none();
+            let phase = if is_idle { Some(Phase::Complete) } else { policy.status.progress.phase };
+            if governed.is_empty() {
+                vec![own(&Progress { phase, ..policy.status.progress.clone() })]
+            } else {
+                governed
+            }
+        }
+    }
+}
+
+fn of_workload(
+    policy: &Policy,
+    key: &WorkloadKey,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<Standing> {
+    let rollout = snapshot.rollout(key)?;
+    rollout
+        .subject
+        .policy
+        .as_ref()
+        .filter(|it| it.meta.uid == policy.meta.uid && it.defect.is_none())?;
+    let plan = rollout::plan(&rollout, now);
+    let entry = policy
+        .status_of(&rollout.subject.workload)
+        .filter(|_| policy.status.observed_generation == Some(policy.meta.generation));
+    let standing = Standing {
+        kind: key.kind.short_name(),
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
+        progress: entry
+            .map_or_else(|| not_taken_up(&plan.progress), |entry| entry.progress.clone()),
+        ..Standing::default()
+    };
+    Some(standing.with(&plan, board(&plan, &rollout.pods, &rollout.pullers, &key.namespace, now)))
+}
+
+fn not_taken_up(progress: &Progress) -> Progress {
+    Progress {
+        phase: None,
+        message: "waiting for Pitstop to take up the latest change".into(),
+        ..progress.clone()
+    }
+}
+
+impl Standing {
+    fn with(self, plan: &Plan, rows: Vec<Row>) -> Self {
+        Self { max_unavailable: plan.budget, unavailable: plan.used, rows, ..self }
+    }
+}

@@ -1,0 +1,92 @@
+//! Where each pod stands in its rollout, for people to follow.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use super::{Place, Plan, clock::Clock, health};
+use crate::{
+    api::Stance,
+    workload::{Gate, Pod},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PodStep {
+    Done,
+    /// Ready on the new version, but its turn is not over.
+    Settling,
+    Restarting,
+    Draining,
+    Pulling,
+    Waiting,
+    Held,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Row {
+    pub pod: String,
+    pub node: Option<String>,
+    pub step: PodStep,
+    /// What is wrong with it, or why it has its place.
+    pub note: String,
+}
+
+/// In upgrade order. `within` is the namespace that the plan's pod names leave out.
+pub fn board(
+    plan: &Plan,
+    pods: &[Arc<Pod>],
+    pullers: &[Arc<Pod>],
+    within: &str,
+    now: jiff::Timestamp,
+) -> Vec<Row> {
+    let live = pods.iter().filter(|pod| pod.is_live());
+    let mut unlisted: HashMap<_, _> = live.map(|pod| (pod.qualified_name(within), pod)).collect();
+    let pulling: HashSet<_> = pullers.iter().filter_map(|it| super::pull::slot(it)).collect();
+    let row = |pod: &Pod, step, why: String| Row {
+        pod: pod.qualified_name(within),
+        node: pod.node.clone(),
+        note: pod.trouble().map_or(why, |(container, reason)| format!("{container}: {reason}")),
+        step,
+    };
+    let mut rows = Vec::new();
+    let mut list = |place: &Place, step: &dyn Fn(&Pod) -> PodStep| {
+        rows.extend(unlisted.remove(&place.pod).map(|pod| row(pod, step(pod), place.reasons())));
+    };
+    for (index, place) in plan.order.iter().enumerate() {
+        list(place, &|pod| match () {
+            () if pod.gate == Gate::Closed => PodStep::Draining,
+            () if index >= plan.released => PodStep::Held,
+            () if super::pull::slot(pod).is_some_and(|it| pulling.contains(&it)) => {
+                PodStep::Pulling
+            }
+            () => PodStep::Waiting,
+        });
+    }
+    plan.unselected
+        .iter()
+        .for_each(|pod| list(&Place { pod: pod.clone(), ..Place::default() }, &|_| PodStep::Held));
+    // Kubernetes replaces these by itself.
+    let left_out = if plan.stance == Stance::Native { PodStep::Waiting } else { PodStep::Skipped };
+    plan.not_upgradable.iter().for_each(|place| list(place, &|_| left_out));
+
+    let clock = Clock::new(now);
+    let mut upgraded: Vec<_> = unlisted.into_values().collect();
+    let changed_at = |pod: &Pod| pod.record.as_ref().map(|record| record.at).max(pod.meta.created);
+    upgraded.sort_by_key(|pod| (changed_at(pod), &pod.meta.name));
+    let upgraded = upgraded.into_iter().map(|pod| {
+        let step = match () {
+            () if !pod.ready || pod.is_in_flight() || !health::old_containers_gone(pod, &clock) => {
+                PodStep::Restarting
+            }
+            () if pod.open_turn().is_some() => PodStep::Settling,
+            () => PodStep::Done,
+        };
+        row(pod, step, String::new())
+    });
+    upgraded.chain(rows).collect()
+}

@@ -1,0 +1,38 @@
+//! What speaks against upgrading a workload in place, as far as its objects show it.
+
+use serde::Deserialize;
+
+use super::{Object, Resource, Rollout, Snapshot, report};
+use crate::workload::Pod;
+
+pub fn caveats(rollout: &Rollout, snapshot: &Snapshot) -> Vec<String> {
+    let subject = &rollout.subject;
+    let key = subject.workload.key();
+    if subject.policy.is_none() || !key.kind.is_native() {
+        return Vec::new();
+    }
+    let autoscalers = snapshot.list(Resource::Autoscalers, Some(&key.namespace)).filter_map(|object| match object {
+        Object::Autoscaler(it) if it.target.kind == key.kind.name() && it.target.name == key.name => Some(format!(
+            "HorizontalPodAutoscaler {:?} makes no allowance for a restarted container's warm-up, and may scale up on it",
+            it.meta.name
+        )),
+        _ => None,
+    });
+    let rewritten = |pod: &Pod| {
+        let template = subject.template(subject.revision_of(pod)?)?;
+        pod.lasting_containers().find_map(|container| {
+            let command =
+                Vec::<String>::deserialize(&template.container(&container.name)?.json["command"]);
+            (!container.settings.has_command(&command.unwrap_or_default()))
+                .then(|| container.name.clone())
+        })
+    };
+    let mut pods = rollout.pods.iter().filter_map(|pod| Some((pod, rewritten(pod)?)));
+    let command = pods.next().map(|(pod, container)| {
+        format!(
+            "in {}, container {container:?} has another command than its template; an injector that copied it from the image will not run again",
+            report::first_and_more(&pod.meta.name, pods.count())
+        )
+    });
+    autoscalers.chain(command).collect()
+}

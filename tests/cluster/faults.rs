@@ -1,0 +1,292 @@
+//! Faults in mid-rollout, on the native cluster. `scripts/faults` runs them one after another.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use crate::{
+    disruptive::{KINDS, an_asked_for_hold_outlasts_an_outage, assert_released_by},
+    lab::{Kind, Lab, Pod, SYSTEM, and, app_with, container, run, system::*},
+};
+
+cluster_tests![
+    the_leader_is_killed_at_each_step,
+    the_api_server_restarts,
+    with_no_hold_an_outage_rolls_on_natively,
+    the_outage_hold_works_after_a_reinstall,
+    a_hung_server_delays_only_what_has_opted_in,
+    upgrading_pitstop_fails_no_admission,
+    controllers_that_share_one_user_are_held_too,
+    replicas_that_start_together_agree_on_one_ca,
+    release_works_with_the_server_dead_and_a_pod_in_flight,
+    the_documented_kubectl_commands_release_everything,
+    a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
+];
+
+const SERVERS: &str = "pods -l app.kubernetes.io/component=server";
+
+/// Rollouts of each kind that wait, with their first pod upgraded and in service, until `go_on`.
+async fn halfway() -> Vec<Lab> {
+    join_all(KINDS.map(async |kind| {
+        let lab =
+            Lab::start(kind, json!({"hooks": {"afterReady": {"condition": "example.com/never"}}}))
+                .await;
+        lab.set_image("v2").await;
+        lab.says("Upgrading", "afterReady").await;
+        lab
+    }))
+    .await
+}
+
+async fn go_on(labs: &[Lab]) {
+    join_all(labs.iter().map(|lab| lab.amend(json!({"hooks": null})))).await;
+}
+
+async fn assert_finished_in_place(labs: &[Lab]) {
+    for history in join_all(labs.iter().map(|lab| lab.finishes_in_place_on("v2", 1))).await {
+        history.assert_restarts("app", 1);
+    }
+}
+
+/// While calls fail open, Kubernetes may replace a pod by itself.
+async fn assert_finished(labs: &[Lab]) {
+    join_all(labs.iter().map(async |lab| {
+        lab.finishes_on("v2").await;
+        let history = lab.history().await;
+        println!(
+            "{:?}: {} replaced, at most {} down",
+            lab.kind,
+            history.deleted().len(),
+            history.most_down()
+        );
+    }))
+    .await;
+}
+
+/// Sends the signal from the node, as the kernel or an operator would.
+async fn signal(pod: &str, signal: &str) {
+    let found = kubectl(&format!(
+        "get pod {pod} -o jsonpath={{.spec.nodeName}},{{.status.containerStatuses[0].containerID}}"
+    ))
+    .await;
+    let (node, id) = found.split_once(",containerd://").unwrap();
+    let socket = format!("{}/{node}/containerd.sock", std::env::var("CLUSTER_STATE").unwrap());
+    run(
+        "ctr",
+        &format!("--address {socket} --namespace k8s.io task kill --signal {signal} {id}"),
+        "",
+    )
+    .await
+    .assert_success();
+}
+
+async fn kill_leader(lab: &Lab) {
+    let holder = async || kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await;
+    let leader = holder().await;
+    signal(&leader, "SIGKILL").await;
+    kubectl(&format!("delete pod {leader} --force")).await;
+    lab.until("another leader", async || holder().await != leader).await;
+    kubectl("rollout status deployment/pitstop --timeout=180s").await;
+}
+
+async fn the_leader_is_killed_at_each_step() {
+    // The old container ignores its signal, which keeps the pod in flight.
+    let slow = app_with(json!({"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}));
+    let slow = and(slow, json!({"template": {"spec": {"terminationGracePeriodSeconds": 5}}}));
+    let hooks = json!({"beforeStop": {"condition": "example.com/go"}, "afterReady": {"condition": "example.com/never"}});
+    let policy = json!({"hooks": hooks, "steps": [{"upgrade": 1}]});
+    let labs =
+        join_all(KINDS.map(|kind| Lab::start_with(kind, slow.clone(), policy.clone()))).await;
+    join_all(labs.iter().map(|lab| lab.set_image("v2"))).await;
+    kill_leader(&labs[0]).await;
+
+    let drained = join_all(labs.iter().map(|lab| lab.pod_where("the drain", Pod::is_gated))).await;
+    kill_leader(&labs[0]).await;
+
+    join_all(
+        labs.iter()
+            .zip(&drained)
+            .map(|(lab, pod)| lab.set_condition(pod.name(), "example.com/go", true)),
+    )
+    .await;
+    join_all(labs.iter().map(|lab| lab.pod_where("the patch", |pod| pod.tag() == "v2"))).await;
+    kill_leader(&labs[0]).await;
+
+    join_all(labs.iter().map(|lab| lab.says("Upgrading", "afterReady"))).await;
+    kill_leader(&labs[0]).await;
+    go_on(&labs).await;
+    assert_finished_in_place(&labs).await;
+}
+
+async fn restart(arguments: &str) {
+    run("scripts/cluster", &format!("restart {arguments}"), "").await.assert_success();
+}
+
+async fn the_api_server_restarts() {
+    let labs = halfway().await;
+    restart("kube-apiserver").await;
+    labs[0].enable(true).await;
+    go_on(&labs).await;
+    assert_finished(&labs).await;
+}
+
+async fn with_no_hold_an_outage_rolls_on_natively() {
+    let (values, labs) = (installed_values().await, halfway().await);
+    kill_server(&labs[0]).await;
+    join_all(labs.iter().map(async |lab| {
+        // A controller that was refused may be backing off, until something changes.
+        lab.kubectl("annotate pods,replicasets --all example.com/touched=yes").await;
+        lab.rolled_out().await;
+        lab.running(&["v2", "v2", "v2"]).await;
+    }))
+    .await;
+    install(&values).await;
+    go_on(&labs).await;
+    assert_finished(&labs).await;
+}
+
+async fn the_outage_hold_works_after_a_reinstall() {
+    let values = installed_values().await;
+    run("helm", &format!("uninstall pitstop -n {SYSTEM} --wait"), "").await.assert_success();
+    install(&values).await;
+    an_asked_for_hold_outlasts_an_outage().await;
+}
+
+async fn failed_open() -> usize {
+    let metrics = kubectl("get --raw /metrics").await;
+    let series = metrics
+        .lines()
+        .filter(|it| it.starts_with("apiserver_admission_webhook_fail_open_count{name=\"new-pods"));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+}
+
+async fn a_hung_server_delays_only_what_has_opted_in() {
+    let (lab, other) = tokio::join!(Lab::empty(Kind::Deployment), Lab::disabled(Kind::Deployment));
+    let servers = kubectl(&format!("get {SERVERS} -o jsonpath={{.items[*].metadata.name}}")).await;
+    join_all(servers.split(' ').map(|pod| signal(pod, "SIGSTOP"))).await;
+    let before = failed_open().await;
+    other.rehearse_pod().await;
+    let metadata = json!({"name": "cni", "labels": {"pitstop.dev/ignore": "true"}});
+    lab.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container("app", "v1")]}})).await;
+    let own = r#"{"spec":{"securityContext":{"runAsNonRoot":true,"seccompProfile":{"type":"RuntimeDefault"}},"containers":[{"name":"own","image":"own","securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}}}]}}"#;
+    kubectl(&format!("run own --image=own --dry-run=server --overrides={own}")).await;
+    assert_eq!(failed_open().await, before, "one of those called Pitstop");
+
+    assert!(lab.rehearse_pod().await["spec"]["readinessGates"].is_null());
+    assert_eq!(failed_open().await, before + 1);
+    join_all(servers.split(' ').map(|pod| signal(pod, "SIGCONT"))).await;
+    kubectl("rollout status deployment/pitstop --timeout=180s").await;
+    lab.enable(true).await;
+}
+
+async fn upgrading_pitstop_fails_no_admission() {
+    let (values, labs) = (installed_values().await, halfway().await);
+    let newer =
+        and(values.parse().unwrap(), json!({"podLabels": {"run": labs[0].namespace}})).to_string();
+    while_admitting(&labs[0], async {
+        go_on(&labs).await;
+        install(&newer).await;
+    })
+    .await;
+    assert_finished_in_place(&labs).await;
+}
+
+async fn controllers_that_share_one_user_are_held_too() {
+    let labs = halfway().await;
+    restart("kube-controller-manager --use-service-account-credentials=false").await;
+    go_on(&labs).await;
+    assert_finished_in_place(&labs).await;
+    join_all(labs.iter().map(async |lab| {
+        lab.kubectl("delete {web}").await;
+        lab.pods_where("the garbage collector", <[Pod]>::is_empty).await;
+    }))
+    .await;
+    restart("kube-controller-manager").await;
+}
+
+async fn replicas_that_start_together_agree_on_one_ca() {
+    let (values, lab) = (installed_values().await, Lab::empty(Kind::Deployment).await);
+    kill_server(&lab).await;
+    kubectl("delete secret pitstop-tls").await;
+    install(&values).await;
+    let folder = tempfile::tempdir().unwrap();
+    let ca = folder.path().join("ca.crt");
+    let bundle = run("kubectl", "get mutatingwebhookconfiguration pitstop -o json", "")
+        .await
+        .stdout
+        .parse::<Value>()
+        .unwrap()["webhooks"][0]["clientConfig"]["caBundle"]
+        .take();
+    std::fs::write(
+        &ca,
+        base64::Engine::decode(&base64::prelude::BASE64_STANDARD, bundle.as_str().unwrap())
+            .unwrap(),
+    )
+    .unwrap();
+    for ip in
+        kubectl(&format!("get {SERVERS} -o jsonpath={{.items[*].status.podIP}}")).await.split(' ')
+    {
+        let host = format!("pitstop.{SYSTEM}.svc:10250");
+        let call = format!(
+            "-sS --noproxy * --cacert {} --resolve {host}:{ip} https://{host}/",
+            ca.display()
+        );
+        run("curl", &call, "").await.assert_success();
+    }
+}
+
+async fn the_documented_kubectl_commands_release_everything() {
+    let (_, section) =
+        include_str!("../../docs/operating.md").split_once("### With kubectl alone").unwrap();
+    let script = section.split("```").nth(1).unwrap().trim_start_matches("sh");
+    assert_released_by(async {
+        run("sh", "-e", script).await.assert_success();
+    })
+    .await;
+}
+
+async fn release_works_with_the_server_dead_and_a_pod_in_flight() {
+    let values = installed_values().await;
+    // The old container ignores its signal, which keeps the pod in flight.
+    let mut spec =
+        crate::lab::app_with(json!({"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}));
+    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 25.into();
+    let lab = Lab::start_with(Kind::Deployment, spec, json!({})).await;
+    lab.set_image("v2").await;
+    let in_flight = lab.pod_where("a pod in flight", Pod::is_in_flight).await;
+    kill_server(&lab).await;
+    lab.kubectl("rollout undo {web}").await;
+
+    let released = run(env!("CARGO_BIN_EXE_pitstop"), &format!("release -n {SYSTEM} -o json"), "")
+        .await
+        .assert_success();
+    assert_eq!(released.stdout.parse::<Value>().unwrap()["podsDeleted"], 1);
+    assert!(lab.running(&["v1", "v1", "v1"]).await.iter().all(|pod| pod.uid() != in_flight.uid()));
+    lab.rolled_out().await;
+    install(&values).await;
+}
+
+async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {
+    let values = installed_values().await;
+    let lab = Lab::empty(Kind::Deployment).await;
+    let bundle = async || {
+        kubectl("get mutatingwebhookconfiguration pitstop -o jsonpath={.webhooks[0].clientConfig.caBundle}").await
+    };
+    install(&values).await;
+    let own = kubectl(r"get secret pitstop-tls -o jsonpath={.data.ca\.crt}").await;
+    kubectl(r#"patch mutatingwebhookconfiguration pitstop --type=json -p [{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]"#).await;
+    lab.until("the repair", async || bundle().await == own).await;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().display();
+    run("certs/generate", &format!("{SYSTEM} {path}"), "").await.assert_success();
+    kubectl(&format!("create secret tls mine --cert {path}/tls.crt --key {path}/tls.key")).await;
+    let ca = std::fs::read_to_string(folder.path().join("ca.crt")).unwrap();
+    let certificates =
+        json!({"certificates": {"source": "Secret", "secretName": "mine", "caBundle": ca}});
+    install(&crate::lab::and(values.parse().unwrap(), certificates).to_string()).await;
+    assert_ne!(bundle().await, own);
+    lab.apply(lab.kind.policy(json!({}))).await;
+
+    install(&values).await;
+    kubectl("delete secret mine").await;
+}

@@ -1,0 +1,159 @@
+//! Following a rollout: `status`, `plan --live`, the metrics, and the examples of the docs.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Kind, Lab, app_with, image, run, system};
+
+cluster_tests![
+    status_follows_a_rollout_to_its_end_and_plan_previews_it,
+    a_terminal_of_80_columns_shows_500_pods_around_the_next_one,
+    every_example_is_accepted,
+];
+
+async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
+    let lab = Lab::start_with(
+        Kind::StatefulSet,
+        json!({"replicas": 2}),
+        json!({"steps": [{"upgrade": 1, "approval": true}]}),
+    )
+    .await;
+    let release = crate::lab::and(app_with(json!({"image": image("v2")})), json!({"replicas": 2}));
+    let preview = lab
+        .try_pitstop("plan -f - --live", &lab.kind.manifest(release).to_string())
+        .await
+        .assert_success()
+        .stdout;
+    assert!(
+        preview.contains("now             web-1") && preview.contains("held            web-0"),
+        "{preview}"
+    );
+    assert_eq!(lab.workload().await["metadata"]["generation"], 1);
+
+    lab.set_image("v2").await;
+    let steer = async {
+        lab.phase("Held").await;
+        let late = lab
+            .try_pitstop("status web --watch --timeout 1s", "")
+            .await
+            .assert_refused("timed out");
+        assert!(
+            late.stdout.contains("done        web-1") && late.stdout.contains("held        web-0"),
+            "{late:?}"
+        );
+        lab.kubectl(
+            "create rolebinding viewer --clusterrole=view --serviceaccount=default:default",
+        )
+        .await;
+        let token = run("kubectl", "create token default -n default", "").await.stdout;
+        let mut config: Value =
+            lab.kubectl("config view --raw -o json").await.stdout.parse().unwrap();
+        config["users"][0]["user"] = json!({"token": token.trim()});
+        let as_viewer = async || {
+            lab.try_pitstop("status -o json --kubeconfig /dev/stdin", &config.to_string()).await
+        };
+        let report = lab
+            .poll("the viewer's rights", async || as_viewer().await.stdout.parse::<Value>().ok())
+            .await;
+        assert_eq!(
+            (&report["rollouts"][0]["phase"], &report["rollouts"][0]["step"]),
+            (&json!("Held"), &json!(1))
+        );
+        lab.pitstop("promote web").await;
+    };
+    let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout 180s"), steer);
+    assert!(
+        watch.stdout.contains("restarting  web-0") && !watch.stdout.contains('\u{1b}'),
+        "{watch:?}"
+    );
+    assert!(watch.stdout.lines().last().unwrap().contains("Complete, 2 of 2 updated"), "{watch:?}");
+
+    let leader = system::kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await;
+    let metrics = system::kubectl(&format!(
+        "get --raw /api/v1/namespaces/pitstop-system/pods/{leader}:8080/proxy/metrics"
+    ))
+    .await;
+    run("promtool", "check metrics", &metrics).await.assert_success();
+    for series in [
+        "pitstop_pod_down_seconds_count",
+        "pitstop_leader",
+        r#"pitstop_rollouts{kind="StatefulSet",phase="Complete"}"#,
+    ] {
+        assert!(
+            metrics.lines().any(|it| it.starts_with(series) && !it.ends_with(" 0")),
+            "{series} in {metrics}"
+        );
+    }
+    assert!(!metrics.contains(&lab.namespace));
+}
+
+async fn a_terminal_of_80_columns_shows_500_pods_around_the_next_one() {
+    // Pods that no node takes cost little, and no controller serves this kind, so the test makes them itself.
+    let lab = crate::custom::Custom::with_pods(500, 200).await;
+    let folder = tempfile::tempdir().unwrap();
+    let tmux = async |command: &str| {
+        run("tmux", &format!("-u -S {}/socket {command}", folder.path().display()), "").await
+    };
+    let watch = format!(
+        "{} status web -n {} --watch --timeout 200s",
+        env!("CARGO_BIN_EXE_kubectl-pitstop"),
+        lab.namespace
+    );
+    for (setting, is_coloured) in [("-u NO_COLOR", true), ("NO_COLOR=1", false)] {
+        let session = format!("-t {is_coloured}");
+        tmux(&format!("new-session -d -s {is_coloured} -x 80 -y 24 env {setting} {watch}"))
+            .await
+            .assert_success();
+        let shown = async || {
+            Some(tmux(&format!("capture-pane -p -S - {session}")).await.stdout)
+                .filter(|it| it.contains("200 of 500") && it.trim().ends_with("more"))
+        };
+        let screen = lab.poll("the view", shown).await;
+        println!("{screen}");
+        assert!(
+            screen.lines().count() == 24 && screen.starts_with("StatefulSet test-"),
+            "it has scrolled or wrapped"
+        );
+        assert!(screen.contains("more done") && screen.contains("web-299"));
+        assert_eq!(
+            tmux(&format!("capture-pane -p -e {session}")).await.stdout.contains('\u{1b}'),
+            is_coloured
+        );
+    }
+    tmux("kill-server").await.assert_success();
+}
+
+async fn every_example_is_accepted() {
+    let lab = Lab::empty(Kind::Deployment).await;
+    let files = |folder| {
+        walkdir::WalkDir::new(folder)
+            .into_iter()
+            .map(|it| it.unwrap().into_path())
+            .filter(|it| it.is_file())
+    };
+    // That one is a dump, with the pods and their status.
+    let examples = files("examples").filter(|it| !it.ends_with("standalone/state.yaml"));
+    let mut manifests: Vec<_> =
+        examples.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    for page in files("docs").map(|path| std::fs::read_to_string(path).unwrap()) {
+        for block in page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            let block: Value = serde_saphyr::from_str(block).unwrap();
+            // A block with no kind is part of a policy's spec.
+            manifests.push(
+                if block["kind"].is_string() { block } else { lab.kind.policy(block) }.to_string(),
+            );
+        }
+    }
+    manifests.push(
+        include_str!("../../README.md")
+            .split_once("<<YAML\n")
+            .unwrap()
+            .1
+            .split("YAML\n")
+            .next()
+            .unwrap()
+            .into(),
+    );
+    for manifest in manifests {
+        lab.kubectl_with("apply --dry-run=server -f -", &manifest).await.assert_success();
+    }
+}
