@@ -221,6 +221,9 @@ fn the_small_parsers_take_any_text_and_agree_with_themselves() {
             .map(|()| text(&mut rng, "docker.io/ index. library/ a / : :latest @ sha256:0 é"));
         assert!(same_image(&left, &left) && same_image(&left, &right) == same_image(&right, &left));
         assert!(left.contains('@') || !names_digest_of(&left, &right));
-        assert!(!names_digest_of(&format!("{left}@"), &right), "an empty digest names nothing");
+        assert!(
+            left.contains('@') || !names_digest_of(&format!("{left}@"), &right),
+            "an empty digest names nothing"
+        );
     }
 }

@@ -92,8 +92,10 @@ impl Governor {
                 let is_shown = |key| {
                     let entry =
                         snapshot.workload(key).and_then(|workload| policy.status_of(workload));
+                    // A paused Deployment's new template gets no revision until it is resumed.
+                    let is_paused = snapshot.workload(key).is_some_and(|workload| workload.paused);
                     entry.is_some_and(|it| {
-                        it.progress.revision.is_some() || !it.progress.is_moving()
+                        it.progress.revision.is_some() || !it.progress.is_moving() || is_paused
                     })
                 };
                 policy.status.observed_generation == Some(policy.meta.generation)

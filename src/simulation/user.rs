@@ -120,6 +120,8 @@ impl World {
         let workload = Arc::make_mut(&mut stored);
         edit(workload);
         workload.meta.generation += 1;
+        // The model's controllers write no status for a workload.
+        workload.observed_generation = workload.meta.generation;
         self.put(Object::Workload(stored));
     }
 
