@@ -1,0 +1,163 @@
+//! Planning and the gate, with no I/O. docs/performance.md has the ratios that these are read as.
+
+/// The library exports only `run`, so its pure modules are compiled in here.
+#[path = "../src"]
+#[allow(dead_code, unused_imports, clippy::wrong_self_convention)]
+mod product {
+    pub mod admission;
+    pub mod api;
+    pub mod change;
+    pub mod manifests;
+    pub mod rollout;
+    pub mod strategy;
+    pub mod workload;
+}
+
+use std::{hint::black_box, sync::Arc};
+
+use divan::Bencher;
+use jiff::{SignedDuration, Timestamp};
+use product::{admission, api, change, manifests, rollout, strategy, workload};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::{
+    admission::{Action, Decision, Freshness, Hook, Request, View},
+    rollout::{Object, Plans, Resource, Snapshot},
+    strategy::{BaseOrder, Wildcards},
+    workload::{Pod, Policy, WorkloadKey},
+};
+
+fn main() {
+    divan::main();
+}
+
+fn real_pod() -> String {
+    let review: Value = include_str!("../tests/vectors/reviews/pod-update.json").parse().unwrap();
+    review["request"]["oldObject"].to_string()
+}
+
+/// Copies of a real pod, which became ready in no particular order.
+fn pods(count: usize, zones: usize) -> Vec<Pod> {
+    let (original, mut rng) =
+        (serde_json::from_str::<Pod>(&real_pod()).unwrap(), fastrand::Rng::with_seed(1));
+    let copies = (0..count).map(|index| {
+        let mut pod = original.clone();
+        (pod.meta.name, pod.meta.uid) = (format!("web-{index:06}"), index.to_string());
+        pod.ready_since =
+            Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(rng.i64(0..1 << 20)));
+        let labels = [("zone", rng.usize(..zones)), ("tier", rng.usize(..4))];
+        pod.meta.labels.extend(labels.map(|(key, value)| (key.into(), value.to_string())));
+        pod
+    });
+    copies.collect()
+}
+
+fn weights_and_scatter() -> Value {
+    let weights = [0, 1, 2].map(|tier| json!({"weight": 10 * (tier + 1), "matchSelector": {"matchLabels": {"tier": tier.to_string()}}}));
+    json!({"priorityStrategy": {"weightPriority": weights}, "scatterStrategy": [{"key": "zone", "value": "*"}]})
+}
+
+/// The recorded Deployment, with that many pods and a new image.
+fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
+    let documents = manifests::read(&["tests/vectors/reviews/state.json".into()]).unwrap();
+    let mut snapshot = manifests::load(documents, "bench", Timestamp::now()).unwrap().snapshot;
+    let key = WorkloadKey::new("bench", "Deployment", "web").unwrap();
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let spec = json!({"targetRef": target, "updateStrategy": weights_and_scatter()});
+    let policy = Policy::deserialize(
+        json!({"metadata": {"name": "web", "namespace": "bench"}, "spec": spec}),
+    );
+    snapshot.insert(Object::Policy(policy.unwrap().into()));
+    snapshot.clear(Resource::Pods, "bench");
+    pods(count, 3).into_iter().for_each(|pod| snapshot.insert(Object::Pod(pod.into())));
+    let mut workload = Arc::unwrap_or_clone(snapshot.workload(&key).unwrap().clone());
+    Arc::make_mut(&mut workload.template.0)["spec"]["containers"][0]["image"] =
+        "demo.local/app:next".into();
+    workload.replicas = count;
+    snapshot.insert(Object::Workload(workload.into()));
+    manifests::add_target(&mut snapshot, &key);
+    (snapshot, key)
+}
+
+#[divan::bench(args = [100_000], sample_count = 3)]
+fn read_pods(bencher: Bencher, count: usize) {
+    let json = real_pod();
+    bencher.bench(|| {
+        (0..count)
+            .for_each(|_| drop(black_box(serde_json::from_str::<Pod>(black_box(&json)).unwrap())))
+    });
+}
+
+#[divan::bench(args = [10_000, 100_000], sample_count = 9)]
+fn plan(bencher: Bencher, count: usize) {
+    let (snapshot, key) = rollout_of(count);
+    let (rollout, now) = (snapshot.rollout(&key).unwrap(), Timestamp::now());
+    assert_eq!(rollout::plan(&rollout, now).order.len(), count);
+    bencher.bench(|| rollout::plan(&rollout, now).order.len());
+}
+
+fn order(bencher: Bencher, pods: &[Pod], strategy: Value) {
+    let (strategy, all) =
+        (api::UpdateStrategy::deserialize(strategy).unwrap(), Vec::from_iter(pods));
+    bencher.bench(|| {
+        strategy::order(
+            &strategy,
+            BaseOrder::LeastSettledFirst,
+            Wildcards::Expanded,
+            &all,
+            all.clone(),
+        )
+    });
+}
+
+#[divan::bench(args = [10_000, 100_000], sample_count = 15)]
+fn order_by_weights_and_zone(bencher: Bencher, count: usize) {
+    order(bencher, &pods(count, 3), weights_and_scatter());
+}
+
+#[divan::bench]
+fn order_10_000_by_default(bencher: Bencher) {
+    order(bencher, &pods(10_000, 1000), json!({}));
+}
+
+#[divan::bench]
+fn order_10_000_over_1000_values(bencher: Bencher) {
+    order(
+        bencher,
+        &pods(10_000, 1000),
+        json!({"scatterStrategy": [{"key": "zone", "value": "*"}]}),
+    );
+}
+
+#[divan::bench(args = [100, 10_000], sample_count = 2000)]
+fn refuse_the_last_pod(bencher: Bencher, count: usize) {
+    let ((snapshot, key), now) = (rollout_of(count), Timestamp::now());
+    let plan = rollout::plan(&snapshot.rollout(&key).unwrap(), now);
+    let old = snapshot
+        .get(Resource::Pods, "bench", &plan.order[count - 1].pod)
+        .cloned()
+        .and_then(Object::into_pod)
+        .unwrap();
+    let mut new = Pod::clone(&old);
+    new.containers.iter_mut().find(|it| it.role == change::Role::Regular).unwrap().image =
+        "demo.local/app:next".into();
+    let request = Request {
+        user: "someone".into(),
+        dry_run: false,
+        action: Action::UpdatePod { old, new: new.into() },
+    };
+    let plans = Plans::from([(key, plan.into())]);
+    let view = View {
+        snapshot: &snapshot,
+        plans: &plans,
+        freshness: Freshness::Cached,
+        driver: Some("pitstop"),
+        now,
+    };
+    let decide = || admission::review(Hook::Validate, &request, &view);
+    assert!(
+        matches!(decide(), Decision::Verdict(it) if it.denial.as_ref().is_some_and(|it| it.message.contains("in line")))
+    );
+    bencher.bench(decide);
+}
