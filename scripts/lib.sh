@@ -73,7 +73,9 @@ install_chart() {
   local image=$1 cluster=$ROOT/scripts/cluster
   shift
   "$cluster" exec kubectl apply -f - >/dev/null <<YAML
-{apiVersion: v1, kind: Namespace, metadata: {name: pitstop-system, labels: {pod-security.kubernetes.io/enforce: restricted}}}
+apiVersion: v1
+kind: Namespace
+metadata: {name: pitstop-system, labels: {pod-security.kubernetes.io/enforce: restricted}}
 YAML
   "$cluster" exec helm upgrade --install pitstop "$ROOT/charts/pitstop" --namespace pitstop-system --wait --timeout 2m \
     --set-string "image.repository=${image%:*},image.tag=${image##*:}" "$@" >/dev/null
