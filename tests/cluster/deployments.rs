@@ -296,7 +296,8 @@ async fn a_recreate_deployment_is_held_whole_or_not_at_all() {
     lab.kubectl("set image {web} app=demo.local/app:v2").await.assert_warns("strategy is Recreate");
     lab.says("Held", "held whole").await;
     lab.until("the controller to try", async || {
-        lab.workload_status("observedGeneration").await == 2
+        let workload = lab.workload().await;
+        workload["status"]["observedGeneration"] == workload["metadata"]["generation"]
     })
     .await;
     lab.history().await.assert_in_place();
