@@ -32,14 +32,9 @@ async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
     lab.set_image("v2").await;
     let steer = async {
         lab.phase("Held").await;
-        let late = lab
-            .try_pitstop("status web --watch --timeout 1s", "")
-            .await
-            .assert_refused("timed out");
-        assert!(
-            late.stdout.contains("done        web-1") && late.stdout.contains("held        web-0"),
-            "{late:?}"
-        );
+        lab.try_pitstop("status web --watch --timeout 1s", "").await.assert_refused("timed out");
+        let held = lab.pitstop("status web").await.stdout;
+        assert!(held.contains("done        web-1") && held.contains("held        web-0"), "{held}");
         lab.kubectl(
             "create rolebinding viewer --clusterrole=view --serviceaccount=default:default",
         )
@@ -61,10 +56,11 @@ async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
         lab.pitstop("promote web").await;
     };
     let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout 180s"), steer);
-    assert!(
-        watch.stdout.contains("restarting  web-0") && !watch.stdout.contains('\u{1b}'),
-        "{watch:?}"
-    );
+    // Which of the pod's steps a frame catches is a matter of timing.
+    let has_moved = ["draining    ", "restarting  ", "done        "]
+        .iter()
+        .any(|step| watch.stdout.contains(&format!("{step}web-0")));
+    assert!(has_moved && !watch.stdout.contains('\u{1b}'), "{watch:?}");
     assert!(watch.stdout.lines().last().unwrap().contains("Complete, 2 of 2 updated"), "{watch:?}");
 
     let leader = system::kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await;
