@@ -47,7 +47,7 @@ fn pods(count: usize, zones: usize) -> Vec<Pod> {
         pod.ready_since =
             Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(rng.i64(0..1 << 20)));
         let labels = [("zone", rng.usize(..zones)), ("tier", rng.usize(..4))];
-        pod.meta.labels.extend(labels.map(|(key, value)| (key.into(), value.to_string())));
+        pod.meta.labels.extend(labels.map(|(key, value)| (key.into(), value.to_string().into())));
         pod
     });
     copies.collect()

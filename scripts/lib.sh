@@ -80,3 +80,12 @@ YAML
   "$cluster" exec helm upgrade --install pitstop "$ROOT/charts/pitstop" --namespace pitstop-system --wait --timeout 2m \
     --set-string "image.repository=${image%:*},image.tag=${image##*:}" "$@" >/dev/null
 }
+
+# install_binary PATH [HELM OPTION...] does the same with an image of that static binary.
+install_binary() {
+  local image
+  image=localhost/pitstop:test-$(cksum <"$1" | cut -d' ' -f1)
+  PITSTOP_TEST_BINARY=$1 "$ROOT/scripts/image" "$image" "$CLUSTER_STATE/pitstop.tar"
+  "$ROOT/scripts/cluster" load "$CLUSTER_STATE/pitstop.tar"
+  install_chart "$image" --force-conflicts "${@:2}"
+}

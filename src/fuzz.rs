@@ -69,16 +69,16 @@ impl Server {
             driver: None,
             now: Timestamp::UNIX_EPOCH,
         };
-        let mut answer = match envelope.request() {
-            Err(verdict) => envelope.answer(None, &verdict),
+        let answer = match envelope.request() {
+            Err(verdict) => envelope.answer(None, verdict),
             Ok(request) => {
                 let Decision::Verdict(verdict) = review(hook, &request, &view) else {
                     panic!("a live view was not enough")
                 };
-                envelope.answer(Some(&request), &verdict)
+                envelope.answer(Some(&request), verdict)
             }
         };
-        let response = answer["response"].take();
+        let response = json!(answer)["response"].take();
         assert!(response["uid"] == envelope.uid && response["allowed"].is_boolean());
         assert_eq!(response["allowed"] == false, response["status"]["code"] == 403);
         assert!(

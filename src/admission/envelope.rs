@@ -1,20 +1,25 @@
-//! AdmissionReview v1 on the wire. The objects stay unparsed until their kind is known, and an answer always
-//! carries the request's `uid`, without which the API server takes the call for failed.
+//! The request of an AdmissionReview v1, on the wire.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::sync::Arc;
+
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{Action, Request, Verdict, patch};
-use crate::rollout::{Object, Resource};
+use super::{Action, Request, Verdict};
+use crate::{
+    rollout::{Object, Resource},
+    workload::Pod,
+};
 
-const API_VERSION: &str = "admission.k8s.io/v1";
-const KIND: &str = "AdmissionReview";
+pub(super) const API_VERSION: &str = "admission.k8s.io/v1";
+pub(super) const KIND: &str = "AdmissionReview";
 
 #[derive(Debug, thiserror::Error)]
 pub enum EnvelopeError {
     #[error("the body is not an AdmissionReview: {0}")]
     Parse(#[from] serde_json::Error),
+    #[error("the body is not an AdmissionReview: {0}")]
+    Text(#[from] std::str::Utf8Error),
     #[error("expected kind {KIND} of {API_VERSION}, not {kind:?} of {api_version:?}")]
     Version { api_version: String, kind: String },
     #[error("the AdmissionReview has no request with a uid")]
@@ -23,30 +28,43 @@ pub enum EnvelopeError {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review<'a> {
+struct Review<O> {
     #[serde(default)]
     api_version: String,
     #[serde(default)]
     kind: String,
-    #[serde(borrow)]
-    request: Option<Envelope<'a>>,
+    request: Option<Wire<O>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Envelope<'a> {
+pub type Envelope<'a> = Wire<Given<'a>>;
+
+/// Most reviews are of pods, and those are read in the same pass as the envelope. Any other object, and a
+/// malformed pod, stays unparsed until its kind is known, so that the answer can still carry the `uid`.
+pub enum Given<'a> {
+    Pod(Arc<Pod>),
+    Unparsed(&'a RawValue),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wire<O> {
+    #[serde(default)]
     pub uid: String,
+    #[serde(default)]
     pub kind: GroupVersionKind,
+    #[serde(default)]
     sub_resource: String,
+    #[serde(default)]
     pub namespace: String,
+    #[serde(default)]
     pub name: String,
+    #[serde(default)]
     pub operation: Operation,
+    #[serde(default)]
     user_info: UserInfo,
     dry_run: Option<bool>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
+    object: Option<O>,
+    old_object: Option<O>,
     options: Option<Options>,
 }
 
@@ -82,13 +100,51 @@ struct Options {
     grace_period_seconds: Option<i64>,
 }
 
-impl<'a> Envelope<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, EnvelopeError> {
-        let Review { api_version, kind, request } = serde_json::from_slice(body)?;
+impl<O> Review<O> {
+    fn open<'a>(self, given: fn(O) -> Given<'a>) -> Result<Envelope<'a>, EnvelopeError> {
+        let Self { api_version, kind, request } = self;
         if api_version != API_VERSION || kind != KIND {
             return Err(EnvelopeError::Version { api_version, kind });
         }
-        request.filter(|request| !request.uid.is_empty()).ok_or(EnvelopeError::NoRequest)
+        let wire = request.filter(|it| !it.uid.is_empty()).ok_or(EnvelopeError::NoRequest)?;
+        let (object, old_object) = (wire.object.map(given), wire.old_object.map(given));
+        let Wire {
+            uid,
+            kind,
+            sub_resource,
+            namespace,
+            name,
+            operation,
+            user_info,
+            dry_run,
+            options,
+            ..
+        } = wire;
+        Ok(Wire {
+            uid,
+            kind,
+            sub_resource,
+            namespace,
+            name,
+            operation,
+            user_info,
+            dry_run,
+            object,
+            old_object,
+            options,
+        })
+    }
+}
+
+impl<'a> Envelope<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, EnvelopeError> {
+        let json = str::from_utf8(body)?;
+        let is_of_pods =
+            |it: &Review<_>| it.request.as_ref().is_some_and(|it| it.kind.kind == "Pod");
+        match serde_json::from_str(json).ok().filter(is_of_pods) {
+            Some(review) => review.open(Given::Pod),
+            None => serde_json::from_str::<Review<_>>(json)?.open(Given::Unparsed),
+        }
     }
 
     /// The request, or the verdict on one that there is nothing to decide about.
@@ -104,7 +160,8 @@ impl<'a> Envelope<'a> {
         {
             return Err(Verdict::allow());
         }
-        let (old, new) = (self.read(resource, self.old_object)?, self.read(resource, self.object)?);
+        let (old, new) =
+            (self.read(resource, &self.old_object)?, self.read(resource, &self.object)?);
         let action = match (self.operation, old, new) {
             (Operation::Delete, Some(Object::Pod(pod)), _) => {
                 let is_special =
@@ -139,9 +196,14 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    fn read(&self, resource: Resource, json: Option<&RawValue>) -> Result<Option<Object>, Verdict> {
-        let Some(json) = json else { return Ok(None) };
-        let object = Object::read(resource, &mut serde_json::Deserializer::from_str(json.get()));
+    fn read(&self, resource: Resource, given: &Option<Given>) -> Result<Option<Object>, Verdict> {
+        let object = match given {
+            None => return Ok(None),
+            Some(Given::Pod(pod)) => Ok(Object::Pod(pod.clone())),
+            Some(Given::Unparsed(json)) => {
+                Object::read(resource, &mut serde_json::Deserializer::from_str(json.get()))
+            }
+        };
         // The parser's own message can quote a value, and that may be a secret.
         let mut object = object.map_err(|error| {
             self.unreadable(&format!("a field at column {} is malformed", error.column()))
@@ -155,32 +217,5 @@ impl<'a> Envelope<'a> {
     /// Pitstop fails open, and the API server's own validation still follows.
     fn unreadable(&self, why: &str) -> Verdict {
         Verdict::warn(format!("Pitstop did not review this {}: {why}", self.kind.kind))
-    }
-
-    pub fn answer(&self, request: Option<&Request>, verdict: &Verdict) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": verdict.denial.is_none()});
-        if let Some(denial) = &verdict.denial {
-            let causes =
-                denial.causes.iter().map(|it| json!({"field": it.field, "message": it.message}));
-            // Controllers take 404 to mean that the pod is gone, and repeat a 429 or 5xx at once.
-            response["status"] = json!({
-                "status": "Failure",
-                "code": 403,
-                "reason": "Forbidden",
-                "message": denial.message,
-                "details": {"causes": causes.collect::<Vec<_>>()},
-            });
-        }
-        if let Some((patch, request)) = verdict.patch.as_ref().zip(request) {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] =
-                BASE64_STANDARD.encode(patch::render(patch, &request.action).to_string()).into();
-        }
-        if !verdict.warnings.is_empty() {
-            // The API server drops a warning that is not a valid header.
-            response["warnings"] =
-                verdict.warnings.iter().map(|it| it.replace(char::is_control, " ")).collect();
-        }
-        json!({"apiVersion": API_VERSION, "kind": KIND, "response": response})
     }
 }

@@ -1,7 +1,9 @@
 //! From a review and the last plan to a verdict. A review changes nothing, so a forged or repeated one is harmless.
 
+mod answer;
 mod custom;
 mod envelope;
+mod freshness;
 mod patch;
 mod pod_create;
 mod pod_delete;
@@ -13,12 +15,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub use answer::Answer;
 pub use envelope::Envelope;
+pub use freshness::{FreshPods, Freshness, LiveRead};
 
 use crate::{
     api::{Stance, Violation},
     rollout::{Plan, Plans, PodEdit, Snapshot, Subject, custom::PartitionEdit},
-    workload::{Kind, Meta, Node, Pod, Policy, Revision, Sidecar, Workload, WorkloadKey},
+    workload::{Kind, Meta, Pod, Policy, Revision, Sidecar, Workload, WorkloadKey},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,54 +74,11 @@ pub struct View<'a> {
     pub now: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Freshness {
-    /// The namespace's watches have not caught up.
-    Partial,
-    Cached,
-    /// The cache agrees with a live read of the workload, and of the node if one was asked for.
-    Confirmed,
-    /// Everything about the workload was just read, or there is nothing fresher to read.
-    Live,
-}
-
 #[derive(Debug)]
 pub enum Decision {
     Verdict(Verdict),
     /// Review again with a view that is at least this fresh.
     ReadLive(LiveRead),
-}
-
-#[derive(Debug)]
-pub struct LiveRead {
-    /// With none, it is the policies of the request's namespace that are to be read, or else the SidecarUpgrades.
-    pub workload: Option<WorkloadKey>,
-    pub node: Option<String>,
-    pub freshness: Freshness,
-}
-
-impl LiveRead {
-    /// Whether the cache will do, given the workload and the node as they were just read.
-    pub fn is_confirmed(
-        &self,
-        snapshot: &Snapshot,
-        plans: &Plans,
-        workload: Option<&Meta>,
-        node: Option<&Node>,
-    ) -> bool {
-        let cached =
-            self.workload.as_ref().and_then(|key| snapshot.workload(key).zip(plans.get(key)));
-        let same_workload = cached.zip(workload).is_some_and(|((cached, plan), live)| {
-            cached.meta.uid == live.uid
-                && cached.meta.generation == live.generation
-                && plan.generation == live.generation
-        });
-        let same_node = self.node.as_ref().is_none_or(|name| match (snapshot.node(name), node) {
-            (Some(cached), Some(live)) => cached.decides_like(live),
-            (cached, live) => cached.is_none() && live.is_none(),
-        });
-        self.freshness == Freshness::Confirmed && same_workload && same_node
-    }
 }
 
 #[derive(Debug, Default)]
@@ -195,7 +156,9 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Validate, Action::WriteSidecar(new)) => spec::review_sidecar(new, view),
         _ => Ok(Verdict::allow()),
     };
-    outcome.map_or_else(Decision::ReadLive, Decision::Verdict)
+    let with_pods =
+        |read| LiveRead { pods: FreshPods::needed_for(&request.action, view.now), ..read };
+    outcome.map_err(with_pods).map_or_else(Decision::ReadLive, Decision::Verdict)
 }
 
 /// Without per-controller credentials, every controller is this user.
@@ -211,6 +174,14 @@ impl Request {
             Action::WriteWorkload { new, .. } => &new.meta,
             Action::WritePolicy { new, .. } => &new.meta,
             Action::WriteSidecar(new) => &new.meta,
+        }
+    }
+
+    /// The pod as the API server has it now.
+    pub fn stored_pod(&self) -> Option<&Arc<Pod>> {
+        match &self.action {
+            Action::UpdatePod { old: pod, .. } | Action::DeletePod { pod, .. } => Some(pod),
+            _ => None,
         }
     }
 
@@ -254,23 +225,23 @@ impl Case<'_> {
 }
 
 impl<'a> View<'a> {
-    fn require(
-        &self,
-        freshness: Freshness,
-        key: &WorkloadKey,
-        node: Option<&String>,
-    ) -> Outcome<()> {
+    fn require(&self, freshness: Freshness, key: &WorkloadKey, node: Option<&str>) -> Outcome<()> {
         if self.freshness >= freshness {
             return Ok(());
         }
-        Err(LiveRead { workload: Some(key.clone()), node: node.cloned(), freshness })
+        Err(LiveRead {
+            workload: Some(key.clone()),
+            node: node.map(Into::into),
+            pods: None,
+            freshness,
+        })
     }
 
     fn require_policies(&self) -> Outcome<()> {
         if self.freshness >= Freshness::Live {
             return Ok(());
         }
-        Err(LiveRead { workload: None, node: None, freshness: Freshness::Live })
+        Err(LiveRead { workload: None, node: None, pods: None, freshness: Freshness::Live })
     }
 
     /// The workload that controls the object, if Pitstop manages it.

@@ -29,6 +29,12 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
             )));
         }
         edit = patch_back(&case, pod).unwrap_or_default();
+        if case.key.kind == Kind::Deployment
+            && case.is_engaged()
+            && pod.meta.label(marks::ADDED).is_none()
+        {
+            edit.label(marks::ADDED, Some(&view.now.as_second().to_string()));
+        }
         let is_held = case.key.kind != Kind::Deployment
             && case.subject.holds_in_an_outage()
             && case.subject.ledger.is_some();
@@ -58,7 +64,7 @@ fn set_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(false);
     }
     view.require(Freshness::Live, &case.key, None)?;
-    Ok(true)
+    Ok(!case.plan.misses_pods)
 }
 
 /// Also makes sure that the view is fresh enough to say which version the pod starts on.
@@ -88,7 +94,11 @@ fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
     let revision = recorded.or(case.plan.completed.as_ref()).filter(|id| *id != created_from)?;
     // Not always the workload's template: a StatefulSet creates its lowest ordinals from an earlier one.
     let (source, given) = (subject.template(revision)?, subject.template(created_from)?);
-    let obstacle = case.plan.obstacle.clone().or(pod.balancer.clone().map(Cause::Balancer));
+    let obstacle = case
+        .plan
+        .obstacle
+        .clone()
+        .or(pod.balancer.as_deref().map(|gate| Cause::Balancer(gate.into())));
     match subject.method_between(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => {
             Some(upgrade::patch_back(subject, revision, &source, &given, &change))

@@ -36,7 +36,7 @@ fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     let shares = &case.plan.shares;
     let own = case.subject.known_as(pod).and_then(|id| shares.get(id));
     // A set that deletes a pod which has moved away waits five minutes to see it go.
-    let source = pod.record.as_ref().and_then(|record| shares.get(&record.from));
+    let source = pod.record.as_ref().and_then(|record| shares.get(&*record.from));
     let is_stale = own.into_iter().chain(source).any(|share| share.counts_moved_pod);
     let is_current = case.plan.generation == case.subject.workload.meta.generation;
     if case.plan.stance == Stance::Engaged
@@ -46,7 +46,12 @@ fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(false);
     }
     view.require(Freshness::Live, &case.key, None)?;
-    Ok(true)
+    Ok(!case.plan.misses_pods)
+}
+
+/// The cache may not know yet of the scale-up, the node or the eviction that a young pod was made for.
+fn is_settled(pod: &Pod, view: &View) -> bool {
+    pod.meta.created.is_none_or(|at| view.now.duration_since(at) > WATCH_LAG)
 }
 
 /// The controller has a reason of its own: a scale-down, or a node that should not have the pod.
@@ -60,7 +65,7 @@ fn is_unwanted(case: &Case, pod: &Pod, view: &View) -> bool {
         (_, Some(node)) => match view.snapshot.node(node) {
             Some(node) => {
                 Placement::of(&workload.template).fit(node) == Fit::Unwanted
-                    || case.plan.duplicates.contains(&pod.meta.uid)
+                    || (case.plan.duplicates.contains(&pod.meta.uid) && is_settled(pod, view))
             }
             None => view.freshness >= Freshness::Confirmed && view.snapshot.server.is_some(),
         },
@@ -71,13 +76,11 @@ fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     let subject = &case.subject;
     let is_upgraded =
         subject.target().is_some_and(|target| subject.known_as(pod) == Some(&target.id));
-    // The cache may not know yet of the scale-up, or the node, that a young pod was made for.
-    let is_settled = pod.meta.created.is_none_or(|at| view.now.duration_since(at) > WATCH_LAG);
-    if is_settled && is_upgraded && !case.is_engaged() && is_unwanted(case, pod, view) {
+    if is_settled(pod, view) && is_upgraded && !case.is_engaged() && is_unwanted(case, pod, view) {
         return Ok(true);
     }
     // After a refusal the controller backs off, so a stale one would stall a scale-down.
-    let node = pod.node.as_ref().filter(|_| case.key.kind == Kind::DaemonSet);
+    let node = pod.node.as_deref().filter(|_| case.key.kind == Kind::DaemonSet);
     view.require(Freshness::Confirmed, &case.key, node)?;
     if is_unwanted(case, pod, view) {
         return Ok(true);

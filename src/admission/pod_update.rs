@@ -1,9 +1,10 @@
 //! The gate: an image changes only in the pod's turn, whoever asks.
 
+use std::sync::Arc;
+
 use super::{Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
     api::marks,
-    change::Change,
     rollout::{
         Method, Plan,
         upgrade::{self, Pace},
@@ -17,7 +18,7 @@ struct Update<'a> {
     /// As they were.
     containers: Vec<&'a Container>,
     /// The rollout's change, if this is it. Anything else is a hotfix.
-    upgrade: Option<Change>,
+    upgrade: Option<Arc<Method>>,
 }
 
 fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'a>>> {
@@ -39,15 +40,16 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
         let prefix = wanted.and_then(|wanted| new_image(container).strip_suffix(wanted));
         prefix.is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/'))
     };
-    let source = subject.revision_of(old).and_then(|id| subject.template(id));
-    let source = source
-        .filter(|it| containers.iter().any(is_target_image) && *it != subject.workload.template);
-    let upgrade =
-        source.and_then(|source| match subject.method(&source, case.plan.obstacle.as_ref()) {
-            Method::InPlace(change) => Some(change),
-            Method::Replace(_) => None,
-        });
+    let source = subject.revision_of(old).filter(|_| containers.iter().any(is_target_image));
+    let upgrade = source.and_then(|id| method_from(id, &case)).filter(|it| it.in_place().is_some());
     Ok(Some(Update { case, containers, upgrade }))
+}
+
+fn method_from(revision: &str, Case { subject, plan, .. }: &Case) -> Option<Arc<Method>> {
+    let source = subject.template(revision).filter(|it| *it != subject.workload.template)?;
+    let planned =
+        plan.methods.get(revision).filter(|_| plan.generation == subject.workload.meta.generation);
+    Some(planned.cloned().unwrap_or_else(|| subject.method(&source, plan.obstacle.as_ref()).into()))
 }
 
 /// Adds the record, and the rest of the change, so that one patch is one whole upgrade.
@@ -55,12 +57,14 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
     let has_books = new.record.is_some() && new.record != old.record;
     let update = if has_books { None } else { read(old, new, view)? };
     let Some(Update { case, containers, upgrade }) = update else { return Ok(Verdict::allow()) };
-    let Some((change, target)) = upgrade.zip(case.subject.target()) else {
+    let Some((change, target)) =
+        upgrade.as_deref().and_then(Method::in_place).zip(case.subject.target())
+    else {
         return Ok(Verdict::edit(upgrade::hotfix(old, containers.into_iter(), view.now)));
     };
-    let mut edit = upgrade::begin(&case.subject, old, target, &change, Pace::AtOnce, view.now);
+    let mut edit = upgrade::begin(&case.subject, old, target, change, Pace::AtOnce, view.now);
     let unplanned: Vec<_> =
-        containers.iter().copied().filter(|it| !edit.images.contains_key(&it.name)).collect();
+        containers.iter().copied().filter(|it| !edit.images.contains_key(&*it.name)).collect();
     if let Some(record) = &mut edit.record {
         upgrade::note_hotfixes(record, unplanned.into_iter(), view.now);
     }
@@ -140,7 +144,7 @@ fn out_of_turn(pod: &str, governor: &str, plan: &Plan) -> String {
     };
     let hold = plan.hold.as_ref().filter(|_| place.is_none_or(|place| place >= plan.released));
     let hold = hold.map(|hold| format!(" and is held, because {hold}")).unwrap_or_default();
-    let next = plan.next.first().and_then(|name| plan.places.get(name)).copied();
+    let next = plan.next.first().and_then(|name| plan.places.get(&**name)).copied();
     let outlook = match plan.order[..plan.released].get(next.unwrap_or(0)) {
         _ if plan.next.iter().any(|name| name == pod) => {
             "; its turn is being granted, so try again".into()

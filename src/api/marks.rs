@@ -28,6 +28,8 @@ pub const GATED: &str = "pitstop.dev/gated";
 pub const TURN: &str = "pitstop.dev/turn";
 /// Pod label: the pod's spec has left the revision that its controller knows it by.
 pub const IN_FLIGHT: &str = "pitstop.dev/in-flight";
+/// Pod label: the second at which its ReplicaSet was allowed to create it, if that was in mid-rollout.
+pub const ADDED: &str = "pitstop.dev/added";
 /// Annotation on a Deployment and its sets, or label on another workload's pods: its hold outlasts an outage.
 pub const HELD: &str = "pitstop.dev/held";
 /// Pod annotation: the record of the latest in-place change.

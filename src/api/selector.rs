@@ -1,16 +1,19 @@
 use std::{collections::BTreeMap, fmt};
 
+use arcstr::ArcStr;
+use litemap::LiteMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub type Labels = BTreeMap<String, String>;
+/// Flat, and with text that can be shared, since every tracked pod has one.
+pub type Labels = LiteMap<ArcStr, ArcStr>;
 
 /// A Kubernetes label selector.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Selector {
-    #[serde(skip_serializing_if = "Labels::is_empty")]
-    pub match_labels: Labels,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
 }
@@ -36,8 +39,9 @@ pub enum Operator {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|term| term.holds(labels.get(&term.key)))
+        let label = |key: &str| labels.get(key).map(ArcStr::as_str);
+        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
+            && self.match_expressions.iter().all(|term| term.holds(label(&term.key)))
     }
 
     /// Whether some set of labels would match both.
@@ -52,13 +56,20 @@ impl Selector {
             .chain(self.match_expressions.iter().chain(&other.match_expressions).cloned())
             .collect();
         // No term can list this, since it is no label value.
-        let unlisted = " ".to_owned();
+        let unlisted = " ";
         terms.iter().all(|term| {
             let on_key = || terms.iter().filter(|it| it.key == term.key);
-            let mut values =
-                on_key().flat_map(|it| &it.values).map(Some).chain([None, Some(&unlisted)]);
+            let mut values = on_key()
+                .flat_map(|it| &it.values)
+                .map(|it| Some(&**it))
+                .chain([None, Some(unlisted)]);
             values.any(|value| on_key().all(|it| it.holds(value)))
         })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let terms = self.match_expressions.iter().map(|term| &term.key);
+        self.match_labels.keys().chain(terms).map(String::as_str)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,8 +78,8 @@ impl Selector {
 }
 
 impl Requirement {
-    fn holds(&self, value: Option<&String>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.contains(value));
+    fn holds(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|it| it == value));
         match self.operator {
             Some(Operator::In) => listed(),
             Some(Operator::NotIn) => !listed(),

@@ -21,7 +21,7 @@ pub enum Promotion {
 impl Steering {
     pub fn read(annotations: &Labels) -> Self {
         let entries = |key| {
-            let list = annotations.get(key).map_or("", String::as_str);
+            let list = annotations.get(key).map_or("", |it| it);
             list.split(',').map(str::trim).filter(|entry| !entry.is_empty())
         };
         let promoted = entries(marks::PROMOTE).filter_map(|entry| {

@@ -56,11 +56,10 @@ impl Map {
 pub(super) fn take_requests(comparison: &mut Comparison) {
     for (map, key) in [(Map::Annotations, RESTARTED_AT), (Map::Labels, marks::IGNORE)] {
         let [old, new] = remove(comparison, map, key).map(Option::unwrap_or_default);
-        comparison.change.reasons.extend(differences(
-            &format!("{}[{key}]", map.path()),
-            &old,
-            &new,
-        ));
+        if old != new {
+            let path = format!("{}[{key}]", map.path());
+            comparison.change.reasons.extend(differences(&path, &old, &new));
+        }
     }
 }
 

@@ -2,7 +2,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
 /// A Kubernetes quantity in thousandths, rounded up as the API server rounds resources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(u64);
 
 impl Quantity {
@@ -22,7 +22,11 @@ impl Quantity {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         let (number, suffix) = text.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+        let mut digits =
+            whole.chars().chain(fraction.chars()).map(|it| it.to_digit(10).map(u128::from));
+        let first = digits.next()??;
+        let digits =
+            digits.try_fold(first, |sum, digit| sum.checked_mul(10)?.checked_add(digit?))?;
 
         let position = |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix);
         let (binary, decimal) = if let Some(at) = position(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {

@@ -43,14 +43,14 @@ impl ResourceKey {
 }
 
 /// A container's cpu and memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     pub requests: Amounts,
     pub limits: Amounts,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct Amounts {
     cpu: Option<Quantity>,
     memory: Option<Quantity>,
@@ -123,7 +123,7 @@ pub(super) fn take(comparison: &mut Comparison) {
         resized.extend(ResourceKey::ALL.into_iter().filter(differs).map(|key| (container, key)));
         for side in &mut sides {
             for key in ResourceKey::ALL {
-                let bound = side.pointer_mut(&format!("/resources/{}", key.bound()));
+                let bound = side.get_mut("resources").and_then(|it| it.get_mut(key.bound()));
                 bound.and_then(Value::as_object_mut).and_then(|it| it.remove(key.resource()));
             }
         }

@@ -126,7 +126,13 @@ impl Common {
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Runtime::new()?.block_on(work)
+    // Each thread costs memory, and a node can have a hundred cores.
+    let threads = std::thread::available_parallelism()?.get().clamp(2, 4);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?
+        .block_on(work)
 }
 
 fn complete(shell: Shell) -> anyhow::Result<ExitCode> {

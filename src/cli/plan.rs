@@ -200,8 +200,9 @@ const GIVEN_ORDER: &str =
 fn keep_given_order(plan: &mut Plan, given: impl Iterator<Item = Arc<Pod>>) {
     let places: HashMap<_, _> =
         given.enumerate().map(|(index, pod)| (pod.meta.name.clone(), index)).collect();
-    plan.order.sort_by_key(|place| places.get(&place.pod));
-    plan.next = plan.order.iter().take(plan.next.len()).map(|place| place.pod.clone()).collect();
+    plan.order.sort_by_key(|place| places.get(&*place.pod));
+    plan.next =
+        plan.order.iter().take(plan.next.len()).map(|place| place.pod.to_string()).collect();
     plan.warnings.push(GIVEN_ORDER.into());
 }
 
@@ -217,7 +218,7 @@ fn strays(snapshot: &Snapshot, pods: impl Iterator<Item = Arc<Pod>>) -> Vec<Roll
         {
             let places =
                 by_owner.entry((pod.meta.namespace.clone(), kind.to_owned(), owner.name.clone()));
-            places.or_default().push(Place { pod: pod.meta.name.clone(), ..Place::default() });
+            places.or_default().push(Place { pod: (&pod.meta.name).into(), ..Place::default() });
         }
     }
     let rollouts = by_owner.into_iter().map(|((namespace, kind, name), order)| {
@@ -273,7 +274,7 @@ fn policy_notes<'a>(
 }
 
 fn describe(plan: Plan, kind: &str, namespace: String, name: String) -> Rollout {
-    let entry = |pod: &String| {
+    let entry = |pod: &str| {
         let (namespace, name) = pod.split_once('/').unwrap_or((&namespace, pod));
         PodEntry { namespace: namespace.into(), name: name.into() }
     };
@@ -283,8 +284,8 @@ fn describe(plan: Plan, kind: &str, namespace: String, name: String) -> Rollout 
         message: plan.progress.message.clone(),
         max_unavailable: plan.budget,
         order: entries(&plan.order),
-        next: plan.next.iter().map(entry).collect(),
-        overtaking: plan.overtaking.iter().map(entry).collect(),
+        next: plan.next.iter().map(|pod| entry(pod)).collect(),
+        overtaking: plan.overtaking.iter().map(|pod| entry(pod)).collect(),
         not_upgradable: entries(&plan.not_upgradable),
         warnings: plan.warnings.clone(),
         workload: None,
@@ -332,12 +333,13 @@ fn table(plan: &Plan) -> Vec<String> {
         let row = format!("  {when:<14}  {:<width$}  {}", place.pod, place.reasons());
         row.trim_end().to_owned()
     };
-    let now: std::collections::HashSet<_> = plan.next.iter().chain(&plan.overtaking).collect();
+    let now: std::collections::HashSet<_> =
+        plan.next.iter().chain(&plan.overtaking).map(String::as_str).collect();
     let (mut batch, mut room, mut domain) = (usize::from(!now.is_empty()), 0, &None);
     let waiting = plan.order.iter().enumerate().map(|(index, place)| {
         if index >= plan.released {
             return row("held", place);
-        } else if now.contains(&place.pod) {
+        } else if now.contains(&*place.pod) {
             return row("now", place);
         } else if room == 0 || *domain != place.domain {
             (batch, room, domain) = (batch + 1, plan.budget.max(1), &place.domain);

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{
     rollout::{Object, Plan, Plans, Resource, Snapshot},
-    workload::WorkloadKey,
+    workload::{SharedValues, WorkloadKey},
 };
 
 /// The snapshot that the watches keep up, and the last plan for each workload.
@@ -31,12 +31,13 @@ pub struct Cache {
 pub struct State {
     pub snapshot: Snapshot,
     pub plans: Plans,
+    values: SharedValues,
     /// The watches whose list is complete. The namespace is empty for one across the cluster.
     listed: HashSet<(Resource, String)>,
 }
 
 impl State {
-    fn has_listed(&self, resources: &[Resource], namespace: &str) -> bool {
+    pub fn has_listed(&self, resources: &[Resource], namespace: &str) -> bool {
         resources.iter().all(|resource| self.listed.contains(&(*resource, namespace.into())))
     }
 
@@ -85,7 +86,7 @@ impl Cache {
     }
 
     fn store_if(&self, object: Object, wanted: impl FnOnce(Option<&Object>) -> bool) {
-        let snapshot = &mut self.state.write().snapshot;
+        let State { snapshot, values, .. } = &mut *self.state.write();
         let earlier =
             snapshot.get(object.resource(), &object.meta().namespace, &object.meta().name).cloned();
         let object = match (object, &earlier) {
@@ -93,11 +94,11 @@ impl Cache {
             (Object::Node(node), Some(Object::Node(earlier))) if node.decides_like(earlier) => {
                 return;
             }
-            (Object::Pod(pod), _) => {
+            (Object::Pod(mut pod), _) => {
                 let earlier = earlier.clone().and_then(Object::into_pod);
-                Object::Pod(
-                    Arc::unwrap_or_clone(pod).observed(earlier.as_deref(), Timestamp::now()).into(),
-                )
+                Arc::make_mut(&mut pod).observe(earlier.as_deref(), Timestamp::now());
+                values.share(Arc::make_mut(&mut pod));
+                Object::Pod(pod)
             }
             (object, _) => object,
         };

@@ -95,36 +95,40 @@ pub async fn read_workload_only(
         .into())
 }
 
-/// Adds everything else about a workload to a snapshot that has the workload itself, if it exists.
+/// Adds all but the pods to a snapshot that has the workload itself, if it exists. Returns those of its pods that
+/// also match `pods`, a label selector.
 pub async fn read_workload(
     client: &Client,
     key: &WorkloadKey,
+    pods: Option<String>,
     snapshot: &mut Snapshot,
-) -> Result<()> {
+) -> Result<Vec<Object>> {
     let namespace = &key.namespace;
     let workload = snapshot.workload(key).cloned();
     let owned = async {
-        let Some(workload) = &workload else { return Ok(Vec::new()) };
+        let Some(workload) = &workload else { return Ok(Default::default()) };
         let selector = workload.selector.to_string();
         // Pods first: a grant is stored, and a set exists, before any pod shows it.
-        let pods = list(client, Resource::Pods, namespace, &selector).await?;
+        let pods = match pods {
+            Some(few) => {
+                list(client, Resource::Pods, namespace, &format!("{selector},{few}")).await?
+            }
+            None => Vec::new(),
+        };
         let (revisions, ledger) = try_join!(
             list(client, Resource::revisions_of(key.kind), namespace, &selector),
             get(client, Resource::Ledgers, namespace, &workload.meta.uid),
         )?;
-        Ok(pods.into_iter().chain(revisions).chain(ledger).collect())
+        Ok((pods, revisions, ledger))
     };
-    let (owned, budgets, policies, namespace) = try_join!(
+    let ((pods, revisions, ledger), budgets, policies, namespace) = try_join!(
         owned,
         list(client, Resource::Budgets, namespace, ""),
         list(client, Resource::Policies, namespace, ""),
         get(client, Resource::Namespaces, "", namespace),
     )?;
-    owned
-        .into_iter()
-        .chain(budgets)
-        .chain(policies)
-        .chain(namespace)
-        .for_each(|object| snapshot.insert(object));
-    Ok(())
+    let objects =
+        revisions.into_iter().chain(ledger).chain(budgets).chain(policies).chain(namespace);
+    objects.for_each(|object| snapshot.insert(object));
+    Ok(pods)
 }

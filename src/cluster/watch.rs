@@ -20,7 +20,7 @@ use super::{Cache, Raw, api, custom};
 use crate::rollout::Resource;
 
 /// A page is held whole as JSON, so this bounds the memory that a list takes.
-const PAGE_SIZE: u32 = 200;
+const PAGE_SIZE: u32 = 50;
 
 /// A watch that never ends: errors are logged, and it starts again.
 pub fn events<K>(api: Api<K>, config: Config) -> impl Stream<Item = Event<K>>

@@ -1,9 +1,16 @@
 //! Kubernetes events: a pod's steps on its workload, and phases on the policy.
 
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{
-    Client,
-    runtime::events::{Event, EventType, Recorder, Reporter},
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use kube::{Api, Client, runtime::events::EventType};
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
 };
 
 use super::Driver;
@@ -16,12 +23,31 @@ use crate::{
 
 /// The API server takes at most 1 KiB.
 const LONGEST_NOTE: usize = 1000;
+/// A large rollout would otherwise send the API server thousands of events a minute. The log has them all.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const MOST_WAITING: usize = 200;
 
-pub(super) fn recorder(client: Client, identity: &str) -> Recorder {
-    Recorder::new(
-        client,
-        Reporter { controller: "pitstop".into(), instance: Some(identity.into()) },
-    )
+pub(super) struct Recorder {
+    identity: String,
+    waiting: mpsc::Sender<Event>,
+}
+
+/// The future sends the events, for as long as it is polled. A rollout does not wait for them.
+pub(super) fn recorder(client: Client, identity: String) -> (Recorder, impl Future<Output = ()>) {
+    let (waiting, mut events) = mpsc::channel::<Event>(MOST_WAITING);
+    let sending = async move {
+        let mut pace = interval(SHORTEST_INTERVAL);
+        pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        while let Some(event) = events.recv().await {
+            pace.tick().await;
+            let namespace = event.metadata.namespace.as_deref().unwrap_or("default");
+            let api = Api::namespaced(client.clone(), namespace);
+            if let Err(error) = api.create(&Default::default(), &event).await {
+                tracing::debug!(%error, "event not recorded");
+            }
+        }
+    };
+    (Recorder { identity, waiting }, sending)
 }
 
 pub(super) fn announce_write(driver: &Driver, about: &ObjectReference, write: &Write) {
@@ -80,11 +106,10 @@ pub(super) fn reference(resource: Resource, meta: &Meta) -> ObjectReference {
     }
 }
 
-/// In the background: a rollout does not wait for its events.
 fn publish(
     driver: &Driver,
     regarding: ObjectReference,
-    secondary: Option<ObjectReference>,
+    pod: Option<ObjectReference>,
     type_: EventType,
     reason: String,
     mut note: String,
@@ -96,12 +121,28 @@ fn publish(
         reason,
         note
     );
+    let Recorder { identity, waiting } = &driver.recorder;
+    // The pods' steps leave room for the phases.
+    if pod.is_some() && waiting.capacity() < MOST_WAITING / 2 {
+        return;
+    }
     note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-    let event = Event { type_, reason, note: Some(note), action: "Upgrade".into(), secondary };
-    let recorder = driver.recorder.clone();
-    tokio::spawn(async move {
-        if let Err(error) = recorder.publish(&event, &regarding).await {
-            tracing::debug!(%error, "event not recorded");
-        }
-    });
+    let event = Event {
+        metadata: ObjectMeta {
+            generate_name: regarding.name.as_ref().map(|name| format!("{name}-")),
+            namespace: regarding.namespace.clone(),
+            ..ObjectMeta::default()
+        },
+        event_time: Some(MicroTime(Timestamp::now())),
+        reporting_controller: Some("pitstop".into()),
+        reporting_instance: Some(identity.clone()),
+        action: Some("Upgrade".into()),
+        type_: Some(format!("{type_:?}")),
+        reason: Some(reason),
+        note: Some(note),
+        regarding: Some(regarding),
+        related: pod,
+        ..Event::default()
+    };
+    waiting.try_send(event).ok();
 }

@@ -18,7 +18,7 @@ mod writer;
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{Client, runtime::events::Recorder};
+use kube::Client;
 use tokio::{
     sync::{Notify, watch},
     task::{AbortHandle, JoinSet},
@@ -33,7 +33,7 @@ struct Driver {
     client: Client,
     cache: Arc<Cache>,
     leads: watch::Receiver<bool>,
-    recorder: Recorder,
+    recorder: events::Recorder,
 }
 
 /// Runs for as long as it is polled.
@@ -43,13 +43,14 @@ pub async fn drive(
     leads: watch::Receiver<bool>,
     identity: String,
 ) {
-    let recorder = events::recorder(client.clone(), &identity);
+    let (recorder, events) = events::recorder(client.clone(), identity);
     let driver = Arc::new(Driver { client, cache, leads, recorder });
     tokio::join!(
         supervise(&driver),
         fleets::run(&driver),
         status::run(&driver),
-        gates::keep(&driver)
+        gates::keep(&driver),
+        events
     );
 }
 

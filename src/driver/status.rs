@@ -41,7 +41,10 @@ pub(super) async fn run(driver: &Driver) {
         // However many policies there are, or however large, this takes at most a fifth of the time.
         sleep((began.elapsed() * 4).clamp(SHORTEST_INTERVAL, SHORTEST_INTERVAL * 20)).await;
         pacing
-            .wait(Pass { failed: failures.contains(&true), wake_at: None }, &driver.cache.replanned)
+            .wait(
+                Pass { failed: failures.contains(&true), ..Pass::default() },
+                &driver.cache.replanned,
+            )
             .await;
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn fill_in(snapshot: &mut Snapshot, key: &WorkloadKey) -> Option<Stri
             Some(set) => meta.owner = Some(owner("ReplicaSet", &set.meta)),
             None => {
                 meta.owner = Some(owner(key.kind.name(), &workload.meta));
-                meta.labels.insert(marks::REVISION_HASH.into(), id);
+                meta.labels.insert(marks::REVISION_HASH.into(), id.into());
             }
         }
         snapshot.insert(Object::Pod(pod));
@@ -160,7 +160,7 @@ fn add_revision(subject: &mut Subject, id: Option<String>, template: Template) -
         ..Meta::default()
     };
     let set = (workload.kind == Kind::Deployment).then(ReplicaSet::default);
-    subject.revisions.push(Arc::new(Revision {
+    subject.add_revision(Arc::new(Revision {
         meta,
         id: id.clone(),
         number: 0,
@@ -171,6 +171,6 @@ fn add_revision(subject: &mut Subject, id: Option<String>, template: Template) -
     id
 }
 
-fn owner(kind: &str, meta: &Meta) -> Owner {
-    Owner { kind: kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }
+fn owner(kind: &str, meta: &Meta) -> Arc<Owner> {
+    Owner { kind: kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }.into()
 }

@@ -49,13 +49,13 @@ pub fn board(
     let pulling: HashSet<_> = pullers.iter().filter_map(|it| super::pull::slot(it)).collect();
     let row = |pod: &Pod, step, why: String| Row {
         pod: pod.qualified_name(within),
-        node: pod.node.clone(),
+        node: pod.node.as_deref().map(Into::into),
         note: pod.trouble().map_or(why, |(container, reason)| format!("{container}: {reason}")),
         step,
     };
     let mut rows = Vec::new();
     let mut list = |place: &Place, step: &dyn Fn(&Pod) -> PodStep| {
-        rows.extend(unlisted.remove(&place.pod).map(|pod| row(pod, step(pod), place.reasons())));
+        rows.extend(unlisted.remove(&*place.pod).map(|pod| row(pod, step(pod), place.reasons())));
     };
     for (index, place) in plan.order.iter().enumerate() {
         list(place, &|pod| match () {
@@ -69,7 +69,7 @@ pub fn board(
     }
     plan.unselected
         .iter()
-        .for_each(|pod| list(&Place { pod: pod.clone(), ..Place::default() }, &|_| PodStep::Held));
+        .for_each(|pod| list(&Place { pod: pod.into(), ..Place::default() }, &|_| PodStep::Held));
     // Kubernetes replaces these by itself.
     let left_out = if plan.stance == Stance::Native { PodStep::Waiting } else { PodStep::Skipped };
     plan.not_upgradable.iter().for_each(|place| list(place, &|_| left_out));

@@ -73,8 +73,11 @@ impl Snapshot {
         let held =
             custom.filter(|it| matches!(it, Object::Workload(it) if it.is_held_by_partition()));
         let objects = policies().chain(self.list(Resource::Ledgers, namespace)).chain(held);
-        let selected =
-            policies().cloned().filter_map(Object::into_policy).flat_map(|it| self.covered_by(&it));
+        let selected = policies()
+            .cloned()
+            .filter_map(Object::into_policy)
+            .filter(|it| it.target_kind().is_none())
+            .flat_map(|it| self.covered_by(&it));
         objects.filter_map(|object| self.workload_behind(object)).chain(selected).collect()
     }
 }

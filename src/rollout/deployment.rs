@@ -9,11 +9,19 @@ use super::{
     shares::Share,
     survey::{Member, Survey},
 };
-use crate::{api::Phase, workload::Revision};
+use crate::{
+    api::Phase,
+    workload::{Revision, Version},
+};
 
 /// The revision of the ReplicaSet that the write moves the pod to.
 pub fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str> {
     member.revision.filter(|_| matches!(write, PodWrite::Edit(edit) if edit.owner.is_some()))
+}
+
+pub fn is_sized_for_newer_pods(survey: &Survey, seen: Version) -> bool {
+    let mut sizings = survey.subject.revisions.iter().filter_map(|set| set.last_sizing());
+    sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG))
 }
 
 /// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
@@ -21,8 +29,7 @@ pub fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Writ
     let subject = survey.subject;
     // With older pods than the last driver saw, this one would undo its sizes.
     let seen = survey.rollout.pods.iter().map(|pod| pod.meta.version).max().unwrap_or_default();
-    let mut sizings = subject.revisions.iter().filter_map(|set| set.last_sizing());
-    if sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG)) {
+    if is_sized_for_newer_pods(survey, seen) {
         return Vec::new();
     }
     let mark = Revision::sizing_mark(seen, survey.clock.now);

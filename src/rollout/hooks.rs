@@ -117,7 +117,7 @@ impl Runner<'_> {
             .filter(|_| failed.is_none_or(|it| self.clock.elapsed(it.latest, RETRY)));
         ControlFlow::Break(get.and_then(|get| {
             // A replacement has no turn of its own, so it gets one that has ended.
-            let turn = pod.turn.clone().unwrap_or_default();
+            let turn = *pod.turn.clone().unwrap_or_default();
             let turn = if turn.open { turn } else { Turn { sidecar: None, ..turn } };
             let (port, path) = (pod.port(get.port.as_ref()?)?, get.path.clone());
             Some(PodWrite::Hook { port, path, passed: moment.with(HookState::Passed, turn) })

@@ -29,6 +29,12 @@ pub enum Cause {
     Fallback,
 }
 
+impl Method {
+    pub fn in_place(&self) -> Option<&Change> {
+        if let Self::InPlace(change) = self { Some(change) } else { None }
+    }
+}
+
 impl Subject {
     /// How a pod made from `source` gets to the workload's template. `obstacle` is what its pods show that rules out a restart.
     pub fn method(&self, source: &Template, obstacle: Option<&Cause>) -> Method {

@@ -3,12 +3,13 @@ use std::{
     sync::Arc,
 };
 
+use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Cause, Method, Rollout, Write,
     clock::Clock,
-    deployment::{destination, progress_write, scale_writes},
+    deployment::{destination, is_sized_for_newer_pods, progress_write, scale_writes},
     disruption::Reservations,
     grants::{Turns, condemned, turns},
     images,
@@ -44,6 +45,8 @@ pub struct Plan {
     pub is_untouched: bool,
     /// What rules out restarting the pods.
     pub obstacle: Option<Cause>,
+    /// How the pods of each old revision get to the target.
+    pub methods: BTreeMap<String, Arc<Method>>,
     pub progress: Progress,
     pub warnings: Vec<String>,
     /// The warning, among those, about pods without the readiness gate.
@@ -57,7 +60,7 @@ pub struct Plan {
     /// The order is another controller's own business, so `order` is only by name.
     pub is_unordered: bool,
     /// Indexes into `order`, by pod name.
-    pub places: HashMap<String, usize>,
+    pub places: HashMap<ArcStr, usize>,
     /// How many at the front of `order` no hold keeps back, and what holds the rest.
     pub released: usize,
     pub hold: Option<String>,
@@ -70,20 +73,22 @@ pub struct Plan {
     pub not_upgradable: Vec<Place>,
     /// A Deployment's, by revision.
     pub shares: BTreeMap<String, Share>,
+    /// A driver has sized the sets for pods that this plan has yet to see.
+    pub misses_pods: bool,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
     pub duplicates: BTreeSet<String>,
     /// The nodes on which a surging DaemonSet may not start a new pod yet.
-    pub closed_nodes: BTreeSet<String>,
+    pub closed_nodes: BTreeSet<ArcStr>,
     pub writes: Vec<Write>,
     pub wake_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Place {
-    pub pod: String,
+    pub pod: ArcStr,
     /// Why the pod is there.
-    pub why: Option<String>,
-    pub domain: Option<String>,
+    pub why: Option<ArcStr>,
+    pub domain: Option<ArcStr>,
 }
 
 impl Place {
@@ -249,6 +254,12 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
         completed: survey.completed.map(Into::into),
         is_untouched: survey.members.iter().all(|member| member.revision == survey.completed),
         obstacle: survey.obstacle.clone(),
+        methods: survey
+            .sources
+            .iter()
+            .filter_map(|(id, method)| Some(((*id)?.into(), method.clone())))
+            .collect(),
+        misses_pods: is_sized_for_newer_pods(survey, survey.rollout.pods_seen),
         budget: subject.budget(),
         room: subject.budget() as i64 - used as i64,
         duplicates: survey.duplicates.clone(),
@@ -268,7 +279,7 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
                 let Method::Replace(cause) = member.method.as_deref()? else { return None };
                 Some(Place {
                     pod: member.name().into(),
-                    why: Some(cause.to_string()),
+                    why: Some(arcstr::format!("{cause}")),
                     domain: None,
                 })
             });
@@ -277,24 +288,24 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
     };
     let strategy = &policy.spec.update_strategy;
     let names = |members: &[&Member]| members.iter().map(|member| member.name().into()).collect();
-    let place = |member: &&Member| Place {
+    let (mut explain, mut domains) = (strategy::explainer(strategy), BTreeMap::new());
+    let order = queue.order.iter().map(|member| Place {
         pod: member.name().into(),
-        why: strategy::explain(strategy, member.labels()),
-        domain: survey.domains().of(member.pod).map(|it| it.to_string()),
-    };
+        why: explain(member.labels()),
+        domain: survey
+            .domains()
+            .of(member.pod)
+            .map(|it| domains.entry(it).or_insert_with(|| arcstr::format!("{it}")).clone()),
+    });
+    let order: Vec<_> = order.collect();
     let left_out = |(member, why): &(&Member, String)| Place {
         pod: member.name().into(),
-        why: Some(why.clone()),
+        why: Some(why.into()),
         domain: None,
     };
     Plan {
-        order: queue.order.iter().map(place).collect(),
-        places: queue
-            .order
-            .iter()
-            .enumerate()
-            .map(|(at, member)| (member.name().into(), at))
-            .collect(),
+        places: order.iter().enumerate().map(|(at, place)| (place.pod.clone(), at)).collect(),
+        order,
         released: queue.released,
         hold: queue.hold.map(|hold| hold.to_string()),
         unselected: names(&queue.unselected),

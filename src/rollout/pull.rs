@@ -2,7 +2,7 @@
 //! puller pod has fetched the images to its node.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -57,8 +57,12 @@ pub enum Wait {
     Failed(String),
 }
 
+fn whereabouts(pod: &Pod) -> Option<(&str, &str)> {
+    Some((&pod.meta.namespace, pod.node.as_deref().filter(|_| pod.scheduled)?))
+}
+
 pub fn slot(pod: &Pod) -> Option<String> {
-    Some(format!("{}/{}", pod.meta.namespace, pod.node.as_ref().filter(|_| pod.scheduled)?))
+    whereabouts(pod).map(|(namespace, node)| format!("{namespace}/{node}"))
 }
 
 /// `line` is in upgrade order, and its first `chosen` pods could go now. `is_proven` says that some pod runs the
@@ -71,8 +75,9 @@ pub fn pull(
     (is_proven, is_busy): (bool, bool),
 ) -> Pulling {
     let line = if context.settings.is_enabled() { line } else { &[] };
-    let slots: BTreeSet<_> = line.iter().filter_map(|pod| slot(pod)).collect();
-    let stored = context.stored.into_iter().flatten().filter(|(slot, _)| slots.contains(*slot));
+    let slots: HashSet<_> = line.iter().filter_map(|pod| whereabouts(pod)).collect();
+    let is_in_line = |slot: &str| slot.split_once('/').is_some_and(|it| slots.contains(&it));
+    let stored = context.stored.into_iter().flatten().filter(|(slot, _)| is_in_line(slot));
     let mut pulling = Pulling {
         record: stored.map(|(slot, pull)| (slot.clone(), pull.clone())).collect(),
         cleared: chosen,

@@ -1,5 +1,7 @@
 //! A rollout in words: its phase, what it waits for, and what may surprise.
 
+use std::collections::BTreeMap;
+
 use super::{
     Method, health,
     hooks::Moment,
@@ -242,7 +244,7 @@ pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
         "will go first, for want of any orderedKey label",
     );
     warn(
-        waiting().filter(|member| has_rewritten_image(survey, member)).collect(),
+        with_rewritten_images(survey, waiting()),
         "got another image than the template names, as from a mirror; that is lost unless its webhook also acts on updates",
     );
     let pulls_always = |member: &Member| {
@@ -270,18 +272,23 @@ pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
     warnings
 }
 
-fn has_rewritten_image(survey: &Survey, member: &Member) -> bool {
-    let Some(Method::InPlace(change)) = member.method.as_deref() else { return false };
-    let source = member
-        .revision
-        .filter(|_| member.pod.record.is_none())
-        .and_then(|id| survey.subject.template(id));
-    source.is_some_and(|source| {
-        let mut changed = change
-            .images
-            .iter()
-            .filter(|name| survey.subject.claim(member.pod, name).is_none())
-            .filter_map(|name| member.pod.container(name));
-        changed.any(|container| source.image(&container.name) != Some(&container.image))
-    })
+fn with_rewritten_images<'s, 'a>(
+    survey: &Survey<'a>,
+    members: impl Iterator<Item = &'s Member<'a>>,
+) -> Vec<&'s Member<'a>> {
+    let mut old_images = BTreeMap::new();
+    let is_rewritten = |member: &&Member<'a>| {
+        let (pod, subject) = (member.pod, survey.subject);
+        let Some(Method::InPlace(change)) = member.method.as_deref() else { return false };
+        let Some(revision) = member.revision.filter(|_| pod.record.is_none()) else { return false };
+        let images: &Option<Vec<_>> = old_images.entry(revision).or_insert_with(|| {
+            let source = subject.template(revision)?;
+            Some(change.images.iter().map(|name| source.image(name).map(String::from)).collect())
+        });
+        change.images.iter().zip(images.iter().flatten()).any(|(name, old)| {
+            pod.container(name).is_some_and(|it| old.as_deref() != Some(&it.image))
+                && subject.claim(pod, name).is_none()
+        })
+    };
+    members.filter(is_rewritten).collect()
 }

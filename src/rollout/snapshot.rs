@@ -1,22 +1,27 @@
 //! What is known of the cluster, whether from watches, from live reads or from files.
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     ops::Bound::{Included, Unbounded},
     sync::Arc,
 };
 
+use arcstr::ArcStr;
+
 use super::{Object, Resource, Rollout, Subject};
 use crate::{
     change::Features,
-    workload::{Budget, Kind, Meta, Node, Pod, Sidecar, Workload, WorkloadKey},
+    workload::{Budget, Kind, Meta, Node, Pod, Sidecar, Version, Workload, WorkloadKey},
 };
 
 /// The objects of one resource in one namespace.
 #[derive(Clone, Default)]
 struct Table {
-    by_name: BTreeMap<String, Object>,
-    by_parent_name: BTreeMap<String, BTreeMap<String, Object>>,
+    by_name: BTreeMap<ArcStr, Object>,
+    by_parent_name: BTreeMap<String, BTreeMap<ArcStr, Object>>,
+    /// Of all that it has ever held.
+    newest: Version,
 }
 
 #[derive(Clone, Default)]
@@ -74,26 +79,29 @@ impl Snapshot {
     /// Stores the object, unless a newer state of it is known.
     pub fn insert(&mut self, object: Object) {
         let (resource, meta) = (object.resource(), object.meta());
-        if self
-            .get(resource, &meta.namespace, &meta.name)
-            .is_some_and(|it| it.meta().version > meta.version)
-        {
+        let earlier = self.get(resource, &meta.namespace, &meta.name);
+        if earlier.is_some_and(|it| it.meta().version > meta.version) {
             return;
         }
-        self.remove(resource, &meta.namespace, &meta.name);
+        if earlier.is_some_and(|it| it.parent() != object.parent()) {
+            self.remove(resource, &meta.namespace, &meta.name);
+        }
         if let Object::Node(node) = &object {
             self.set_node(&meta.name, Some(node.clone()));
         }
         let table =
             self.tables.entry(meta.namespace.clone()).or_default().entry(resource).or_default();
+        table.newest = table.newest.max(meta.version);
+        let known = table.by_name.get_key_value(&*meta.name);
+        let name = known.map_or_else(|| (&meta.name).into(), |(name, _)| name.clone());
         if let Some((_, parent)) = object.parent() {
             table
                 .by_parent_name
                 .entry(parent.into())
                 .or_default()
-                .insert(meta.name.clone(), object.clone());
+                .insert(name.clone(), object.clone());
         }
-        table.by_name.insert(meta.name.clone(), object);
+        table.by_name.insert(name, object);
     }
 
     pub fn remove(&mut self, resource: Resource, namespace: &str, name: &str) -> Option<Object> {
@@ -291,8 +299,10 @@ impl Snapshot {
             Object::Revision(it) if it.meta.is_owned_by(&workload.meta) => Some(it.clone()),
             _ => None,
         });
+        let revisions: Vec<_> = revisions.collect();
         Subject {
-            revisions: revisions.collect(),
+            target: Subject::find_target(&workload, &revisions).cloned(),
+            revisions,
             policy: self
                 .policies_for(&key, Some(&workload))
                 .into_iter()
@@ -310,6 +320,16 @@ impl Snapshot {
     }
 
     pub fn rollout(&self, key: &WorkloadKey) -> Option<Rollout> {
+        self.rollout_with_pods(key, self, &[])
+    }
+
+    /// The pods are those of `cached`, except where `fresh` has a newer state.
+    pub fn rollout_with_pods(
+        &self,
+        key: &WorkloadKey,
+        cached: &Self,
+        fresh: &[Object],
+    ) -> Option<Rollout> {
         let subject = self.subject(key)?;
         let owners: Vec<(&str, &Meta)> = match key.kind {
             Kind::Deployment => {
@@ -318,19 +338,26 @@ impl Snapshot {
             kind => vec![(kind.name(), &subject.workload.meta)],
         };
         let pods = owners.into_iter().flat_map(|(kind, owner)| {
-            self.children(Resource::Pods, &key.namespace, (kind, &owner.name)).filter_map(|it| {
-                match it {
+            cached
+                .children(Resource::Pods, &key.namespace, (kind, &owner.name))
+                .chain(fresh)
+                .filter_map(|it| match it {
                     Object::Pod(pod) if pod.meta.is_owned_by(owner) => Some(pod.clone()),
                     _ => None,
-                }
-            })
+                })
         });
         let mut pods: Vec<_> = pods.collect();
         if !key.kind.owns_pods() {
             let all = self.list(Resource::Pods, None).cloned().filter_map(Object::into_pod);
             pods.extend(all.filter(|pod| pod.sidecar_set(&key.name).is_some()));
         }
-        pods.sort_by(|left, right| left.meta.name.cmp(&right.meta.name));
+        pods.sort_by(|left, right| {
+            let [left, right] = [left, right].map(|it| (&it.meta.name, Reverse(it.meta.version)));
+            left.cmp(&right)
+        });
+        if key.kind.owns_pods() {
+            pods.dedup_by(|older, newer| older.meta.name == newer.meta.name);
+        }
         let nodes = self.nodes.clone();
         let labels =
             || pods.iter().map(|pod| &pod.meta.labels).chain([&subject.workload.pod_labels]);
@@ -341,6 +368,10 @@ impl Snapshot {
             pullers: self.pullers(&key.namespace, key.kind.name(), &key.name),
             subject,
             pods,
+            pods_seen: cached
+                .table(Resource::Pods, &key.namespace)
+                .map(|it| it.newest)
+                .unwrap_or_default(),
             nodes,
             knows_every_node: self.server.is_some(),
             refusals: BTreeMap::new(),

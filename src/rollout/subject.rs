@@ -6,7 +6,9 @@ use super::{clock::Clock, hooks::NO_HOOKS, survey::DEPARTURE_MEMORY};
 use crate::{
     api::{Hooks, LedgerSpec, SidecarContainer, Stage, Stance, Trigger, marks},
     change::{Features, Template},
-    workload::{Budget, Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
+    workload::{
+        Budget, Kind, Ledger, Node, OwnStrategy, Pod, Policy, Revision, Sidecar, Version, Workload,
+    },
 };
 
 /// A workload with everything about it but its pods, so that a review can afford to look it up.
@@ -16,6 +18,8 @@ pub struct Subject {
     /// Absent when none is in force, and Pitstop only has to let go.
     pub policy: Option<Arc<Policy>>,
     pub revisions: Vec<Arc<Revision>>,
+    /// Among those.
+    pub(super) target: Option<Arc<Revision>>,
     pub ledger: Option<Arc<Ledger>>,
     /// The SidecarUpgrades that cover its namespace.
     pub sidecars: Vec<Arc<Sidecar>>,
@@ -30,6 +34,8 @@ pub struct Rollout {
     pub subject: Subject,
     /// By name.
     pub pods: Vec<Arc<Pod>>,
+    /// How far the watch of the namespace's pods has come.
+    pub pods_seen: Version,
     pub nodes: Arc<BTreeMap<String, Arc<Node>>>,
     pub knows_every_node: bool,
     /// The PodDisruptionBudgets that cover its pods.
@@ -50,8 +56,19 @@ pub struct Refusal {
 impl Subject {
     /// The revision of the workload's template, once its controller has made one.
     pub fn target(&self) -> Option<&Revision> {
-        let workload = &self.workload;
-        let revisions = || self.revisions.iter().map(Arc::as_ref);
+        self.target.as_deref()
+    }
+
+    pub fn add_revision(&mut self, revision: Arc<Revision>) {
+        self.revisions.push(revision);
+        self.target = Self::find_target(&self.workload, &self.revisions).cloned();
+    }
+
+    pub(super) fn find_target<'a>(
+        workload: &Workload,
+        revisions: &'a [Arc<Revision>],
+    ) -> Option<&'a Arc<Revision>> {
+        let revisions = || revisions.iter();
         let equal = revisions().filter(|revision| revision.template == workload.template);
         let named = |revision: &Revision| workload.update_revision.as_ref() == Some(&revision.id);
         match workload.kind {
@@ -81,7 +98,7 @@ impl Subject {
                 .iter()
                 .find(|set| pod.meta.is_owned_by(&set.meta))
                 .map(|set| &*set.id),
-            _ => pod.meta.labels.get(marks::REVISION_HASH).map(|id| &**id),
+            _ => pod.meta.label(marks::REVISION_HASH),
         }
     }
 
@@ -95,7 +112,7 @@ impl Subject {
         match self.workload.kind {
             Kind::Deployment | Kind::Custom(_) => None,
             Kind::StatefulSet => pod.ordinal().map(|ordinal| ordinal.to_string()),
-            Kind::DaemonSet => pod.node.clone(),
+            Kind::DaemonSet => pod.node.as_deref().map(Into::into),
         }
     }
 

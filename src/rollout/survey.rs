@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    rc::Rc,
     sync::Arc,
 };
 
@@ -42,7 +41,7 @@ pub struct Survey<'a> {
     /// The live pods.
     pub members: Vec<Member<'a>>,
     /// The old revisions in use, each with its way to the target.
-    pub sources: BTreeMap<Option<&'a str>, Rc<Method>>,
+    pub sources: BTreeMap<Option<&'a str>, Arc<Method>>,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
     pub duplicates: BTreeSet<String>,
 }
@@ -51,7 +50,7 @@ pub struct Member<'a> {
     pub pod: &'a Arc<Pod>,
     pub revision: Option<&'a str>,
     /// Absent on the target.
-    pub method: Option<Rc<Method>>,
+    pub method: Option<Arc<Method>>,
     pub grant: Option<&'a Grant>,
     /// It is in a SidecarUpgrade's turn.
     pub is_busy: bool,
@@ -223,6 +222,9 @@ impl<'a> Survey<'a> {
     /// Deleted now, the pod would be made again from the old template.
     pub fn would_come_back_old(&self, member: &Member) -> bool {
         let workload = &self.subject.workload;
+        if !workload.counts_from_bottom {
+            return false;
+        }
         let current =
             workload.current_revision.as_deref().filter(|id| Some(*id) != self.target_id());
         let others = self
@@ -230,8 +232,7 @@ impl<'a> Survey<'a> {
             .iter()
             .filter(|it| it.name() != member.name() && self.subject.known_as(it.pod) == current);
         let index = member.ordinal().and_then(|ordinal| workload.index_of(ordinal));
-        workload.counts_from_bottom
-            && matches!(member.method.as_deref(), Some(Method::Replace(cause)) if *cause != Cause::Fallback)
+        matches!(member.method.as_deref(), Some(Method::Replace(cause)) if *cause != Cause::Fallback)
             && index.is_some_and(|index| (index as usize) < others.count())
     }
 
@@ -251,7 +252,7 @@ impl<'a> Survey<'a> {
     fn member(&mut self, pod: &'a Arc<Pod>, placement: Option<&Placement>) -> Member<'a> {
         let (workload, clock) = (&self.subject.workload, self.clock);
         let revision = self.subject.revision_of(pod);
-        let node = pod.node.as_ref().map(|name| self.rollout.nodes.get(name));
+        let node = pod.node.as_deref().map(|name| self.rollout.nodes.get(name));
         let node_is_gone = matches!(node, Some(None)) && self.rollout.knows_every_node;
         let fit = match (placement, node.flatten()) {
             (Some(placement), Some(node)) => placement.fit(node),
@@ -268,13 +269,13 @@ impl<'a> Survey<'a> {
         });
         let method = match () {
             () if fit == Fit::Unwanted => None,
-            () if is_condemned => Some(Rc::new(Method::Replace(Cause::Fallback))),
+            () if is_condemned => Some(Arc::new(Method::Replace(Cause::Fallback))),
             () => self.method_from(revision),
         };
         // A budget can single out a pod by a label of its own, such as its role.
         let restarts = matches!(method.as_deref(), Some(Method::InPlace(change)) if !change.restarts.is_empty());
         let strict = restarts.then(|| self.strict_budget(&pod.meta.labels)).flatten();
-        let method = strict.map(|cause| Rc::new(Method::Replace(cause))).or(method);
+        let method = strict.map(|cause| Arc::new(Method::Replace(cause))).or(method);
         let entry =
             self.subject.stored().and_then(|ledger| ledger.sidecar_turns.get(&pod.meta.uid));
         let proven = self.completed.is_none() || revision == self.completed;
@@ -311,14 +312,14 @@ impl<'a> Survey<'a> {
             && is_new()
     }
 
-    fn method_from(&mut self, revision: Option<&'a str>) -> Option<Rc<Method>> {
+    fn method_from(&mut self, revision: Option<&'a str>) -> Option<Arc<Method>> {
         if revision.is_some() && revision == self.target_id() {
             return None;
         }
         let (subject, obstacle) = (self.subject, self.obstacle.as_ref());
         let method = self.sources.entry(revision).or_insert_with(|| {
             let template = revision.and_then(|id| subject.template(id));
-            Rc::new(template.map_or(Method::Replace(Cause::UnknownRevision), |it| {
+            Arc::new(template.map_or(Method::Replace(Cause::UnknownRevision), |it| {
                 subject.method(&it, obstacle)
             }))
         });

@@ -48,8 +48,8 @@ pub struct Fence<'a> {
 impl<'a> Domains<'a> {
     pub fn of(self, pod: &Pod) -> Option<Domain<'a>> {
         let topology = self.topology?;
-        let Some(node) = &pod.node else { return Some(Domain::NoNode) };
-        let name = self.nodes.get(node).and_then(|node| node.meta.labels.get(&topology.node_label));
+        let Some(node) = pod.node.as_deref() else { return Some(Domain::NoNode) };
+        let name = self.nodes.get(node).and_then(|node| node.meta.label(&topology.node_label));
         Some(name.map_or(Domain::Unlabelled, |name| {
             let place = topology.order.iter().position(|it| it == name).unwrap_or(usize::MAX);
             Domain::Named { place, name }

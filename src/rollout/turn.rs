@@ -119,7 +119,7 @@ fn drain_time(survey: &Survey, pod: &Pod) -> Option<SignedDuration> {
 fn is_done_by_hand(pod: &Pod, change: &Change, edit: &PodEdit, target: &Revision) -> bool {
     edit.images.is_empty()
         && edit.annotations.is_empty()
-        && change.labels.iter().all(|(key, value)| pod.meta.labels.get(key) == value.as_ref())
+        && change.labels.iter().all(|(key, value)| pod.meta.label(key) == value.as_deref())
         && edit
             .record
             .as_ref()
@@ -307,7 +307,7 @@ fn copy(survey: &Survey, grant: &Grant, open: bool) -> Turn {
     Turn {
         open,
         serial: grant.serial,
-        revision: grant.revision.clone(),
+        revision: (&grant.revision).into(),
         workload_version,
         ..Turn::default()
     }

@@ -50,7 +50,7 @@ pub fn begin(
             ..Record::default()
         };
     }
-    record.to = target.id.clone();
+    record.to = (&target.id).into();
     record.at = now;
     record.turn = serial(pod);
     record.images_left.extend(change.images.iter().cloned());
@@ -121,7 +121,7 @@ fn note_reloads(
 /// The containers whose image may be patched now.
 pub(super) fn due_images(pod: &Pod, record: &Record, clock: &Clock) -> BTreeSet<String> {
     let sidecars = || pod.containers.iter().filter(|container| container.role == Role::Sidecar);
-    let is_left = |container: &&Container| record.images_left.contains(&container.name);
+    let is_left = |container: &&Container| record.images_left.contains(&*container.name);
     let is_back = |sidecar: &Container| {
         let old = record.replaced.get(&sidecar.name);
         old.is_none_or(|old| health::is_gone(pod, sidecar, old, clock) && sidecar.state.ready)
@@ -133,7 +133,7 @@ pub(super) fn due_images(pod: &Pod, record: &Record, clock: &Clock) -> BTreeSet<
     } else if !sidecars().filter(|it| !is_left(it)).all(is_back) {
         BTreeSet::new()
     } else if let Some(sidecar) = sidecars().find(is_left) {
-        [sidecar.name.clone()].into()
+        [sidecar.name.to_string()].into()
     } else {
         record.images_left.clone()
     }
@@ -204,8 +204,8 @@ pub fn note_hotfixes<'a>(
 ) {
     for container in containers {
         note_replacement(record, container, now);
-        record.images_left.remove(&container.name);
-        record.hotfixed.insert(container.name.clone());
+        record.images_left.remove(&*container.name);
+        record.hotfixed.insert(container.name.to_string());
     }
 }
 
@@ -226,7 +226,7 @@ pub(super) fn resizes_landed(pod: &Pod, record: &Record) -> bool {
     let has_landed = |(name, keys): (&String, &BTreeSet<ResourceKey>)| {
         let running = pod.container(name).filter(|it| it.state.running_since.is_some());
         running.is_none_or(|container| {
-            let actual = container.state.resources.unwrap_or(container.resources);
+            let actual = container.state.resources.as_ref().unwrap_or(&container.resources);
             keys.iter().all(|key| actual.get(*key) == container.resources.get(*key))
         })
     };
@@ -243,10 +243,7 @@ pub(super) fn hand_over(subject: &Subject, pod: &Pod, revision: &str) -> PodEdit
     } else if let Some(set) =
         subject.revision(revision).filter(|set| !pod.meta.is_owned_by(&set.meta))
     {
-        edit.label(
-            marks::TEMPLATE_HASH,
-            set.meta.labels.get(marks::TEMPLATE_HASH).map(|hash| &**hash),
-        );
+        edit.label(marks::TEMPLATE_HASH, set.meta.label(marks::TEMPLATE_HASH));
         let (name, uid) = (set.meta.name.clone(), set.meta.uid.clone());
         edit.owner = Some(Owner { kind: "ReplicaSet".into(), name, uid });
     }

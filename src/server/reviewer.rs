@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
-    admission::{Decision, Freshness, Hook, LiveRead, Request, Verdict, View, review},
+    admission::{Decision, FreshPods, Freshness, Hook, LiveRead, Request, Verdict, View, review},
     cluster::{self, Cache},
     metrics::METRICS,
     rollout::{Object, Plans, Resource, Snapshot, plan},
@@ -16,6 +16,7 @@ use crate::{
 
 /// The API server gives up after 3 s and admits the request, so a verdict from the cache is better than none.
 const LIVE_READ_LIMIT: Duration = Duration::from_millis(2500);
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Reviewer {
     pub cache: Arc<Cache>,
@@ -110,12 +111,24 @@ impl Reviewer {
         }
         snapshot.remove(Resource::Workloads(key.kind), &key.namespace, &key.name);
         workload.into_iter().for_each(|workload| snapshot.insert(workload));
-        cluster::read_workload(client, key, &mut snapshot).await?;
-        Ok(settled(review(
-            hook,
-            request,
-            &self.view(&snapshot, &plan_all(&snapshot), Freshness::Live),
-        )))
+        let selector = read.pods.map(FreshPods::selector);
+        let mut fresh = cluster::read_workload(client, key, selector, &mut snapshot).await?;
+        fresh.extend(request.stored_pod().cloned().map(Object::Pod));
+        self.await_pods(&key.namespace).await;
+        let rollout = snapshot.rollout_with_pods(key, &self.cache.read().snapshot, &fresh);
+        let plans =
+            Plans::from_iter(rollout.map(|it| (key.clone(), plan(&it, Timestamp::now()).into())));
+        Ok(settled(review(hook, request, &self.view(&snapshot, &plans, Freshness::Live))))
+    }
+
+    /// The namespace's first policy may be only a moment old.
+    async fn await_pods(&self, namespace: &str) {
+        let listed = async {
+            while !self.cache.read().has_listed(&[Resource::Pods], namespace) {
+                sleep(FIRST_LIST_WAIT / 100).await;
+            }
+        };
+        timeout(FIRST_LIST_WAIT, listed).await.ok();
     }
 
     /// With no namespace, the SidecarUpgrades.

@@ -7,18 +7,18 @@ use std::{
 };
 
 use axum::{
-    Router,
+    Json, Router,
     extract::{Request, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::Instrument;
 
 use super::{limits, reviewer::Reviewer};
 use crate::{
-    admission::{Envelope, Hook},
+    admission::{Answer, Envelope, Hook},
     cluster::Cache,
     metrics::{METRICS, ReviewResult},
 };
@@ -52,7 +52,7 @@ pub(super) fn admin(ready: Arc<AtomicBool>, cache: Arc<Cache>) -> Router {
 async fn answer(hook: Hook, reviewer: Arc<Reviewer>, request: Request) -> Response {
     let began = Instant::now();
     let (result, response) = match receive(hook, &reviewer, request).await {
-        Ok((result, review)) => (result, as_json(StatusCode::OK, review)),
+        Ok((result, review)) => (result, Json(review).into_response()),
         Err((status, message)) => (ReviewResult::Rejected, failure(status, &message)),
     };
     METRICS.reviewed(hook, result, began.elapsed());
@@ -63,7 +63,7 @@ async fn receive(
     hook: Hook,
     reviewer: &Reviewer,
     request: Request,
-) -> Result<(ReviewResult, Value), (StatusCode, String)> {
+) -> Result<(ReviewResult, Answer), (StatusCode, String)> {
     let content_type = request
         .headers()
         .get(header::CONTENT_TYPE)
@@ -85,7 +85,11 @@ async fn receive(
     Ok(decide(hook, reviewer, &envelope).instrument(span).await)
 }
 
-async fn decide(hook: Hook, reviewer: &Reviewer, envelope: &Envelope<'_>) -> (ReviewResult, Value) {
+async fn decide(
+    hook: Hook,
+    reviewer: &Reviewer,
+    envelope: &Envelope<'_>,
+) -> (ReviewResult, Answer) {
     let (request, verdict) = match envelope.request() {
         Ok(request) => {
             let verdict = reviewer.review(hook, &request).await;
@@ -101,17 +105,11 @@ async fn decide(hook: Hook, reviewer: &Reviewer, envelope: &Envelope<'_>) -> (Re
         denial,
         "reviewed"
     );
-    ((&verdict).into(), envelope.answer(request.as_ref(), &verdict))
+    ((&verdict).into(), envelope.answer(request.as_ref(), verdict))
 }
 
 /// A Kubernetes Status, which the API server quotes.
 fn failure(status: StatusCode, message: &str) -> Response {
-    as_json(
-        status,
-        json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status.as_u16(), "message": message}),
-    )
-}
-
-fn as_json(status: StatusCode, body: Value) -> Response {
-    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+    let body = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status.as_u16(), "message": message});
+    (status, Json(body)).into_response()
 }

@@ -125,7 +125,7 @@ impl World {
                     .set(&set.meta.name)
                     .filter(|it| it.meta.generation == set.meta.generation)?;
                 let revision = Arc::make_mut(&mut stored);
-                revision.meta.labels.insert(marks::SIZED.into(), mark.clone());
+                revision.meta.labels.insert(marks::SIZED.into(), mark.into());
                 let counts = revision.set.as_mut()?;
                 revision.meta.generation += i64::from(counts.size != *size);
                 (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));
@@ -198,12 +198,12 @@ impl World {
         let mut pod = Pod::clone(&old);
         match write {
             PodWrite::Mark { turn, gate_open, .. } => {
-                pod.turn = turn.clone().or(pod.turn);
+                pod.turn = turn.clone().map(Box::new).or(pod.turn);
                 pod.gate =
                     gate_open.map_or(pod.gate, |open| if open { Gate::Open } else { Gate::Closed });
             }
             PodWrite::Hook { passed, .. } => {
-                pod.turn = Some(passed.clone()).filter(|_| self.rng.bool()).or(pod.turn)
+                pod.turn = Some(passed.clone().into()).filter(|_| self.rng.bool()).or(pod.turn)
             }
             PodWrite::Delete => pod.meta.terminating = true,
             PodWrite::Edit(edit) => {
@@ -226,18 +226,18 @@ impl World {
 fn apply_edit(pod: &mut Pod, edit: &PodEdit) {
     for (key, value) in &edit.labels {
         match value {
-            Some(value) => pod.meta.labels.insert(key.clone(), value.clone()),
-            None => pod.meta.labels.remove(key),
+            Some(value) => pod.meta.labels.insert(key.into(), value.into()),
+            None => pod.meta.labels.remove(&**key),
         };
     }
     for container in &mut pod.containers {
-        if let Some(image) = edit.images.get(&container.name) {
-            container.image = image.clone();
+        if let Some(image) = edit.images.get(&*container.name) {
+            container.image = image.into();
             pod.spec_observed = false;
         }
     }
     pod.record = edit.record.clone().map(Box::new).or(pod.record.take());
-    pod.meta.owner = edit.owner.clone().or(pod.meta.owner.take());
+    pod.meta.owner = edit.owner.clone().map(Arc::new).or(pod.meta.owner.take());
     if edit.add_gate {
         assert!(edit.labels.contains_key(marks::GATED));
         pod.gate = Gate::Unset;

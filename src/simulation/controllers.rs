@@ -44,8 +44,8 @@ impl Controllers {
 
 type Sync = Result<(), Failure>;
 
-fn owner(kind: &str, meta: &Meta) -> Option<Owner> {
-    Some(Owner { kind: kind.into(), name: meta.name.clone(), uid: meta.uid.clone() })
+fn owner(kind: &str, meta: &Meta) -> Option<Arc<Owner>> {
+    Some(Owner { kind: kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }.into())
 }
 
 fn counts(set: &Revision) -> ReplicaSet {
@@ -108,7 +108,7 @@ impl World {
             owner: owner(workload.kind.name(), &workload.meta),
             ..self.new_meta(&format!("web-{id}"))
         };
-        meta.labels.insert(marks::TEMPLATE_HASH.into(), id.clone());
+        meta.labels.insert(marks::TEMPLATE_HASH.into(), (&id).into());
         let number = view.subject.revisions.iter().map(|it| it.number).max().unwrap_or(0) + 1;
         Revision {
             meta,
@@ -124,7 +124,7 @@ impl World {
         &mut self,
         controller: &str,
         revision: &Revision,
-        owner: Option<Owner>,
+        owner: Option<Arc<Owner>>,
         name: &str,
         node: &str,
     ) -> Sync {
@@ -132,7 +132,7 @@ impl World {
         let hash = if revision.set.is_some() { marks::TEMPLATE_HASH } else { marks::REVISION_HASH };
         meta.labels =
             serde_json::from_value(revision.template.0["metadata"]["labels"].clone()).unwrap();
-        meta.labels.insert(hash.into(), revision.id.clone());
+        meta.labels.insert(hash.into(), (&revision.id).into());
         let container = super::kubelet::container("app", revision.template.image("app").unwrap());
         let proxy = self.books.has_proxy.then(|| super::kubelet::container("proxy", "p"));
         let (containers, always_restarts) =

@@ -163,7 +163,7 @@ impl World {
                     .all(|key| pod.meta.labels.get(*key).map(|it| &**it) == template.label(key))
                 && rollout.subject.known_as(pod) == Some(&id)
                 && self.upgrade().is_none_or(|it| {
-                    it.spec.containers[0].image.as_ref() == Some(&pod.containers[1].image)
+                    it.spec.containers[0].image.as_deref() == Some(&pod.containers[1].image)
                 })
                 && !pod.is_in_flight()
                 && pod.open_turn().is_none()

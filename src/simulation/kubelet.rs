@@ -81,7 +81,7 @@ impl World {
         {
             *state = ContainerState {
                 restarts: state.restarts + u32::from(state.id.is_some()),
-                id: Some(self.next_version().to_string()),
+                id: Some(self.next_version().to_string().into()),
                 image: container.image.clone(),
                 image_id: Some(container.image.clone()),
                 running_since: Some(self.now),

@@ -12,6 +12,7 @@ mod user;
 mod world;
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -20,6 +21,10 @@ use std::{
 use jiff::SignedDuration;
 
 use self::world::World;
+
+/// A run allocates all the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_SEEDS: Range<u64> = 0..2000;
 const EVENTFUL: SignedDuration = SignedDuration::from_secs(25);
@@ -76,21 +81,22 @@ impl World {
     }
 }
 
-/// A failing seed and what broke, from as many threads as there are cores.
-fn first_failure(seeds: Range<u64>, without: Option<Guard>) -> Option<(u64, String)> {
+/// The failing seeds and what broke, from as many threads as there are cores. Each stops at `most`.
+fn failures(seeds: Range<u64>, without: Option<Guard>, most: usize) -> BTreeMap<u64, String> {
     let (next, verbose) = (AtomicU64::new(seeds.start), seeds.end - seeds.start == 1);
     let search = || {
         let untried = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let mut untried = untried.take_while(|seed| *seed < seeds.end);
-        let failure = untried.find_map(|seed| Some((seed, run(seed, without, verbose).err()?)));
+        let untried = untried.take_while(|seed| *seed < seeds.end);
+        let found = untried.filter_map(|seed| Some((seed, run(seed, without, verbose).err()?)));
+        let found: Vec<_> = found.take(most).collect();
         next.fetch_max(seeds.end, Ordering::Relaxed);
-        failure
+        found
     };
     thread::scope(|scope| {
         let searches: Vec<_> = (0..thread::available_parallelism().unwrap().get())
             .map(|_| scope.spawn(search))
             .collect();
-        searches.into_iter().filter_map(|search| search.join().unwrap()).min()
+        searches.into_iter().flat_map(|search| search.join().unwrap()).collect()
     })
 }
 
@@ -100,11 +106,11 @@ fn the_invariants_hold_for_every_seed() {
         Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
         None => text.parse().unwrap()..text.parse::<u64>().unwrap() + 1,
     });
-    if let Some((seed, broken)) = first_failure(seeds, None) {
-        panic!(
-            "{broken}\nreplay it with: SEEDS={seed} cargo test --lib simulation::the_invariants"
-        );
-    }
+    let broken = failures(seeds, None, 20);
+    assert!(
+        broken.is_empty(),
+        "{broken:#?}\nreplay one with: SEEDS=N cargo test --lib simulation::the_invariants"
+    );
 }
 
 #[test]
@@ -112,7 +118,8 @@ fn each_removed_guard_is_caught_and_its_seed_replays() {
     for guard in
         [Guard::LedgerCompareAndSwap, Guard::PodPrecondition, Guard::LiveReads, Guard::ShareCheck]
     {
-        let (seed, broken) = first_failure(DEFAULT_SEEDS, Some(guard))
+        let (seed, broken) = failures(DEFAULT_SEEDS, Some(guard), 1)
+            .pop_first()
             .unwrap_or_else(|| panic!("{guard:?} was not missed"));
         println!("without {guard:?}, seed {seed}: {broken}");
         assert_eq!(run(seed, Some(guard), false), Err(broken));

@@ -9,9 +9,9 @@ use super::{
     world::{LONGEST_LAG, Watcher, World},
 };
 use crate::{
-    admission::{Decision, Freshness, Hook, Request, Verdict, View, review},
-    api::SidecarStatus,
-    rollout::{Plans, Resource, Snapshot, Subject, Write, fleet, plan},
+    admission::{Decision, FreshPods, Freshness, Hook, Request, Verdict, View, review},
+    api::{SidecarStatus, marks},
+    rollout::{Object, Plans, Resource, Snapshot, Subject, Write, fleet, plan},
     workload::Sidecar,
 };
 
@@ -127,7 +127,7 @@ impl World {
         let answer = self.apply(index, &planned);
         let replica = &mut self.replicas[index];
         replica.is_stale = true;
-        let is_known = |object: &crate::rollout::Object| {
+        let is_known = |object: &Object| {
             let known = replica.watcher.cache.get(
                 object.resource(),
                 &object.meta().namespace,
@@ -164,7 +164,18 @@ impl World {
         {
             return verdict;
         }
-        let live = Plans::from([(self.key.clone(), plan(&self.rollout(), self.now).into())]);
+        let is_asked_for = |pod: &&Object| match read.pods {
+            Some(FreshPods::AddedAfter(second)) => {
+                pod.meta().label(marks::ADDED).is_some_and(|at| at.parse::<i64>().unwrap() > second)
+            }
+            Some(FreshPods::InFlight) => pod.meta().label(marks::IN_FLIGHT).is_some(),
+            None => false,
+        };
+        let mut fresh =
+            Vec::from_iter(self.stored.list(Resource::Pods, None).filter(is_asked_for).cloned());
+        fresh.extend(request.stored_pod().cloned().map(Object::Pod));
+        let rollout = self.stored.rollout_with_pods(&self.key, cache, &fresh).unwrap();
+        let live = Plans::from([(self.key.clone(), plan(&rollout, self.now).into())]);
         match decide(&self.stored, &live, Freshness::Live) {
             Decision::Verdict(verdict) => verdict,
             Decision::ReadLive(read) => panic!("a live view was not enough for {read:?}"),

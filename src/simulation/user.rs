@@ -10,7 +10,7 @@ use super::{
     world::{NAMESPACE, World},
 };
 use crate::{
-    api::{Amount, marks},
+    api::{Amount, Labels, marks},
     change::Template,
     rollout::{Object, Resource},
     workload::{Budget, Kind, Meta, Namespace, Node, Policy, Sidecar, Workload},
@@ -51,7 +51,7 @@ impl World {
                 .into(),
             ));
         }
-        let labels = [(marks::ENABLED.into(), "true".into())].into();
+        let labels = Labels::from_iter([(marks::ENABLED.into(), "true".into())]);
         self.put(Object::Namespace(
             Namespace { meta: Meta { name: NAMESPACE.into(), labels, ..Meta::default() } }.into(),
         ));
@@ -157,7 +157,7 @@ impl World {
     }
 
     fn add_node(&mut self, index: usize) {
-        let labels = [("zone".into(), (index % 2).to_string())].into();
+        let labels = Labels::from_iter([("zone".into(), (index % 2).to_string().into())]);
         let meta = Meta { labels, name: format!("node{index}"), ..Meta::default() };
         self.put(Object::Node(
             Node { meta, ready: true, taints: Vec::new(), kubelet_minor: None }.into(),

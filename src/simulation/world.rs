@@ -54,18 +54,18 @@ impl Watcher {
         Self { cache, pending: BTreeMap::new() }
     }
 
-    pub fn store(&mut self, object: Object, now: Timestamp) {
-        self.cache.insert(match object {
-            Object::Pod(pod) => {
-                let earlier = self
-                    .cache
-                    .get(Resource::Pods, NAMESPACE, &pod.meta.name)
-                    .cloned()
-                    .and_then(Object::into_pod);
-                Object::Pod(Arc::unwrap_or_clone(pod).observed(earlier.as_deref(), now).into())
-            }
-            other => other,
-        });
+    pub fn store(&mut self, mut object: Object, now: Timestamp) {
+        if let Object::Pod(pod) = &mut object
+            && (!pod.ready || pod.seen_unready.is_some())
+        {
+            let earlier = self
+                .cache
+                .get(Resource::Pods, NAMESPACE, &pod.meta.name)
+                .cloned()
+                .and_then(Object::into_pod);
+            Arc::make_mut(pod).observe(earlier.as_deref(), now);
+        }
+        self.cache.insert(object);
     }
 
     /// Delivers each resource's events up to the time that `until` picks, and returns the resources that had any.

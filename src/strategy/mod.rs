@@ -11,7 +11,7 @@ mod validate;
 
 pub use budget::{Cost, partition, take};
 pub use order::{BaseOrder, PodPhase, Ranked, Vitals, Wildcards, order};
-pub use priority::{explain, lacks_ordered_keys, rank};
+pub use priority::{explainer, lacks_ordered_keys, rank};
 pub use validate::{
     LONGEST_LIST, TOO_LONG, check_label_key, check_label_value, check_length, validate,
     validate_selector,

@@ -1,4 +1,9 @@
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
+
+use arcstr::ArcStr;
 
 use crate::api::{Labels, PriorityStrategy, ScatterTerm, UpdateStrategy, WeightTerm};
 
@@ -19,11 +24,32 @@ pub fn rank(priority: &PriorityStrategy, labels: &Labels) -> Rank {
     }
 }
 
-/// Why a pod has its place, such as `weight 100: role=follower`, if the strategy has a say in that.
-pub fn explain(strategy: &UpdateStrategy, labels: &Labels) -> Option<String> {
+/// Says why a pod has its place, such as `weight 100: role=follower`, if the strategy has a say in that.
+/// Pods that agree on the strategy's labels share one text.
+pub fn explainer<'a>(strategy: &'a UpdateStrategy) -> impl FnMut(&'a Labels) -> Option<ArcStr> {
+    let PriorityStrategy { weight_priority, order_priority } = &strategy.priority_strategy;
+    let keys: BTreeSet<&str> = weight_priority
+        .iter()
+        .flat_map(|term| term.match_selector.keys())
+        .chain(order_priority.iter().map(|term| &*term.ordered_key))
+        .chain(strategy.scatter_strategy.iter().map(|term| &*term.key))
+        .collect();
+    let (mut known, mut values) = (HashMap::new(), Vec::new());
+    move |labels| {
+        values.clear();
+        values.extend(keys.iter().map(|key| labels.get(*key)));
+        known.get(&values).cloned().unwrap_or_else(|| {
+            let why = explain(strategy, labels).map(ArcStr::from);
+            known.insert(values.clone(), why.clone());
+            why
+        })
+    }
+}
+
+fn explain(strategy: &UpdateStrategy, labels: &Labels) -> Option<String> {
     let scattered = strategy.scatter_strategy.iter().filter_map(|ScatterTerm { key, value }| {
         labels
-            .get(key)
+            .get(&**key)
             .filter(|own| value == "*" || *own == value)
             .map(|own| format!("spread out as {key}={own}"))
     });
@@ -55,12 +81,11 @@ fn matching<'a>(
 }
 
 fn ordered_label<'a>(
-    priority: &PriorityStrategy,
+    priority: &'a PriorityStrategy,
     labels: &'a Labels,
 ) -> Option<(usize, &'a str, &'a str)> {
     priority.order_priority.iter().enumerate().find_map(|(level, term)| {
-        let (key, value) = labels.get_key_value(&term.ordered_key)?;
-        Some((level, key.as_str(), value.as_str()))
+        Some((level, &*term.ordered_key, labels.get(&*term.ordered_key)?.as_str()))
     })
 }
 

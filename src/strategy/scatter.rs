@@ -38,7 +38,7 @@ impl<'a> Column<'a> {
             (HashMap::from([("", 0)]), vec![0], Vec::new());
         let mut has_empty = false;
         for value in all.iter().map(|pod| pod.labels().get(key)) {
-            let text = value.map_or("", String::as_str);
+            let text = value.map_or("", |it| it);
             let number = *numbers.entry(text).or_insert_with(|| {
                 values.push(text);
                 matching.push(0);

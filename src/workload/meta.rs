@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,10 +17,10 @@ pub struct Meta {
     pub terminating: bool,
     pub labels: Labels,
     /// The object's controller.
-    pub owner: Option<Owner>,
+    pub owner: Option<Arc<Owner>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Owner {
     pub kind: String,
@@ -29,6 +29,10 @@ pub struct Owner {
 }
 
 impl Meta {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(|value| &**value)
+    }
+
     /// The UID tells a workload from an earlier one of its name.
     pub fn is_owned_by(&self, owner: &Meta) -> bool {
         self.owner.as_ref().is_some_and(|it| {
@@ -96,7 +100,7 @@ impl From<WireMeta> for Meta {
                 None | Some(("apps", _)) => owner.kind,
                 Some((group, _)) => format!("{}.{group}", owner.kind),
             };
-            Owner { kind, name: owner.name, uid: owner.uid }
+            Arc::new(Owner { kind, name: owner.name, uid: owner.uid })
         });
         Self {
             name: wire.name,

@@ -15,6 +15,7 @@ mod pod_wire;
 mod policy;
 mod record;
 mod revision;
+mod sharing;
 mod sidecar;
 mod view;
 
@@ -27,10 +28,11 @@ pub use meta::{Meta, Owner, Version};
 pub use node::{Namespace, Node, minor_version};
 pub use placement::{Fit, Placement};
 pub use pod::{
-    Container, ContainerState, Gate, Pod, SidecarSetHash, TrueCondition, is_balancer_gate,
+    Container, ContainerState, Gate, Pod, Port, SidecarSetHash, TrueCondition, is_balancer_gate,
 };
 pub use policy::{Ledger, Policy, is_object_name};
 pub use record::{HookState, Instance, Record, SidecarRef, Turn};
 pub use revision::{ReplicaSet, Revision};
+pub use sharing::SharedValues;
 pub use sidecar::{Settings, Sidecar, Variable};
 pub use view::{Counts, OwnStrategy, Summary, Workload};

@@ -123,16 +123,16 @@ impl Term {
     fn matches(&self, node: &Node) -> bool {
         let is_empty = self.match_expressions.is_empty() && self.match_fields.is_empty();
         !is_empty
-            && self.match_expressions.iter().all(|it| it.holds(node.meta.labels.get(&it.key)))
+            && self.match_expressions.iter().all(|it| it.holds(node.meta.label(&it.key)))
             && self.match_fields.iter().all(|it| it.holds(Some(&node.meta.name)))
     }
 }
 
 impl Requirement {
-    fn holds(&self, value: Option<&String>) -> bool {
-        let listed = value.is_some_and(|value| self.values.contains(value));
-        let number = |text: Option<&String>| text?.parse::<i64>().ok();
-        let numbers = number(value).zip(number(self.values.first()));
+    fn holds(&self, value: Option<&str>) -> bool {
+        let listed = value.is_some_and(|value| self.values.iter().any(|it| it == value));
+        let number = |text: Option<&str>| text?.parse::<i64>().ok();
+        let numbers = number(value).zip(number(self.values.first().map(String::as_str)));
         match self.operator.as_str() {
             "In" => listed,
             "NotIn" => !listed,

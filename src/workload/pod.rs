@@ -1,22 +1,21 @@
 use std::{net::IpAddr, sync::Arc};
 
+use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde::Deserialize;
 
-use super::{Meta, Owner, Record, Settings, Sidecar, Turn, pod_wire::WirePod};
+use super::{Meta, Owner, Record, Settings, Sidecar, Turn};
 use crate::{
     api::{Labels, marks},
     change::{ResourceKey, Resources, Role},
     strategy::{PodPhase, Ranked, Vitals},
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "WirePod")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub meta: Meta,
     /// Where the pod runs, or the one node that it is waiting for.
-    pub node: Option<String>,
+    pub node: Option<ArcStr>,
     pub scheduled: bool,
     pub phase: PodPhase,
     /// Absent on the host's network, where it would be the node's.
@@ -24,7 +23,7 @@ pub struct Pod {
     pub always_restarts: bool,
     pub termination_grace: SignedDuration,
     /// Init containers first.
-    pub containers: Vec<Container>,
+    pub containers: Box<[Container]>,
     pub ready: bool,
     pub ready_since: Option<Timestamp>,
     /// Nothing keeps the pod from being Ready, except perhaps Pitstop's gate.
@@ -33,17 +32,17 @@ pub struct Pod {
     pub seen_unready: Option<Timestamp>,
     pub gate: Gate,
     /// The readiness gate of a load balancer that ignores Ready.
-    pub balancer: Option<String>,
+    pub balancer: Option<ArcStr>,
     /// Those that a hook may be waiting for.
     pub true_conditions: Box<[TrueCondition]>,
-    /// The TCP ports that its containers declare, each with its name.
-    pub ports: Box<[(u16, String)]>,
-    pub turn: Option<Turn>,
+    /// The TCP ports that its containers declare.
+    pub ports: Arc<[Port]>,
+    pub turn: Option<Box<Turn>>,
     pub record: Option<Box<Record>>,
     /// The kubelet has taken up the current spec. Before Kubernetes 1.34 it never says so.
     pub spec_observed: bool,
     /// Why the kubelet cannot finish a resize.
-    pub resize_trouble: Option<String>,
+    pub resize_trouble: Option<ArcStr>,
     /// Kubernetes has marked the pod for eviction or clean-up.
     pub disrupted: bool,
     /// A SidecarUpgrade may touch it, though an operator controls it.
@@ -55,6 +54,9 @@ pub struct Pod {
     pub has_annotations: bool,
     pub has_readiness_gates: bool,
 }
+
+/// Its number and its name.
+pub type Port = (u16, String);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TrueCondition {
@@ -82,17 +84,17 @@ pub enum Gate {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
-    pub name: String,
+    pub name: ArcStr,
     pub role: Role,
     /// Its place in its own list of the spec.
     pub index: usize,
-    pub image: String,
-    pub resources: Resources,
+    pub image: ArcStr,
+    pub resources: Arc<Resources>,
     /// Whether a resize of cpu, and one of memory, restarts it.
     pub resize_restarts: [bool; 2],
     /// Whether it has `resources.requests` and `resources.limits`, which a JSON patch must know.
     pub has_bounds: [bool; 2],
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub has_readiness_probe: bool,
     /// How long its startup probe lets it take.
     pub startup_allowance: Option<SignedDuration>,
@@ -101,19 +103,19 @@ pub struct Container {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ContainerState {
-    pub id: Option<String>,
-    pub image: String,
-    pub image_id: Option<String>,
+    pub id: Option<ArcStr>,
+    pub image: ArcStr,
+    pub image_id: Option<ArcStr>,
     pub running_since: Option<Timestamp>,
     pub ready: bool,
     pub restarts: u32,
     /// Such as `CrashLoopBackOff` or `ErrImagePull`.
-    pub trouble: Option<String>,
+    pub trouble: Option<ArcStr>,
     /// The kubelet's words on that.
-    pub detail: Option<String>,
+    pub detail: Option<ArcStr>,
     /// It waits for the init containers.
     pub initializing: bool,
-    pub resources: Option<Resources>,
+    pub resources: Option<Arc<Resources>>,
 }
 
 pub fn is_balancer_gate(condition: &str) -> bool {
@@ -160,11 +162,11 @@ impl Pod {
     }
 
     pub fn is_ignored(&self) -> bool {
-        self.meta.labels.get(marks::IGNORE).is_some_and(|value| value == "true")
+        self.meta.label(marks::IGNORE) == Some("true")
     }
 
     pub fn open_turn(&self) -> Option<&Turn> {
-        self.turn.as_ref().filter(|turn| turn.open)
+        self.turn.as_deref().filter(|turn| turn.open)
     }
 
     /// An open turn in the workload's own rollout.
@@ -234,11 +236,10 @@ impl Pod {
     }
 
     /// Notes when the pod was first seen unready, carrying that over from its `earlier` state.
-    pub fn observed(mut self, earlier: Option<&Pod>, now: Timestamp) -> Self {
+    pub fn observe(&mut self, earlier: Option<&Pod>, now: Timestamp) {
         let earlier = earlier.filter(|earlier| earlier.meta.uid == self.meta.uid);
         self.seen_unready =
             (!self.ready).then(|| earlier.and_then(|it| it.seen_unready).unwrap_or(now));
-        self
     }
 }
 

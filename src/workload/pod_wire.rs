@@ -1,9 +1,10 @@
 //! A pod's JSON, as far as Pitstop reads it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{
     Container, ContainerState, Gate, Meta, Pod, Settings, SidecarSetHash, TrueCondition, Turn,
@@ -19,7 +20,7 @@ use crate::{
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct WirePod {
+struct WirePod {
     metadata: WireMeta,
     spec: Spec,
     status: Status,
@@ -28,7 +29,7 @@ pub(super) struct WirePod {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Spec {
-    node_name: String,
+    node_name: ArcStr,
     affinity: Affinity,
     host_network: bool,
     restart_policy: Option<String>,
@@ -47,8 +48,8 @@ struct ReadinessGate {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ContainerSpec {
-    name: String,
-    image: String,
+    name: ArcStr,
+    image: ArcStr,
     restart_policy: Option<String>,
     resources: Bounds,
     resize_policy: Vec<ResizePolicy>,
@@ -106,14 +107,14 @@ struct Status {
 struct ContainerStatus {
     name: String,
     #[serde(rename = "containerID")]
-    id: String,
-    image: String,
+    id: ArcStr,
+    image: ArcStr,
     #[serde(rename = "imageID")]
-    image_id: String,
+    image_id: ArcStr,
     state: State,
     ready: bool,
     restart_count: u32,
-    resources: Option<Resources>,
+    resources: Option<Arc<Resources>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -132,11 +133,11 @@ struct Running {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Stopped {
-    reason: String,
-    message: String,
+    reason: ArcStr,
+    message: ArcStr,
 }
 
-fn non_empty(text: String) -> Option<String> {
+fn non_empty(text: ArcStr) -> Option<ArcStr> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -177,17 +178,17 @@ fn containers(
             name: spec.name,
             index,
             image: spec.image,
-            resources: Resources {
+            resources: Arc::new(Resources {
                 requests: spec.resources.requests.unwrap_or_default(),
                 limits: spec.resources.limits.unwrap_or_default(),
-            },
+            }),
             has_bounds: [spec.resources.requests.is_some(), spec.resources.limits.is_some()],
             resize_restarts: ["cpu", "memory"].map(|resource| {
                 spec.resize_policy.iter().any(|it| {
                     it.resource_name == resource && it.restart_policy == "RestartContainer"
                 })
             }),
-            settings: Settings::new(&spec.command, &spec.args, spec.env),
+            settings: Settings::new(&spec.command, &spec.args, spec.env).into(),
             has_readiness_probe: spec.readiness_probe.is_some(),
             startup_allowance: spec.startup_probe.map(|probe| {
                 let tries = probe.failure_threshold.unwrap_or(3);
@@ -217,6 +218,12 @@ fn sidecar_sets(metadata: &WireMeta) -> Box<[SidecarSetHash]> {
         SidecarSetHash { without_image: rest.remove(&name).map(|it| it.hash), name, hash }
     });
     hashes.collect()
+}
+
+impl<'de> Deserialize<'de> for Pod {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        WirePod::deserialize(json).map(Self::from)
+    }
 }
 
 impl From<WirePod> for Pod {
@@ -265,22 +272,22 @@ impl From<WirePod> for Pod {
                 .collect(),
             turn: condition(marks::TURN).and_then(|condition| {
                 let turn = serde_json::from_str(&condition.message).ok()?;
-                Some(Turn {
+                Some(Box::new(Turn {
                     open: condition.holds(),
                     at: condition.last_transition_time.unwrap_or_default(),
                     ..turn
-                })
+                }))
             }),
             record,
             spec_observed: meta.generation > 0 && status.observed_generation >= meta.generation,
-            resize_trouble: stalled.map(|it| format!("{}: {}", it.reason, it.message)),
+            resize_trouble: stalled.map(|it| arcstr::format!("{}: {}", it.reason, it.message)),
             disrupted: holds("DisruptionTarget"),
             is_allowed,
             pulls_for,
             sidecar_sets,
             has_annotations,
             has_readiness_gates: !spec.readiness_gates.is_empty(),
-            node: non_empty(spec.node_name).or_else(|| spec.affinity.pinned_node()),
+            node: non_empty(spec.node_name).or_else(|| spec.affinity.pinned_node().map(Into::into)),
             containers: containers(spec.init_containers, status.init_container_statuses, true)
                 .chain(containers(spec.containers, status.container_statuses, false))
                 .collect(),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arcstr::ArcStr;
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
@@ -19,12 +21,12 @@ pub struct Turn {
     #[serde(skip)]
     pub at: Timestamp,
     pub serial: u32,
-    pub revision: String,
+    pub revision: ArcStr,
     /// The workload as the driver saw it. A driver that sees an older one waits.
     pub workload_version: Version,
     /// The SidecarUpgrade whose turn this is, if it is not the workload's own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sidecar: Option<SidecarRef>,
+    pub sidecar: Option<Box<SidecarRef>>,
     /// When it opened, or was given its latest target.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Timestamp,
@@ -58,16 +60,16 @@ pub struct SidecarRef {
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
     /// The revision that the pod's controller knew it by when the change began.
-    pub from: String,
-    pub to: String,
+    pub from: ArcStr,
+    pub to: ArcStr,
     pub at: Timestamp,
     /// The serial of the turn that made the change.
     pub turn: u32,
     /// The change restarts a container.
     pub disruptive: bool,
     /// What each container was running when its image was patched.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub replaced: BTreeMap<String, Instance>,
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub replaced: LiteMap<ArcStr, Instance>,
     /// The containers whose image is yet to be patched.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub images_left: BTreeSet<String>,
@@ -78,7 +80,7 @@ pub struct Record {
     pub resizes: BTreeMap<String, BTreeSet<ResourceKey>>,
     /// By reload rule, the ID of the container that has been sent the current value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub reloads: BTreeMap<String, Option<String>>,
+    pub reloads: BTreeMap<String, Option<ArcStr>>,
     /// The containers that someone gave an image of their own choosing.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub hotfixed: BTreeSet<String>,
@@ -86,19 +88,19 @@ pub struct Record {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sidecars: BTreeMap<String, String>,
     /// By container, how many restarts in the pod's whole life were in-place changes. The rest were crashes.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub restarts: BTreeMap<String, u32>,
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub restarts: LiteMap<ArcStr, u32>,
 }
 
 /// One run of a container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Instance {
-    pub id: Option<String>,
+    pub id: Option<ArcStr>,
     /// The image in the spec that it was started from.
-    pub image: String,
+    pub image: ArcStr,
     /// Absent when another image may have started unseen, so that a different ID proves nothing.
-    pub image_id: Option<String>,
+    pub image_id: Option<ArcStr>,
     pub restarts: u32,
     pub patched_at: Timestamp,
 }

@@ -35,7 +35,7 @@ impl Revision {
     }
 
     pub fn last_sizing(&self) -> Option<(Version, Timestamp)> {
-        let (seen, at) = self.meta.labels.get(marks::SIZED)?.split_once('-')?;
+        let (seen, at) = self.meta.label(marks::SIZED)?.split_once('-')?;
         Some((Version(seen.parse().ok()?), Timestamp::from_second(at.parse().ok()?).ok()?))
     }
 }
@@ -83,10 +83,10 @@ impl From<Wire> for Revision {
         // A StatefulSet's pods carry the revision's whole name.
         let hash = match meta.owner.as_ref().map(|owner| owner.kind.as_str()) {
             Some("StatefulSet") => None,
-            _ if set.is_some() => meta.labels.get(marks::TEMPLATE_HASH),
-            _ => meta.labels.get(marks::REVISION_HASH),
+            _ if set.is_some() => meta.label(marks::TEMPLATE_HASH),
+            _ => meta.label(marks::REVISION_HASH),
         };
-        let id = hash.unwrap_or(&meta.name).clone();
+        let id = hash.unwrap_or(&meta.name).into();
         Self { meta, id, number, template: Template::new(template), set, is_held }
     }
 }

@@ -36,12 +36,12 @@ impl Sidecar {
         fingerprint(&json!(self.spec.containers))
     }
 
-    pub fn reference(&self) -> SidecarRef {
-        SidecarRef {
+    pub fn reference(&self) -> Box<SidecarRef> {
+        Box::new(SidecarRef {
             name: self.meta.name.clone(),
             uid: self.meta.uid.clone(),
             generation: self.meta.generation,
-        }
+        })
     }
 
     /// Its namespace aside.
@@ -73,7 +73,7 @@ impl SidecarContainer {
 }
 
 /// A container's command, arguments and env, small enough to keep for every pod and with no secret left in it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings {
     command: u64,
     args: u64,

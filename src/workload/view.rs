@@ -259,7 +259,7 @@ impl Workload {
         kind: Kind,
         json: D,
     ) -> Result<Self, D::Error> {
-        let Wire { mut metadata, spec, status } = Wire::deserialize(json)?;
+        let Wire { metadata, spec, status } = Wire::deserialize(json)?;
         let (unavailable, surge) = match kind {
             Kind::Deployment => (Amount::Percent(25), Amount::Percent(25)),
             _ => (Amount::Count(1), Amount::Count(0)),
@@ -273,7 +273,10 @@ impl Workload {
         let unready = status.replicas.saturating_sub(status.ready_replicas);
         let seconds = |seconds: u32| SignedDuration::from_secs(seconds.into());
         Ok(Self {
-            allowed_recreate: metadata.annotations.remove(marks::ALLOW_RECREATE),
+            allowed_recreate: metadata
+                .annotations
+                .get(marks::ALLOW_RECREATE)
+                .map(ToString::to_string),
             is_allowed: metadata.is_allowed(),
             is_held: metadata.annotations.contains_key(marks::HELD),
             meta: metadata.into(),

@@ -37,7 +37,7 @@ rules:
   {{- range include "pitstop.customKinds" . | fromJsonArray }}
   - {{ printf "%s.%s" .resource .group | quote }}
   {{- end }}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- if $selfSigned }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

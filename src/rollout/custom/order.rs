@@ -114,18 +114,16 @@ pub(super) fn line_up(rollout: &Rollout, custom: &Custom) -> Plan {
         )
     });
     let place = |pod: &Pod, why| Place {
-        pod: pod.qualified_name(&workload.meta.namespace),
+        pod: pod.qualified_name(&workload.meta.namespace).into(),
         why,
         domain: None,
     };
+    let mut explain = strategy::explainer(&strategy);
     let more_than_images =
         || Some("more than its images differs, and only a new pod can get that".into());
     Plan {
         next: strategy::take(priced, room),
-        order: order
-            .iter()
-            .map(|pod| place(pod, strategy::explain(&strategy, &pod.meta.labels)))
-            .collect(),
+        order: order.iter().map(|pod| place(pod, explain(&pod.meta.labels))).collect(),
         not_upgradable: stuck.iter().map(|pod| place(pod, more_than_images())).collect(),
         is_unordered: matches!(custom.shape, Shape::AdvancedDaemonSet | Shape::Listed),
         released,

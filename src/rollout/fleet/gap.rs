@@ -111,7 +111,7 @@ impl Gap {
             "this Kubernetes cannot make that resize"
         } else if !resized.clone().all(Resources::is_within_limits) {
             "a request would be above its limit"
-        } else if qos_of(resized) != qos_of(pod.containers.iter().map(|it| it.resources)) {
+        } else if qos_of(resized) != qos_of(pod.containers.iter().map(|it| *it.resources)) {
             "that would change the pod's QoS class"
         } else {
             return None;
@@ -124,15 +124,15 @@ impl Gap {
 /// A hotfix stays until the next image is.
 fn has_image(pod: &Pod, container: &Container, wanted: &String) -> bool {
     let record =
-        pod.record.as_ref().filter(|record| record.sidecars.get(&container.name) == Some(wanted));
+        pod.record.as_ref().filter(|record| record.sidecars.get(&*container.name) == Some(wanted));
     let is_rewritten = container.image.rsplit('/').next() == wanted.rsplit('/').next()
         || container.image.contains('@');
     container.image == *wanted
-        || record.is_some_and(|it| is_rewritten || it.hotfixed.contains(&container.name))
+        || record.is_some_and(|it| is_rewritten || it.hotfixed.contains(&*container.name))
 }
 
 fn resized(container: &Container, edits: &[ResourceEdit]) -> Resources {
-    let mut resources = container.resources;
+    let mut resources = *container.resources;
     for edit in edits.iter().filter(|edit| edit.container == container.name) {
         *resources.entry(edit.key) = edit.amount.as_ref().and_then(Quantity::from_json);
     }

@@ -176,7 +176,7 @@ pub fn members<'a>(fleet: &'a Fleet, clock: &'a Clock) -> Vec<Member<'a>> {
 }
 
 fn is_stranded(fleet: &Fleet, pod: &Pod) -> bool {
-    let node = pod.node.as_ref().map(|name| fleet.nodes.get(name));
+    let node = pod.node.as_deref().map(|name| fleet.nodes.get(name));
     node.is_some_and(|node| node.map_or(fleet.knows_every_node, |it| !it.ready))
 }
 

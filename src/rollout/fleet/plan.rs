@@ -115,7 +115,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     if seen.any(|it| it.uid == upgrade.meta.uid && it.generation > upgrade.meta.generation) {
         plan.writes.clear();
     }
-    let strategy = &upgrade.spec.update_strategy;
+    let mut explain = strategy::explainer(&upgrade.spec.update_strategy);
     let labels = |members: &[&Member]| members.iter().map(|member| member.label()).collect();
     let plan = Plan {
         progress: status.progress.clone(),
@@ -124,15 +124,19 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
             .order
             .iter()
             .map(|it| Place {
-                pod: it.label(),
-                why: strategy::explain(strategy, it.labels()),
-                domain: fleet.domains().of(it.pod).map(|it| it.to_string()),
+                pod: it.label().into(),
+                why: explain(it.labels()),
+                domain: fleet.domains().of(it.pod).map(|it| arcstr::format!("{it}")),
             })
             .collect(),
         not_upgradable: line
             .not_upgradable
             .iter()
-            .map(|it| Place { pod: it.label(), why: it.obstacle.clone(), domain: None })
+            .map(|it| Place {
+                pod: it.label().into(),
+                why: it.obstacle.as_ref().map(Into::into),
+                domain: None,
+            })
             .collect(),
         released: line.released,
         used: members.iter().filter(|member| member.uses_budget()).count(),

@@ -1,0 +1,72 @@
+//! What Pitstop adds to a pod create, and what it asks of the API server outside a rollout.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+
+use crate::{
+    audit::{Audit, tally},
+    servers,
+    site::{Site, new_image, template},
+};
+
+const CREATES: usize = 300;
+/// So that what one create sets off does not slow the next.
+const PAUSE: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(30);
+
+/// No scheduler takes it, so no kubelet competes for the machine.
+fn pod() -> Pod {
+    let mut pod = template();
+    (pod["metadata"]["generateName"], pod["spec"]["schedulerName"]) =
+        ("bare-".into(), "nobody".into());
+    serde_json::from_value(pod).unwrap()
+}
+
+pub async fn run() {
+    println!("idle: {:.1} MiB", servers::resident_kib().await / 1024.0);
+    let sites = [Site::new(true).await, Site::new(false).await];
+    let (pod, mut latencies) = (pod(), [Vec::new(), Vec::new()]);
+    for _ in 0..CREATES {
+        for (site, latencies) in sites.iter().zip(&mut latencies) {
+            let began = Instant::now();
+            site.pods().create(&PostParams::default(), &pod).await.unwrap();
+            latencies.push(began.elapsed());
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+    let [enabled, other] = latencies.map(|mut all| *all.select_nth_unstable(CREATES / 2).1);
+    let ratio = enabled.div_duration_f64(other);
+    println!("pod create: median {ratio:.2}x ({enabled:.2?} and {other:.2?})");
+    futures::future::join_all(sites.map(Site::remove)).await;
+    count_calls().await;
+}
+
+async fn count_calls() {
+    let site = Site::new(true).await;
+    site.deploy(3, 1, template()).await;
+    site.govern(json!({})).await;
+    let audit = Audit::from_now();
+    tokio::time::sleep(IDLE).await;
+    println!("calls in {IDLE:?} of idling: {:?}", tally(&audit.calls()));
+
+    let (audit, pods) = (Audit::from_now(), site.pods());
+    let name = pods.list(&Default::default()).await.unwrap().items[0].name_any();
+    for _ in 0..100 {
+        pods.create(&PostParams { dry_run: true, field_manager: None }, &pod()).await.unwrap();
+        let (params, patch) = (PatchParams::default().dry_run(), Patch::Strategic(new_image()));
+        pods.patch(&name, &params, &patch).await.unwrap();
+    }
+    println!("calls for 100 reviews each of a create and an update: {:?}", tally(&audit.calls()));
+
+    let audit = Audit::from_now();
+    site.edit(json!({"replicas": 13})).await;
+    site.rolled_out().await;
+    println!("calls for a scale-up by 10 pods: {:?}", tally(&audit.calls()));
+    site.remove().await;
+}

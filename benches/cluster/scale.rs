@@ -1,0 +1,73 @@
+//! One large Deployment on the real API server and controllers, with a simulated kubelet.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::Api;
+use serde_json::json;
+
+use crate::{
+    audit::{self, Audit},
+    kubelet, servers,
+    site::{self, Site, template, until},
+};
+
+/// The same at every size, so that a larger workload has more plans as well as larger ones.
+const BUDGET: usize = 50;
+/// Halfway through the rollout.
+const ADDED: usize = 20;
+
+pub async fn run(pods: usize) {
+    println!("{pods} pods");
+    servers::restart().await;
+    let idle = servers::resident_kib().await;
+    let report = |when: &str, kib: f64| {
+        println!(
+            "  {when}: {:.1} MiB, {:.2} KiB more a pod",
+            kib / 1024.0,
+            (kib - idle) / pods as f64
+        )
+    };
+    report("idle", idle);
+
+    let site = Site::new(true).await;
+    kubelet::register(&site).await;
+    let kubelet = tokio::spawn(kubelet::run(site.pods()));
+    let mut template = template();
+    template["spec"]["nodeName"] = kubelet::NODE.into();
+    site.deploy(pods, BUDGET, template).await;
+    report("with no policy", servers::resident_kib().await);
+    site.govern(json!({"drain": {"seconds": 0}, "prePull": {"enabled": false}})).await;
+    servers::restart().await;
+    report("peak of the first list", servers::peak_kib().await);
+
+    let (before, audit, cpu) =
+        (site.pod_uids().await, Audit::from_now(), servers::cpu_seconds().await);
+    let (seconds, ()) = tokio::join!(site.time_a_release(), grow_halfway(&site, pods));
+    site.at_rest().await;
+    let each = |seconds: f64| seconds * 1000.0 / pods as f64;
+    let cpu = servers::cpu_seconds().await - cpu;
+    println!(
+        "  rollout: {seconds:.0} s, {:.0} ms a pod, and {:.1} ms of both replicas' CPU",
+        each(seconds),
+        each(cpu)
+    );
+    report("peak of the rollout", servers::peak_kib().await);
+    audit::report(&audit.calls(), pods);
+    let after = site.pod_uids().await;
+    assert_eq!(
+        (before.difference(&after).count(), after.len()),
+        (0, pods + ADDED),
+        "pods were replaced"
+    );
+    kubelet.abort();
+    site::run("kubectl", &format!("-n {} delete upgradepolicy web", site.namespace)).await;
+}
+
+async fn grow_halfway(site: &Site, pods: usize) {
+    let deployments = Api::<Deployment>::namespaced(site.client.clone(), &site.namespace);
+    until("half of the rollout", async || {
+        let updated = deployments.get("web").await.unwrap().status.unwrap().updated_replicas;
+        (pods / 2..pods).contains(&(updated.unwrap_or(0) as usize))
+    })
+    .await;
+    site.edit(json!({"replicas": pods + ADDED})).await;
+}
