@@ -1,11 +1,13 @@
-//! Planning and the gate, with no I/O. docs/performance.md has the ratios that these are read as.
+//! Planning and the gate, with no network. docs/performance.md has the ratios that these are read as.
 
-/// The library exports only `run`, so its pure modules are compiled in here.
+/// The library exports only `run`, so these modules are compiled in here.
 #[path = "../src"]
 #[allow(dead_code, unused_imports, clippy::wrong_self_convention)]
 mod product {
     pub mod admission;
     pub mod api;
+    #[path = "cluster/cache.rs"]
+    pub mod cache;
     pub mod change;
     pub mod manifests;
     pub mod rollout;
@@ -13,19 +15,27 @@ mod product {
     pub mod workload;
 }
 
-use std::{hint::black_box, sync::Arc};
+use std::{
+    hint::black_box,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 use divan::Bencher;
 use jiff::{SignedDuration, Timestamp};
-use product::{admission, api, change, manifests, rollout, strategy, workload};
+use product::{admission, api, cache::Cache, change, manifests, rollout, strategy, workload};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::{
     admission::{Action, Decision, Freshness, Hook, Request, View},
-    rollout::{Object, Plans, Resource, Snapshot},
+    rollout::{Object, Resource, Snapshot},
     strategy::{BaseOrder, Wildcards},
-    workload::{Pod, Policy, WorkloadKey},
+    workload::{Pod, Policy, SharedValues, WorkloadKey},
 };
 
 fn main() {
@@ -37,10 +47,11 @@ fn real_pod() -> String {
     review["request"]["oldObject"].to_string()
 }
 
-/// Copies of a real pod, which became ready in no particular order.
+/// Copies of a real pod, as a cache holds them, which became ready in no particular order.
 fn pods(count: usize, zones: usize) -> Vec<Pod> {
     let (original, mut rng) =
         (serde_json::from_str::<Pod>(&real_pod()).unwrap(), fastrand::Rng::with_seed(1));
+    let mut values = SharedValues::default();
     let copies = (0..count).map(|index| {
         let mut pod = original.clone();
         (pod.meta.name, pod.meta.uid) = (format!("web-{index:06}"), index.to_string());
@@ -48,6 +59,7 @@ fn pods(count: usize, zones: usize) -> Vec<Pod> {
             Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(rng.i64(0..1 << 20)));
         let labels = [("zone", rng.usize(..zones)), ("tier", rng.usize(..4))];
         pod.meta.labels.extend(labels.map(|(key, value)| (key.into(), value.to_string().into())));
+        values.share(&mut pod);
         pod
     });
     copies.collect()
@@ -130,34 +142,57 @@ fn order_10_000_over_1000_values(bencher: Bencher) {
     );
 }
 
-#[divan::bench(args = [100, 10_000], sample_count = 2000)]
-fn refuse_the_last_pod(bencher: Bencher, count: usize) {
-    let ((snapshot, key), now) = (rollout_of(count), Timestamp::now());
-    let plan = rollout::plan(&snapshot.rollout(&key).unwrap(), now);
-    let old = snapshot
-        .get(Resource::Pods, "bench", &plan.order[count - 1].pod)
-        .cloned()
-        .and_then(Object::into_pod)
-        .unwrap();
+/// The cache of a rollout, and a request to upgrade the last pod in its line.
+fn out_of_turn(count: usize) -> (Cache, WorkloadKey, Request) {
+    let (snapshot, key) = rollout_of(count);
+    let plan = rollout::plan(&snapshot.rollout(&key).unwrap(), Timestamp::now());
+    let last = snapshot.get(Resource::Pods, "bench", &plan.order[count - 1].pod);
+    let old = last.cloned().and_then(Object::into_pod).unwrap();
     let mut new = Pod::clone(&old);
-    new.containers.iter_mut().find(|it| it.role == change::Role::Regular).unwrap().image =
-        "demo.local/app:next".into();
-    let request = Request {
-        user: "someone".into(),
-        dry_run: false,
-        action: Action::UpdatePod { old, new: new.into() },
+    new.containers[0].image = "demo.local/app:next".into();
+    let action = Action::UpdatePod { old, new: new.into() };
+    let cache = Cache::new(snapshot);
+    cache.publish(&key, Some(plan.into()));
+    (cache, key, Request { user: "someone".into(), dry_run: false, action })
+}
+
+fn refuse(bencher: Bencher, cache: &Cache, request: &Request) {
+    let decide = || {
+        let (state, now) = (cache.read(), Timestamp::now());
+        let (snapshot, plans) = (&state.snapshot, &state.plans);
+        let view =
+            View { snapshot, plans, freshness: Freshness::Cached, driver: Some("pitstop"), now };
+        admission::review(Hook::Validate, request, &view)
     };
-    let plans = Plans::from([(key, plan.into())]);
-    let view = View {
-        snapshot: &snapshot,
-        plans: &plans,
-        freshness: Freshness::Cached,
-        driver: Some("pitstop"),
-        now,
-    };
-    let decide = || admission::review(Hook::Validate, &request, &view);
-    assert!(
-        matches!(decide(), Decision::Verdict(it) if it.denial.as_ref().is_some_and(|it| it.message.contains("in line")))
-    );
+    let Decision::Verdict(verdict) = decide() else { panic!("the cache was not enough") };
+    assert!(verdict.denial.unwrap().message.contains("in line"));
     bencher.bench(decide);
+}
+
+#[divan::bench(args = [100, 10_000], min_time = 2)]
+fn refuse_the_last_pod(bencher: Bencher, count: usize) {
+    let (cache, _, request) = out_of_turn(count);
+    refuse(bencher, &cache, &request);
+}
+
+/// Another thread stores a pod every millisecond, and plans again after each hundred.
+#[divan::bench(args = [100, 10_000], min_time = 2)]
+fn refuse_it_while_events_stream_in(bencher: Bencher, count: usize) {
+    let ((cache, key, request), is_done) = (out_of_turn(count), AtomicBool::new(false));
+    let events =
+        pods(count, 3).into_iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for (number, pod) in events.enumerate() {
+                cache.store(Object::Pod(pod.into()));
+                if number % 100 == 0 {
+                    let rollout = cache.read().snapshot.rollout(&key).unwrap();
+                    cache.publish(&key, Some(rollout::plan(&rollout, Timestamp::now()).into()));
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        refuse(bencher, &cache, &request);
+        is_done.store(true, Ordering::Relaxed);
+    });
 }

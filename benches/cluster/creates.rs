@@ -11,13 +11,13 @@ use serde_json::json;
 
 use crate::{
     audit::{Audit, tally},
-    servers,
+    floor, servers,
     site::{Site, new_image, template},
 };
 
-const CREATES: usize = 300;
+const CREATES: usize = 200;
 /// So that what one create sets off does not slow the next.
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(30);
 const IDLE: Duration = Duration::from_secs(30);
 
 /// No scheduler takes it, so no kubelet competes for the machine.
@@ -30,8 +30,9 @@ fn pod() -> Pod {
 
 pub async fn run() {
     println!("idle: {:.1} MiB", servers::resident_kib().await / 1024.0);
-    let sites = [Site::new(true).await, Site::new(false).await];
-    let (pod, mut latencies) = (pod(), [Vec::new(), Vec::new()]);
+    let sites = [Site::new(true).await, Site::new(false).await, Site::new(false).await];
+    floor::install(&sites[1]).await;
+    let (pod, mut latencies) = (pod(), [const { Vec::new() }; 3]);
     for _ in 0..CREATES {
         for (site, latencies) in sites.iter().zip(&mut latencies) {
             let began = Instant::now();
@@ -40,9 +41,11 @@ pub async fn run() {
             tokio::time::sleep(PAUSE).await;
         }
     }
-    let [enabled, other] = latencies.map(|mut all| *all.select_nth_unstable(CREATES / 2).1);
-    let ratio = enabled.div_duration_f64(other);
-    println!("pod create: median {ratio:.2}x ({enabled:.2?} and {other:.2?})");
+    let [enabled, floor, other] = latencies.map(|mut all| *all.select_nth_unstable(CREATES / 2).1);
+    for (webhook, median) in [("Pitstop", enabled), ("a constant patch", floor)] {
+        let ratio = median.div_duration_f64(other);
+        println!("pod create with {webhook}: median {ratio:.2}x ({median:.2?} and {other:.2?})");
+    }
     futures::future::join_all(sites.map(Site::remove)).await;
     count_calls().await;
 }

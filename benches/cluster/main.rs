@@ -5,6 +5,7 @@ mod audit;
 #[path = "../../src/cluster/client.rs"]
 mod client;
 mod creates;
+mod floor;
 mod kubelet;
 mod rollouts;
 mod scale;

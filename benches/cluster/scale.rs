@@ -18,15 +18,7 @@ const ADDED: usize = 20;
 pub async fn run(pods: usize) {
     println!("{pods} pods");
     servers::restart().await;
-    let idle = servers::resident_kib().await;
-    let report = |when: &str, kib: f64| {
-        println!(
-            "  {when}: {:.1} MiB, {:.2} KiB more a pod",
-            kib / 1024.0,
-            (kib - idle) / pods as f64
-        )
-    };
-    report("idle", idle);
+    report_memory("idle").await;
 
     let site = Site::new(true).await;
     kubelet::register(&site).await;
@@ -34,10 +26,10 @@ pub async fn run(pods: usize) {
     let mut template = template();
     template["spec"]["nodeName"] = kubelet::NODE.into();
     site.deploy(pods, BUDGET, template).await;
-    report("with no policy", servers::resident_kib().await);
+    report_memory("with no policy").await;
     site.govern(json!({"drain": {"seconds": 0}, "prePull": {"enabled": false}})).await;
     servers::restart().await;
-    report("peak of the first list", servers::peak_kib().await);
+    report_memory("after the first list").await;
 
     let (before, audit, cpu) =
         (site.pod_uids().await, Audit::from_now(), servers::cpu_seconds().await);
@@ -50,7 +42,7 @@ pub async fn run(pods: usize) {
         each(seconds),
         each(cpu)
     );
-    report("peak of the rollout", servers::peak_kib().await);
+    report_memory("after the rollout").await;
     audit::report(&audit.calls(), pods);
     let after = site.pod_uids().await;
     assert_eq!(
@@ -70,4 +62,10 @@ async fn grow_halfway(site: &Site, pods: usize) {
     })
     .await;
     site.edit(json!({"replicas": pods + ADDED})).await;
+}
+
+async fn report_memory(when: &str) {
+    let (resident, private, peak) =
+        tokio::join!(servers::resident_kib(), servers::private_kib(), servers::peak_kib());
+    println!("  {when}: {resident} KiB resident, {private} private, {peak} at the peak");
 }

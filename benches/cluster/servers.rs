@@ -32,6 +32,11 @@ pub async fn resident_kib() -> f64 {
     most("VmRSS").await
 }
 
+/// Without the pages of the program itself, which the kernel maps and drops as it likes.
+pub async fn private_kib() -> f64 {
+    most("RssAnon").await
+}
+
 pub async fn peak_kib() -> f64 {
     most("VmHWM").await
 }

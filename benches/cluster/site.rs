@@ -69,7 +69,9 @@ impl Site {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         match kind {
-            "Namespace" | "Node" => Api::all_with(self.client.clone(), &resource),
+            "Namespace" | "Node" | "MutatingWebhookConfiguration" => {
+                Api::all_with(self.client.clone(), &resource)
+            }
             _ => Api::namespaced_with(self.client.clone(), &self.namespace, &resource),
         }
     }

@@ -29,11 +29,10 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
             )));
         }
         edit = patch_back(&case, pod).unwrap_or_default();
-        if case.key.kind == Kind::Deployment
-            && case.is_engaged()
-            && pod.meta.label(marks::ADDED).is_none()
-        {
-            edit.label(marks::ADDED, Some(&view.now.as_second().to_string()));
+        let second = view.now.as_second().to_string();
+        let is_stamped = pod.meta.label(marks::ADDED) == Some(&second);
+        if case.key.kind == Kind::Deployment && case.is_engaged() && !is_stamped {
+            edit.label(marks::ADDED, Some(&second));
         }
         let is_held = case.key.kind != Kind::Deployment
             && case.subject.holds_in_an_outage()

@@ -3,7 +3,7 @@
 use super::{CONTROLLER_MANAGER, Case, Freshness, Outcome, Request, Verdict, View};
 use crate::{
     api::Stance,
-    rollout::{WATCH_LAG, hooks::Moment},
+    rollout::{Share, WATCH_LAG, hooks::Moment},
     workload::{Fit, Kind, Placement, Pod},
 };
 
@@ -46,7 +46,12 @@ fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(false);
     }
     view.require(Freshness::Live, &case.key, None)?;
-    Ok(!case.plan.misses_pods)
+    // A delete that the cache has not seen may have taken the surplus already.
+    let is_sound = |(id, share): (&String, &Share)| match case.subject.known_as(pod) == Some(id) {
+        true => share.has_its_places(),
+        false => share.has_its_places() && share.has_its_pods(),
+    };
+    Ok(!case.plan.misses_pods && shares.iter().all(is_sound))
 }
 
 /// The cache may not know yet of the scale-up, the node or the eviction that a young pod was made for.

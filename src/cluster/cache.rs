@@ -178,10 +178,13 @@ impl Cache {
 
     pub fn publish(&self, key: &WorkloadKey, plan: Option<Arc<Plan>>) {
         let mut state = self.state.write();
-        match plan.filter(|_| state.snapshot.is_managed(key)) {
+        let earlier = match plan.filter(|_| state.snapshot.is_managed(key)) {
             Some(plan) => state.plans.insert(key.clone(), plan),
             None => state.plans.remove(key),
         };
+        // Reviews need not wait while a large plan is freed.
+        drop(state);
+        drop(earlier);
         self.replanned.notify_one();
     }
 

@@ -1,10 +1,6 @@
 //! The loop of the SidecarUpgrades. No review looks their plans up, so only the leader makes them.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::api::PostParams;
@@ -48,11 +44,11 @@ pub(super) async fn run(driver: &Driver) {
         for upgrade in upgrades {
             let key = (upgrade.meta.uid.clone(), upgrade.meta.generation);
             let mut writer = writers.remove(&key).unwrap_or_default();
-            let Pass { failed, wake_at, planning } = pass(driver, &upgrade, &mut writer).await;
+            let Pass { failed, wake_at, pods } = pass(driver, &upgrade, &mut writer).await;
             all = Pass {
                 failed: all.failed || failed,
                 wake_at: all.wake_at.into_iter().chain(wake_at).min(),
-                planning: all.planning + planning,
+                pods: all.pods + pods,
             };
             kept.insert(key, writer);
         }
@@ -63,11 +59,10 @@ pub(super) async fn run(driver: &Driver) {
 }
 
 async fn pass(driver: &Driver, upgrade: &Arc<Sidecar>, writer: &mut Writer) -> Pass {
-    let began = Instant::now();
     let mut fleet = driver.cache.read().snapshot.fleet(upgrade);
     fleet.refusals = writer.refusals(|uid| upgrade.status.turns.contains_key(uid));
     let fleet::FleetPlan { status, plan } = fleet::plan(&fleet, Timestamp::now());
-    let planning = began.elapsed();
+    let pods = fleet.groups.iter().map(|group| group.pods.len()).sum();
     let conditions =
         status::conditions(&upgrade.meta, &upgrade.status.conditions, &status.progress);
     let status = SidecarStatus { conditions, ..status };
@@ -78,7 +73,7 @@ async fn pass(driver: &Driver, upgrade: &Arc<Sidecar>, writer: &mut Writer) -> P
     if let Some(error) = stored.as_ref().err().filter(|error| !matches!(error, ApplyError::Stale)) {
         tracing::warn!(sidecar_upgrade = upgrade.meta.name, %error, "status not written");
     }
-    Pass { failed: !applied || stored.is_err(), wake_at: plan.wake_at, planning }
+    Pass { failed: !applied || stored.is_err(), wake_at: plan.wake_at, pods }
 }
 
 async fn store(

@@ -1,6 +1,6 @@
 //! The loop of one workload: plan, publish, write, wait.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio::sync::Notify;
@@ -37,7 +37,6 @@ pub(super) async fn run(driver: Arc<Driver>, key: WorkloadKey, wake: Arc<Notify>
 impl Worker {
     async fn pass(&mut self, is_leader: bool) -> Pass {
         let (driver, key) = (self.driver.clone(), self.key.clone());
-        let began = Instant::now();
         let (rollout, policies) = {
             let state = driver.cache.read();
             let is_enabled = state.snapshot.is_enabled(&key.namespace);
@@ -67,9 +66,9 @@ impl Worker {
         let plan = planned.as_ref().map(|(_, plan)| plan);
         driver.cache.publish(&key, plan.cloned());
         let wake_at = plan.and_then(|plan| plan.wake_at);
-        let planning = began.elapsed();
+        let pods = planned.as_ref().map_or(0, |(rollout, _)| rollout.pods.len());
         if !is_leader {
-            return Pass { failed: false, wake_at, planning };
+            return Pass { failed: false, wake_at, pods };
         }
 
         let writes = async {
@@ -83,7 +82,7 @@ impl Worker {
         if let Some(error) = &error {
             tracing::warn!(namespace = key.namespace, workload = %key, %error, "housekeeping failed");
         }
-        Pass { failed: !applied || error.is_some(), wake_at, planning }
+        Pass { failed: !applied || error.is_some(), wake_at, pods }
     }
 }
 

@@ -17,8 +17,8 @@ use crate::rollout::{PodWrite, Refusal, WATCH_LAG, Write};
 const CONCURRENT_WRITES: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-const TIMER_STEP: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// About ten times what planning takes.
+const REST_FOR_100_PODS: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_hours(1);
 
 /// It lasts for one target. What it remembers, another driver finds out anew.
@@ -80,8 +80,8 @@ impl Writer {
 pub(super) struct Pass {
     pub failed: bool,
     pub wake_at: Option<Timestamp>,
-    /// How long its plans took to make.
-    pub planning: Duration,
+    /// How many its plans went through.
+    pub pods: usize,
 }
 
 pub(super) struct Pacing {
@@ -98,10 +98,10 @@ impl Pacing {
         *self.leads.borrow_and_update()
     }
 
-    pub async fn wait(&mut self, Pass { failed, wake_at, planning }: Pass, changed: &Notify) {
-        // A large rollout changes all the time, and planning it is to take at most a quarter of a core.
-        if planning > TIMER_STEP {
-            tokio::time::sleep(LONGEST_PAUSE.min(planning * 3)).await;
+    pub async fn wait(&mut self, Pass { failed, wake_at, pods }: Pass, changed: &Notify) {
+        // A large rollout changes all the time, and would keep a core busy with plans.
+        if pods >= 100 {
+            tokio::time::sleep(REST_FOR_100_PODS * (pods / 100) as u32).await;
         }
         let until =
             |at: Timestamp| at.duration_since(Timestamp::now()).try_into().unwrap_or_default();

@@ -1,15 +1,20 @@
 //! Shares PodDisruptionBudgets with evictions. Kubernetes does not apply them to in-place changes, and their
 //! counts lag, so a pod is reserved as an eviction reserves it: by compare-and-swap on the budget's status.
+//!
+//! A reservation is given back only after its turn has ended on the pod, and serves no later turn. So a driver
+//! whose cache still shows it cannot use it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Write, clock::Clock};
-use crate::workload::{Budget, Pod};
+use crate::workload::{Budget, Meta, Pod};
 
 /// Kubernetes drops a reservation after two minutes.
 const RENEWAL: SignedDuration = SignedDuration::from_mins(1);
+/// Kubernetes stores times in whole seconds.
+const TICK: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Reservations<'a> {
     accounts: Vec<Account<'a>>,
@@ -33,6 +38,14 @@ pub enum Stop {
     Replacement,
 }
 
+fn last_end(pod: &Pod) -> Option<Timestamp> {
+    pod.turn.as_ref().filter(|turn| !turn.open).map(|turn| turn.at)
+}
+
+fn is_spent(reserved: Timestamp, pod: &Pod) -> bool {
+    last_end(pod).is_some_and(|end| reserved <= end)
+}
+
 impl<'a> Reservations<'a> {
     pub fn new(budgets: &'a [Arc<Budget>], clock: &'a Clock) -> Self {
         let account = |budget: &'a Arc<Budget>| Account {
@@ -53,7 +66,9 @@ impl<'a> Reservations<'a> {
     /// Those that count the pod as healthy and hold no reservation for it.
     fn lacking(&mut self, pod: &Pod, stop: Stop) -> Vec<&mut Account<'a>> {
         let binds = |budget: &Budget| stop == Stop::Restart || !budget.allows_none();
-        let lacks = |budget: &Budget| pod.healthy && !budget.disrupted.contains_key(&pod.meta.name);
+        let lacks = |budget: &Budget| {
+            pod.healthy && budget.disrupted.get(&pod.meta.name).is_none_or(|at| is_spent(*at, pod))
+        };
         self.covering(pod).filter(|it| binds(it.budget) && lacks(it.budget)).collect()
     }
 
@@ -72,14 +87,17 @@ impl<'a> Reservations<'a> {
 
     /// Whether the pod is reserved. If it is not, this asks for that; the pod must have its allotment.
     pub fn secure(&mut self, pod: &Pod, stop: Stop) -> bool {
-        let now = self.clock.now;
+        let clock = self.clock;
         let lacking = self.lacking(pod, stop);
         let is_reserved = lacking.is_empty();
+        if is_reserved || last_end(pod).is_some_and(|end| !clock.elapsed(end, TICK)) {
+            return is_reserved;
+        }
         for account in lacking {
             account.taken += 1;
-            account.entries.insert(pod.meta.name.clone(), Some(now));
+            account.entries.insert(pod.meta.name.clone(), Some(clock.now));
         }
-        is_reserved
+        false
     }
 
     pub fn renew(&mut self, pod: &Pod) {
@@ -89,17 +107,22 @@ impl<'a> Reservations<'a> {
                 .budget
                 .disrupted
                 .get(&pod.meta.name)
-                .is_some_and(|at| clock.elapsed(*at, RENEWAL))
+                .is_some_and(|at| !is_spent(*at, pod) && clock.elapsed(*at, RENEWAL))
             {
                 account.entries.insert(pod.meta.name.clone(), Some(clock.now));
             }
         }
     }
 
-    /// Whether the pod holds no reservation. If it does, this gives it back.
-    pub fn release(&mut self, pod: &Pod) -> bool {
-        let held = self.covering(pod).filter(|it| it.budget.disrupted.contains_key(&pod.meta.name));
-        held.map(|account| account.entries.insert(pod.meta.name.clone(), None)).count() == 0
+    pub fn release_spent(&mut self, pod: &Pod) {
+        let Meta { namespace, name, .. } = &pod.meta;
+        for Account { budget, entries, .. } in &mut self.accounts {
+            let reserved =
+                budget.disrupted.get(name).filter(|_| budget.meta.namespace == *namespace);
+            if reserved.is_some_and(|at| is_spent(*at, pod)) {
+                entries.insert(name.clone(), None);
+            }
+        }
     }
 
     pub fn writes(self) -> impl Iterator<Item = Write> {

@@ -34,6 +34,7 @@ pub fn turns<'s, 'a>(
     let is_returning = withdrawn.iter().any(|member| !member.is_patched());
     let mut turns = Turns::default();
     for member in &survey.members {
+        reservations.release_spent(member.pod);
         if member.in_turn() {
             reservations.renew(member.pod);
         }
@@ -55,8 +56,6 @@ pub fn turns<'s, 'a>(
                     grant_for(survey, member, member.revision.unwrap_or_default())
                 });
                 let write = turn::finish(survey, member, &grant, patient);
-                let write = write
-                    .filter(|write| !write.ends_the_turn() || reservations.release(member.pod));
                 (Some(grant), write)
             }
             _ if member.pod.has_orphaned_turn(&survey.subject.sidecars) => {

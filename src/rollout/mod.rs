@@ -49,6 +49,7 @@ pub use method::{Cause, Method};
 pub use object::{Object, Resource};
 pub use plan::{Place, Plan, WATCH_LAG, plan};
 pub use pull::{Images, PULLER_CONTAINER};
+pub use shares::Share;
 pub use snapshot::{Server, Snapshot};
 pub use status::{Plans, policy_status};
 pub use subject::{Refusal, Rollout, Subject};

@@ -45,6 +45,16 @@ impl Share {
         self.is_sized() && self.observed && self.set.counted == self.owned
     }
 
+    /// Its controller has no reason to delete a pod within the share.
+    pub fn has_its_places(&self) -> bool {
+        self.set.size >= self.share
+    }
+
+    /// By its controller's own count, which can be fresher than the pods' cache.
+    pub fn has_its_pods(&self) -> bool {
+        self.observed && self.set.counted >= self.share
+    }
+
     fn lost(&self) -> usize {
         self.set.size.saturating_sub(self.owned + self.arriving + self.vacated)
     }

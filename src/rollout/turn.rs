@@ -83,7 +83,13 @@ pub fn start(survey: &Survey, member: &Member, grant: &Grant) -> Option<PodWrite
     let resizes_first = edit.record.as_ref().is_some_and(|it| !it.resizes.is_empty())
         && !change.resize_restarts
         && !subject.runs_before_stop();
-    let drain = drain_time(survey, pod).filter(|_| restarts && !resizes_first);
+    // A newer template may have nothing left to restart in a pod that is back in service.
+    let has_work = !edit.images.is_empty()
+        || edit
+            .record
+            .as_ref()
+            .is_some_and(|it| !it.images_left.is_empty() || !it.resizes.is_empty());
+    let drain = drain_time(survey, pod).filter(|_| restarts && has_work && !resizes_first);
     if !is_marked || (drain.is_some() && pod.gate != Gate::Closed) {
         // Another webhook may refuse the change, and that must show before the pod leaves service.
         let mut rehearsal = begin(change, Pace::AtOnce);

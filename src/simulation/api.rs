@@ -12,7 +12,7 @@ use crate::{
     admission::{Action, Hook, Patch, Request},
     api::marks,
     rollout::{Nudge, Object, PULLER_CONTAINER, PodEdit, PodWrite, Resource, Write},
-    workload::{Budget, Gate, Ledger, Pod, Revision, Sidecar},
+    workload::{Budget, Gate, Ledger, Pod, Revision, Sidecar, Turn},
 };
 
 pub enum Failure {
@@ -104,6 +104,7 @@ impl World {
                 };
                 touched.map(|object| self.put(object));
                 ledger_is(stored).then_some(())?;
+                self.note_grants(ledger.as_deref(), spec);
                 let turns: Vec<_> =
                     spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
                 self.note(format_args!(
@@ -195,15 +196,16 @@ impl World {
     }
 
     fn write_pod(&mut self, old: Arc<Pod>, write: &PodWrite) -> Option<Arc<Pod>> {
-        let mut pod = Pod::clone(&old);
+        let (mut pod, at) = (Pod::clone(&old), self.now);
+        let stamped = |turn: &Turn| Box::new(Turn { at, ..turn.clone() });
         match write {
             PodWrite::Mark { turn, gate_open, .. } => {
-                pod.turn = turn.clone().map(Box::new).or(pod.turn);
+                pod.turn = turn.as_ref().map(stamped).or(pod.turn);
                 pod.gate =
                     gate_open.map_or(pod.gate, |open| if open { Gate::Open } else { Gate::Closed });
             }
             PodWrite::Hook { passed, .. } => {
-                pod.turn = Some(passed.clone().into()).filter(|_| self.rng.bool()).or(pod.turn)
+                pod.turn = Some(stamped(passed)).filter(|_| self.rng.bool()).or(pod.turn)
             }
             PodWrite::Delete => pod.meta.terminating = true,
             PodWrite::Edit(edit) => {

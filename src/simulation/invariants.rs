@@ -11,9 +11,9 @@ use super::{
     world::{LONGEST_LAG, World},
 };
 use crate::{
-    api::Stance,
+    api::{LedgerSpec, Stance},
     rollout::Subject,
-    workload::{Gate, Pod},
+    workload::{Gate, Ledger, Pod, Version},
 };
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub struct Books {
     pub releases: Vec<i64>,
     /// By pod UID and container, the release or generation for which its image was last patched.
     patched_for: BTreeMap<(String, usize), i64>,
+    /// By pod UID, the ledger's version at which its latest turn was granted.
+    granted: BTreeMap<String, Version>,
     /// When someone else last changed how many pods there are or may be down.
     disturbed: Timestamp,
 }
@@ -65,6 +67,17 @@ impl World {
         if !holds {
             self.broken.get_or_insert_with(otherwise);
         }
+    }
+
+    pub fn note_grants(&mut self, before: Option<&Ledger>, after: &LedgerSpec) {
+        let had = |uid: &String| {
+            before.is_some_and(|it| {
+                it.spec.turns.contains_key(uid) || it.spec.sidecar_turns.contains_key(uid)
+            })
+        };
+        let version = before.map(|ledger| ledger.meta.version).unwrap_or_default();
+        let new = after.turns.keys().chain(after.sidecar_turns.keys()).filter(|uid| !had(uid));
+        self.books.granted.extend(new.map(|uid| (uid.clone(), version)));
     }
 
     pub fn check_create(&mut self, pod: &Pod) {
@@ -133,8 +146,10 @@ impl World {
             let is_sound = |at: &Timestamp| self.books.disturbed + LONGEST_LAG * 3 < *at;
             let is_protected =
                 self.budget().is_some_and(|budget| budget.disrupted.values().all(is_sound));
+            // A new node is a DaemonSet's from when its controller counts it.
+            let wanted = self.wanted().min(self.workload().replicas);
             let (down, budget) =
-                (self.wanted().saturating_sub(up), if is_protected { 1 } else { subject.budget() });
+                (wanted.saturating_sub(up), if is_protected { 1 } else { subject.budget() });
             let of_fleet = upgrade.as_ref().and_then(|it| it.spec.update_strategy.max_unavailable);
             // A fleet counts only the pods that exist, and that it has had time to see.
             let seen = self
@@ -142,8 +157,13 @@ impl World {
                 .into_iter()
                 .filter(|pod| pod.meta.created < Some(*at - LONGEST_LAG));
             let missing = self.wanted().saturating_sub(seen.count());
-            let budget =
-                of_fleet.map_or(budget, |amount| budget.min(amount.rounded_up(0) + missing));
+            // Nor can it count the turns that the workload's own budget gave out after this one.
+            let granted = |pod: &Pod| self.books.granted.get(&pod.meta.uid);
+            let pods = self.live_pods().into_iter();
+            let later =
+                pods.filter(|it| it.own_turn().is_some() && granted(it) > granted(before)).count();
+            let budget = of_fleet
+                .map_or(budget, |amount| budget.min(amount.rounded_up(0) + missing + later));
             self.require(down <= budget, || {
                 format!("stopping {name} makes {down} pods down on a budget of {budget}")
             });

@@ -11,7 +11,7 @@ cluster_tests![
     a_workloads_own_strategy_is_checked_against_its_policy,
     new_pods_get_an_open_gate_with_no_policy,
 ];
-cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet => [on_host_a_review_at_rest_reads_nothing]);
+cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet => [on_host_a_review_at_rest_reads_nothing, on_host_no_review_lists_all_the_pods]);
 
 async fn an_invalid_policy_is_refused_with_every_violation() {
     let lab = Lab::disabled(Kind::StatefulSet).await;
@@ -103,4 +103,30 @@ async fn on_host_a_review_at_rest_reads_nothing(kind: Kind) {
     let reads: Vec<_> =
         lab.requests().split_off(before).into_iter().filter(|it| it.starts_with("get")).collect();
     assert_eq!(reads, [""; 0]);
+}
+
+async fn on_host_no_review_lists_all_the_pods(kind: Kind) {
+    let lab =
+        Lab::start_with(kind, json!({"replicas": 2}), json!({"updateStrategy": {"partition": 1}}))
+            .await;
+    lab.until("both replicas to watch the pods", async || {
+        lab.requests().iter().filter(|it| it.starts_with("watch pods")).count() >= 2
+    })
+    .await;
+    let before = lab.requests().len();
+    lab.set_image("v2").await;
+    lab.running(&["v1", "v2"]).await;
+    lab.steer(json!({"paused": true})).await;
+    for (replicas, tags) in [(3, &["v1", "v1", "v2"][..]), (0, &[])] {
+        lab.edit(json!({"replicas": replicas})).await;
+        lab.running(tags).await;
+    }
+
+    let requests = lab.requests().split_off(before);
+    assert!(requests.iter().any(|it| it.starts_with("get upgradeledgers")), "no review read live");
+    let is_narrow = |it: &str| ["added%3E", "in-flight"].iter().any(|label| it.contains(label));
+    assert!(
+        requests.iter().all(|it| !it.starts_with("list pods") || is_narrow(it)),
+        "{requests:#?}"
+    );
 }

@@ -10,6 +10,7 @@ use crate::{
 
 cluster_tests![
     the_leader_is_killed_at_each_step,
+    the_leader_is_killed_with_no_hold,
     the_api_server_restarts,
     with_no_hold_an_outage_rolls_on_natively,
     the_outage_hold_works_after_a_reinstall,
@@ -19,6 +20,7 @@ cluster_tests![
     replicas_that_start_together_agree_on_one_ca,
     release_works_with_the_server_dead_and_a_pod_in_flight,
     the_documented_kubectl_commands_release_everything,
+    the_api_server_can_be_the_only_caller,
     a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
 ];
 
@@ -115,6 +117,12 @@ async fn the_leader_is_killed_at_each_step() {
     kill_leader(&labs[0]).await;
     go_on(&labs).await;
     assert_finished_in_place(&labs).await;
+}
+
+async fn the_leader_is_killed_with_no_hold() {
+    let labs = halfway().await;
+    tokio::join!(go_on(&labs), kill_leader(&labs[0]));
+    assert_finished(&labs).await;
 }
 
 async fn restart(arguments: &str) {
@@ -263,6 +271,40 @@ async fn release_works_with_the_server_dead_and_a_pod_in_flight() {
     assert!(lab.running(&["v1", "v1", "v1"]).await.iter().all(|pod| pod.uid() != in_flight.uid()));
     lab.rolled_out().await;
     install(&values).await;
+}
+
+async fn the_api_server_can_be_the_only_caller() {
+    let (values, lab) = (installed_values().await, Lab::empty(Kind::Deployment).await);
+    let identity = rcgen::generate_simple_self_signed(["api-server".into()]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: String| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.display().to_string()
+    };
+    let user = json!({"client-certificate": file("crt", identity.cert.pem()), "client-key": file("key", identity.signing_key.serialize_pem())});
+    let users = json!({"apiVersion": "v1", "kind": "Config", "users": [{"name": format!("pitstop.{SYSTEM}.svc"), "user": user}]});
+    let webhooks = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": file("users", users.to_string())});
+    let plugins = ["Mutating", "Validating"]
+        .map(|it| json!({"name": format!("{it}AdmissionWebhook"), "configuration": webhooks}));
+    let admission = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
+    restart(&format!(
+        "kube-apiserver --admission-control-config-file={}",
+        file("admission", admission.to_string())
+    ))
+    .await;
+
+    let policy = json!({"enabled": true, "apiServer": [{"ipBlock": {"cidr": "10.96.0.0/28"}}]});
+    let narrowed = json!({"clientCA": identity.cert.pem(), "networkPolicy": policy});
+    install(&and(values.parse().unwrap(), narrowed).to_string()).await;
+    lab.apply(lab.kind.policy(json!({}))).await;
+    let ip = kubectl("get service pitstop -o jsonpath={.spec.clusterIP}").await;
+    run("curl", &format!("-sSk --noproxy * https://{ip}/"), "")
+        .await
+        .assert_refused("certificate required");
+
+    install(&values).await;
+    restart("kube-apiserver").await;
 }
 
 async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {

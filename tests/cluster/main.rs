@@ -40,6 +40,7 @@ mod faults;
 mod following;
 mod hooks;
 mod lab;
+mod mirrors;
 mod pulls;
 mod releases;
 mod security;

@@ -6,6 +6,7 @@ use crate::lab::{Kind, Lab, SYSTEM, image, run, system};
 
 cluster_tests![
     others_cannot_edit_the_bookkeeping_and_a_forged_review_changes_nothing,
+    a_forged_record_brings_back_no_earlier_image,
     writing_a_policy_needs_the_right_to_patch_its_workloads,
     pitstops_own_writes_stay_in_enabled_namespaces,
     an_unreadable_ledger_blocks_no_other_workload,
@@ -49,6 +50,25 @@ async fn others_cannot_edit_the_bookkeeping_and_a_forged_review_changes_nothing(
     }
     assert!(lab.patch_pod("web-0", "v2").await.unwrap_err().contains("is held"));
     assert_eq!((ledger().await, lab.pods().await[0].version()), (json!({}), pod.version()));
+}
+
+async fn a_forged_record_brings_back_no_earlier_image() {
+    let lab = Lab::start_with(Kind::StatefulSet, json!({"replicas": 1}), json!({})).await;
+    let earlier = lab.pods().await[0].label("controller-revision-hash").clone();
+    lab.set_image("v2").await;
+    lab.finishes_on("v2").await;
+    lab.forget().await;
+
+    // The webhooks are not called for an ignored pod, just as in an outage.
+    let record = json!({"to": earlier, "imagesLeft": ["app"], "turn": 1, "disruptive": true});
+    lab.kubectl("label pod web-0 pitstop.dev/ignore=true").await;
+    lab.kubectl(&format!("annotate pod web-0 --overwrite pitstop.dev/upgrade={record}")).await;
+    lab.kubectl("label pod web-0 pitstop.dev/in-flight=true").await;
+    lab.kubectl("label pod web-0 pitstop.dev/ignore-").await;
+    let is_dealt_with = async || lab.pods().await.iter().all(|pod| !pod.is_in_flight());
+    lab.until("the driver to deal with it", is_dealt_with).await;
+    lab.finishes_on("v2").await;
+    assert!(lab.history().await.states().all(|pod| pod.tag() == "v2"));
 }
 
 async fn writing_a_policy_needs_the_right_to_patch_its_workloads() {

@@ -245,6 +245,7 @@ fn take_turns(
     for member in members {
         let (pod, group) = (member.pod, &fleet.groups[member.group]);
         let is_chosen = chosen.contains(&pod.meta.uid) && !(is_withdrawing && pod.ready);
+        reservations.release_spent(pod);
         let orphaned =
             PodWrite::reopening(pod).filter(|_| pod.has_orphaned_turn(fleet.covering(pod)));
         plan.writes.extend(orphaned.map(|write| Write::Pod(pod.clone(), write.into())));
@@ -256,7 +257,6 @@ fn take_turns(
 
         let write = if !chosen.contains(&pod.meta.uid) {
             turn::finish(fleet, member, serial, clock)
-                .filter(|write| !write.ends_the_turn() || reservations.release(pod))
         } else if !is_chosen || fleet.upgrade.status.turns.get(&pod.meta.uid) != Some(&serial) {
             None
         } else if let Some(subject) = group.subject.as_ref().filter(|_| group.entry(pod).is_none())

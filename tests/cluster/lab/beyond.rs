@@ -27,7 +27,7 @@ impl Lab {
         self.patch("v1", "Node", node, labels).await.unwrap();
     }
 
-    /// Pitstop's requests about this namespace so far, such as `get deployments`, from the native cluster's audit log.
+    /// Pitstop's requests about this namespace so far, such as `get deployments URI`, from the native cluster's audit log.
     pub fn requests(&self) -> Vec<String> {
         let log = std::fs::read_to_string(format!(
             "{}/log/audit",
@@ -40,7 +40,9 @@ impl Lab {
             .filter_map(|line| line.parse::<Value>().ok());
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         events
-            .map(|it| format!("{} {}", text(&it["verb"]), text(&it["objectRef"]["resource"])))
+            .map(|it| {
+                [&it["verb"], &it["objectRef"]["resource"], &it["requestURI"]].map(text).join(" ")
+            })
             .collect()
     }
 }

@@ -7,8 +7,12 @@ use serde_json::{Value, json};
 
 use super::Lab;
 
-/// Has `mutate` patch each new pod, and returns once it does. The configuration goes with the namespace.
 pub async fn on_create(lab: &Lab, mutate: fn(&Value) -> Value) {
+    on(&["CREATE"], lab, mutate).await;
+}
+
+/// Has `mutate` patch each pod, and returns once it does. The configuration goes with the namespace.
+pub async fn on(operations: &[&str], lab: &Lab, mutate: fn(&Value) -> Value) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
     let tls = RustlsConfig::from_pem(certificate.clone().into(), key.into()).await.unwrap();
@@ -35,7 +39,7 @@ pub async fn on_create(lab: &Lab, mutate: fn(&Value) -> Value) {
             "sideEffects": "None",
             "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(certificate)},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": operations}],
         }],
     }))
     .await;
