@@ -35,9 +35,14 @@ pub struct LiveRead {
 
 #[derive(Clone, Copy, Debug)]
 pub enum FreshPods {
-    /// Those created in mid-rollout after that second.
+    /// Those created in mid-rollout, with a later stamp.
     AddedAfter(i64),
     InFlight,
+}
+
+/// Coarse, because some network plugins keep an identity for each set of labels.
+pub(super) fn stamp(time: Timestamp) -> i64 {
+    time.as_second() / 10
 }
 
 impl FreshPods {
@@ -45,7 +50,7 @@ impl FreshPods {
     pub(super) fn needed_for(action: &Action, now: Timestamp) -> Option<Self> {
         match action {
             Action::CreatePod(pod) if pod.meta.owner.as_ref()?.kind == "ReplicaSet" => {
-                Some(Self::AddedAfter(now.as_second() - (WATCH_LAG + STAMP_SLACK).as_secs()))
+                Some(Self::AddedAfter(stamp(now - WATCH_LAG - STAMP_SLACK) - 1))
             }
             Action::WriteReplicaSet { old: Some(old), new } if new.number > old.number => {
                 Some(Self::InFlight)
@@ -56,7 +61,7 @@ impl FreshPods {
 
     pub fn selector(self) -> String {
         match self {
-            Self::AddedAfter(second) => format!("{}>{second}", marks::ADDED),
+            Self::AddedAfter(stamp) => format!("{}>{stamp}", marks::ADDED),
             Self::InFlight => marks::IN_FLIGHT.into(),
         }
     }

@@ -1,6 +1,6 @@
 //! A new pod gets the readiness gate and, in the middle of a rollout, the version that is safe for it.
 
-use super::{Case, Freshness, Outcome, Request, Verdict, View};
+use super::{Case, Freshness, Outcome, Request, Verdict, View, freshness};
 use crate::{
     api::{Stance, marks},
     rollout::{Cause, Method, PodEdit, fleet, upgrade},
@@ -29,10 +29,10 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
             )));
         }
         edit = patch_back(&case, pod).unwrap_or_default();
-        let second = view.now.as_second().to_string();
-        let is_stamped = pod.meta.label(marks::ADDED) == Some(&second);
+        let stamp = freshness::stamp(view.now).to_string();
+        let is_stamped = pod.meta.label(marks::ADDED) == Some(&stamp);
         if case.key.kind == Kind::Deployment && case.is_engaged() && !is_stamped {
-            edit.label(marks::ADDED, Some(&second));
+            edit.label(marks::ADDED, Some(&stamp));
         }
         let is_held = case.key.kind != Kind::Deployment
             && case.subject.holds_in_an_outage()

@@ -108,7 +108,7 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
             ))
         });
     }
-    if has_leave || (view.driver.is_none() && plan.next.contains(name)) {
+    if has_leave || (view.driver.is_none() && plan.standing(name).is_some_and(|it| it.is_next)) {
         return Ok(Verdict::allow());
     }
     if plan.generation != case.subject.workload.meta.generation {
@@ -137,16 +137,16 @@ fn tampering(old: &Pod, new: &Pod) -> Option<String> {
 }
 
 fn out_of_turn(pod: &str, governor: &str, plan: &Plan) -> String {
-    let place = plan.places.get(pod).copied();
+    let place = plan.standing(pod).map(|it| it.at);
     let standing = match place {
         Some(place) => format!("pod {pod:?} is {} in line under {governor}", ordinal(place + 1)),
         None => format!("pod {pod:?} is not in line under {governor}"),
     };
     let hold = plan.hold.as_ref().filter(|_| place.is_none_or(|place| place >= plan.released));
     let hold = hold.map(|hold| format!(" and is held, because {hold}")).unwrap_or_default();
-    let next = plan.next.first().and_then(|name| plan.places.get(&**name)).copied();
+    let next = plan.next.first().and_then(|name| plan.standing(name)).map(|it| it.at);
     let outlook = match plan.order[..plan.released].get(next.unwrap_or(0)) {
-        _ if plan.next.iter().any(|name| name == pod) => {
+        _ if plan.standing(pod).is_some_and(|it| it.is_next) => {
             "; its turn is being granted, so try again".into()
         }
         Some(first) if first.pod == pod => format!("; {}", plan.progress.message),

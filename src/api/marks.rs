@@ -28,7 +28,7 @@ pub const GATED: &str = "pitstop.dev/gated";
 pub const TURN: &str = "pitstop.dev/turn";
 /// Pod label: the pod's spec has left the revision that its controller knows it by.
 pub const IN_FLIGHT: &str = "pitstop.dev/in-flight";
-/// Pod label: the second at which its ReplicaSet was allowed to create it, if that was in mid-rollout.
+/// Pod label: when its ReplicaSet created it in mid-rollout, in tens of seconds of Unix time.
 pub const ADDED: &str = "pitstop.dev/added";
 /// Annotation on a Deployment and its sets, or label on another workload's pods: its hold outlasts an outage.
 pub const HELD: &str = "pitstop.dev/held";

@@ -153,6 +153,7 @@ fn template_of_pod(pod: &Value) -> Template {
         marks::REVISION_HASH,
         marks::TEMPLATE_GENERATION,
         marks::GATED,
+        marks::ADDED,
         marks::HELD,
         marks::IN_FLIGHT,
         marks::RECORD,

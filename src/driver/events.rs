@@ -10,7 +10,7 @@ use k8s_openapi::{
 use kube::{Api, Client, runtime::events::EventType};
 use tokio::{
     sync::mpsc,
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, timeout},
 };
 
 use super::Driver;
@@ -25,6 +25,7 @@ use crate::{
 const LONGEST_NOTE: usize = 1000;
 /// A large rollout would otherwise send the API server thousands of events a minute. The log has them all.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_WRITE: Duration = Duration::from_secs(5);
 const MOST_WAITING: usize = 200;
 
 pub(super) struct Recorder {
@@ -42,8 +43,9 @@ pub(super) fn recorder(client: Client, identity: String) -> (Recorder, impl Futu
             pace.tick().await;
             let namespace = event.metadata.namespace.as_deref().unwrap_or("default");
             let api = Api::namespaced(client.clone(), namespace);
-            if let Err(error) = api.create(&Default::default(), &event).await {
-                tracing::debug!(%error, "event not recorded");
+            let outcome = timeout(LONGEST_WRITE, api.create(&Default::default(), &event)).await;
+            if !matches!(outcome, Ok(Ok(_))) {
+                tracing::debug!(?outcome, "event not recorded");
             }
         }
     };

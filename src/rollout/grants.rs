@@ -25,12 +25,12 @@ pub fn turns<'s, 'a>(
     reservations: &mut Reservations,
     patient: bool,
 ) -> Turns<'s, 'a> {
-    let chosen: BTreeSet<&str> =
-        queue.iter().flat_map(|queue| queue.chosen()).map(Member::name).collect();
+    let chosen = survey.places_in(queue.iter().flat_map(|queue| queue.chosen()));
+    let is_chosen = |member: &Member| chosen[member.index].is_some();
     // The budget of a turn that is being withdrawn is not free until that is done.
     let candidates = queue.iter().flat_map(|queue| queue.candidates());
     let withdrawn: Vec<_> =
-        candidates.filter(|it| it.in_turn() && it.serving && !chosen.contains(it.name())).collect();
+        candidates.filter(|it| it.in_turn() && it.serving && !is_chosen(it)).collect();
     let is_returning = withdrawn.iter().any(|member| !member.is_patched());
     let mut turns = Turns::default();
     for member in &survey.members {
@@ -38,7 +38,7 @@ pub fn turns<'s, 'a>(
         if member.in_turn() {
             reservations.renew(member.pod);
         }
-        let destination = survey.target_id().filter(|_| chosen.contains(member.name()));
+        let destination = survey.target_id().filter(|_| is_chosen(member));
         let (grant, write) = match destination {
             Some(target) if member.in_turn() || !member.serving || withdrawn.is_empty() => {
                 let grant = grant_for(survey, member, target);

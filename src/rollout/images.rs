@@ -1,17 +1,12 @@
 //! The images that a workload's rollout brings to each node.
 
-use std::collections::BTreeSet;
-
 use super::{
     Method,
     pull::{self, Images, Pulling},
     queue::Queue,
     survey::{Member, Survey},
 };
-use crate::{
-    api::PrePull,
-    workload::{Owner, Pod},
-};
+use crate::{api::PrePull, workload::Owner};
 
 /// Also cuts the queue's chosen pods down to those whose node has the images.
 pub fn pre_pull(survey: &Survey, queue: Option<&mut Queue>) -> Pulling {
@@ -37,13 +32,11 @@ pub fn pre_pull(survey: &Survey, queue: Option<&mut Queue>) -> Pulling {
     let Some(queue) = queue.filter(|_| survey.target.is_some()) else {
         return pull::pull(&context, &[], 0, |_| Images::new(), (false, false));
     };
-    let ahead: BTreeSet<_> = queue.chosen().map(Member::name).collect();
-    let behind = queue.candidates().iter().copied().filter(|member| !ahead.contains(member.name()));
-    let line: Vec<_> = queue.chosen().chain(behind).map(|member| member.pod).collect();
-    let images = |pod: &Pod| {
-        let index = survey.members.binary_search_by_key(&&*pod.meta.name, Member::name);
-        index.map(|index| new_images(survey, &survey.members[index])).unwrap_or_default()
-    };
+    let ahead = survey.places_in(queue.chosen());
+    let behind = queue.candidates().iter().copied().filter(|member| ahead[member.index].is_none());
+    let members: Vec<_> = queue.chosen().chain(behind).collect();
+    let line: Vec<_> = members.iter().map(|member| member.pod).collect();
+    let images = |at: usize| new_images(survey, members[at]);
     let on_target = || survey.kept().filter(|member| member.method.is_none());
     let state = (on_target().any(|it| !it.uses_budget()), on_target().any(Member::uses_budget));
     let pulling = pull::pull(&context, &line, queue.cleared, images, state);

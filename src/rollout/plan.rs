@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -25,7 +25,7 @@ use crate::{
     workload::{Kind, Policy},
 };
 
-/// Every replica should know that a rollout is on before a pod moves, or it would let a stale request through.
+/// Every replica should know that a rollout is on before a pod moves or a set is sized, or it would let a stale request through.
 const FIRST_MOVE_DELAY: SignedDuration = SignedDuration::from_secs(2);
 
 /// And the sets stay guarded after the last move, until a driver that had not seen it can no longer resize one.
@@ -59,8 +59,8 @@ pub struct Plan {
     pub order: Vec<Place>,
     /// The order is another controller's own business, so `order` is only by name.
     pub is_unordered: bool,
-    /// Indexes into `order`, by pod name.
-    pub places: HashMap<ArcStr, usize>,
+    /// Of the pods in `order`, sorted by name.
+    pub standings: Vec<(ArcStr, Standing)>,
     /// How many at the front of `order` no hold keeps back, and what holds the rest.
     pub released: usize,
     pub hold: Option<String>,
@@ -89,6 +89,20 @@ pub struct Place {
     /// Why the pod is there.
     pub why: Option<ArcStr>,
     pub domain: Option<ArcStr>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// Its index in the order.
+    pub at: usize,
+    pub is_next: bool,
+}
+
+impl Plan {
+    pub fn standing(&self, pod: &str) -> Option<Standing> {
+        let found = self.standings.binary_search_by_key(&pod, |(name, _)| name);
+        found.ok().map(|index| self.standings[index].1)
+    }
 }
 
 impl Place {
@@ -155,7 +169,8 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     plan.writes.extend(due.map(|(member, write)| Write::Pod(member.pod.clone(), write.into())));
     if holds_sets && stance == Stance::Engaged {
         // Once quiet, another driver may have let go. Ending the quiet in the ledger finds that out first.
-        if subject.stored().is_some_and(|ledger| ledger.quiet_since.is_none()) {
+        if subject.stored().is_some_and(|ledger| ledger.quiet_since.is_none()) && is_known_to_all()
+        {
             plan.writes.extend(scale_writes(&survey, &shares));
         }
         plan.writes.extend(progress_write(&survey, plan.progress.phase));
@@ -289,22 +304,27 @@ fn describe(survey: &Survey, queue: Option<&Queue>, stance: Stance) -> Plan {
     let strategy = &policy.spec.update_strategy;
     let names = |members: &[&Member]| members.iter().map(|member| member.name().into()).collect();
     let (mut explain, mut domains) = (strategy::explainer(strategy), BTreeMap::new());
-    let order = queue.order.iter().map(|member| Place {
-        pod: member.name().into(),
-        why: explain(member.labels()),
-        domain: survey
-            .domains()
-            .of(member.pod)
-            .map(|it| domains.entry(it).or_insert_with(|| arcstr::format!("{it}")).clone()),
-    });
-    let order: Vec<_> = order.collect();
+    let [in_order, in_next] =
+        [&queue.order, &queue.next].map(|it| survey.places_in(it.iter().copied()));
+    let mut order = vec![Place::default(); queue.order.len()];
+    for member in &survey.members {
+        let Some(at) = in_order[member.index] else { continue };
+        let domain = survey.domains().of(member.pod);
+        order[at] = Place {
+            pod: member.name().into(),
+            why: explain(member.labels()),
+            domain: domain
+                .map(|it| domains.entry(it).or_insert_with(|| arcstr::format!("{it}")).clone()),
+        };
+        let standing = Standing { at, is_next: in_next[member.index].is_some() };
+        plan.standings.push((order[at].pod.clone(), standing));
+    }
     let left_out = |(member, why): &(&Member, String)| Place {
         pod: member.name().into(),
         why: Some(why.into()),
         domain: None,
     };
     Plan {
-        places: order.iter().enumerate().map(|(at, place)| (place.pod.clone(), at)).collect(),
         order,
         released: queue.released,
         hold: queue.hold.map(|hold| hold.to_string()),

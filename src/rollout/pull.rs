@@ -65,19 +65,28 @@ pub fn slot(pod: &Pod) -> Option<String> {
     whereabouts(pod).map(|(namespace, node)| format!("{namespace}/{node}"))
 }
 
-/// `line` is in upgrade order, and its first `chosen` pods could go now. `is_proven` says that some pod runs the
-/// images already, and `is_busy` that another is being changed.
+/// `line` is in upgrade order, `images` goes by a pod's index in it, and its first `chosen` pods could go now.
+/// `is_proven` says that some pod runs the images already, and `is_busy` that another is being changed.
 pub fn pull(
     context: &Context,
     line: &[&Arc<Pod>],
     chosen: usize,
-    images: impl Fn(&Pod) -> Images,
+    images: impl Fn(usize) -> Images,
     (is_proven, is_busy): (bool, bool),
 ) -> Pulling {
     let line = if context.settings.is_enabled() { line } else { &[] };
-    let slots: HashSet<_> = line.iter().filter_map(|pod| whereabouts(pod)).collect();
-    let is_in_line = |slot: &str| slot.split_once('/').is_some_and(|it| slots.contains(&it));
-    let stored = context.stored.into_iter().flatten().filter(|(slot, _)| is_in_line(slot));
+    let stored = context.stored.into_iter().flatten();
+    let mut unneeded: HashSet<_> =
+        stored.clone().filter_map(|(slot, _)| slot.split_once('/')).collect();
+    for place in line.iter().filter_map(|pod| whereabouts(pod)) {
+        unneeded.remove(&place);
+        if unneeded.is_empty() {
+            break;
+        }
+    }
+    let stored =
+        stored.filter(|(slot, _)| slot.split_once('/').is_some_and(|it| !unneeded.contains(&it)));
+    let has_nodes = line.iter().any(|pod| whereabouts(pod).is_some());
     let mut pulling = Pulling {
         record: stored.map(|(slot, pull)| (slot.clone(), pull.clone())).collect(),
         cleared: chosen,
@@ -86,9 +95,12 @@ pub fn pull(
 
     let mut wanted = BTreeSet::new();
     let mut served = BTreeSet::new();
-    for pod in line.iter().take(chosen + MOST_PULLERS) {
-        let Some((slot, missing)) = missing(&pulling.record, pod, &images) else { continue };
-        if served.len() < MOST_PULLERS && served.insert(slot.clone()) {
+    for (index, pod) in line.iter().take(chosen + MOST_PULLERS).enumerate() {
+        if served.len() == MOST_PULLERS || whereabouts(pod).is_none_or(|it| served.contains(&it)) {
+            continue;
+        }
+        if let Some((slot, missing)) = missing(&pulling.record, pod, images(index)) {
+            served.extend(whereabouts(pod));
             wanted.extend(serve(context, pod, slot, missing, &mut pulling));
         }
     }
@@ -109,9 +121,9 @@ pub fn pull(
             .map(|failure| Wait::Failed(format!("an image cannot be pulled: {}", failure.message)))
     };
     for (index, pod) in line.iter().take(chosen).enumerate() {
-        let Some((slot, _)) = missing(&stored, pod, &images) else {
+        let Some((slot, _)) = missing(&stored, pod, images(index)) else {
             // A pod with no node yet relies on the others' pulls.
-            if pod.scheduled || is_proven || slots.is_empty() || images(pod).is_empty() {
+            if pod.scheduled || is_proven || !has_nodes || images(index).is_empty() {
                 continue;
             }
             let pulling_elsewhere =
@@ -149,12 +161,8 @@ pub fn pull(
     pulling
 }
 
-fn missing(
-    record: &Pulls,
-    pod: &Pod,
-    images: &impl Fn(&Pod) -> Images,
-) -> Option<(String, Images)> {
-    let (slot, mut images) = (slot(pod)?, images(pod));
+fn missing(record: &Pulls, pod: &Pod, mut images: Images) -> Option<(String, Images)> {
+    let slot = slot(pod)?;
     images.retain(|_, image| record.get(&slot).is_none_or(|pull| !pull.images.contains(image)));
     (!images.is_empty()).then_some((slot, images))
 }

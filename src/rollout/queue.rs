@@ -127,13 +127,15 @@ impl<'s, 'a> Queue<'s, 'a> {
         // Scatter reshuffles as the line shortens, and a drain changes the default order. An unused manual
         // turn otherwise follows the order, so that it moves on when labels do.
         let turns_stick = !subject.is_manual() || !strategy.scatter_strategy.is_empty();
-        let has_begun =
-            |it: &Member| it.is_patched() || (turns_stick && it.pod.own_turn().is_some());
+        let has_begun = |it: &Member| {
+            it.is_patched() || (turns_stick && it.in_turn() && it.pod.own_turn().is_some())
+        };
         let is_pinned = |member: &Member| {
-            member
-                .ordinal()
-                .and_then(|it| workload.index_of(it))
-                .is_some_and(|it| it < workload.partition())
+            workload.partition() > 0
+                && member
+                    .ordinal()
+                    .and_then(|it| workload.index_of(it))
+                    .is_some_and(|it| it < workload.partition())
         };
         self.order.sort_by_key(|member| (is_pinned(member), !has_begun(member)));
 
@@ -186,8 +188,12 @@ impl<'s, 'a> Queue<'s, 'a> {
         // A pod that is still starting on a good version would take a bad one for free. It waits, and those
         // of a lower priority wait behind it.
         let is_starting = |member: &Member| {
-            let on_good_version = survey.completed.is_none() || member.revision == survey.completed;
-            on_good_version && !member.is_patched() && health::is_starting(member.pod, clock)
+            let on_good_version =
+                || survey.completed.is_none() || member.revision == survey.completed;
+            !member.serving
+                && on_good_version()
+                && !member.is_patched()
+                && health::is_starting(member.pod, clock)
         };
         let rank = |member: &Member| strategy::rank(&strategy.priority_strategy, member.labels());
         let mut barrier = None;

@@ -272,12 +272,12 @@ pub fn warnings(survey: &Survey, queue: Option<&Queue>) -> Vec<String> {
     warnings
 }
 
-fn with_rewritten_images<'s, 'a>(
-    survey: &Survey<'a>,
-    members: impl Iterator<Item = &'s Member<'a>>,
-) -> Vec<&'s Member<'a>> {
+fn with_rewritten_images<'s>(
+    survey: &'s Survey<'s>,
+    members: impl Iterator<Item = &'s Member<'s>>,
+) -> Vec<&'s Member<'s>> {
     let mut old_images = BTreeMap::new();
-    let is_rewritten = |member: &&Member<'a>| {
+    let is_rewritten = |member: &&Member<'s>| {
         let (pod, subject) = (member.pod, survey.subject);
         let Some(Method::InPlace(change)) = member.method.as_deref() else { return false };
         let Some(revision) = member.revision.filter(|_| pod.record.is_none()) else { return false };
@@ -290,5 +290,6 @@ fn with_rewritten_images<'s, 'a>(
                 && subject.claim(pod, name).is_none()
         })
     };
-    members.filter(is_rewritten).collect()
+    let rewritten = survey.places_in(survey.members.iter().filter(is_rewritten));
+    members.filter(|member| rewritten[member.index].is_some()).collect()
 }

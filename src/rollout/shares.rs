@@ -52,7 +52,8 @@ impl Share {
 
     /// By its controller's own count, which can be fresher than the pods' cache.
     pub fn has_its_pods(&self) -> bool {
-        self.observed && self.set.counted >= self.share
+        let is_shrinking = self.share < self.owned;
+        (self.observed || is_shrinking) && self.set.counted >= self.share
     }
 
     fn lost(&self) -> usize {
@@ -85,7 +86,7 @@ fn count<'a>(
     let vacated = survey.vacated();
     let shares = subject.revisions.iter().filter_map(|revision| {
         let set = revision.set?;
-        let owns = |member: &&Member| member.pod.meta.is_owned_by(&revision.meta);
+        let owns = |member: &&Member| member.known_as == Some(&revision.id);
         let members = survey.members.iter().filter(owns);
         let owned = members.clone().count();
         let with_dying =
@@ -118,7 +119,7 @@ fn count<'a>(
 /// A set replaces its own lost pod. Added pods go to the last completed revision, which is known to work.
 fn grow(shares: &mut BTreeMap<&str, Share>, survey: &Survey, surge: usize) {
     let (subject, target) = (survey.subject, survey.target_id());
-    let on_target = survey.members.iter().filter(|member| subject.known_as(member.pod) == target);
+    let on_target = survey.members.iter().filter(|member| member.known_as == target);
     let unproven = on_target.filter(|member| !member.available).count();
     let mut room = subject.workload.replicas + surge - survey.members.len();
     // The old sets get none of the room that is meant for surging.

@@ -46,12 +46,18 @@ pub struct Survey<'a> {
     pub duplicates: BTreeSet<String>,
 }
 
+/// It has what is asked of every pod in line, because in that order each look at a pod is a cache miss.
 pub struct Member<'a> {
     pub pod: &'a Arc<Pod>,
+    /// Among the survey's members.
+    pub index: usize,
+    /// The revision that its controller takes it for.
+    pub known_as: Option<&'a str>,
     pub revision: Option<&'a str>,
     /// Absent on the target.
     pub method: Option<Arc<Method>>,
     pub grant: Option<&'a Grant>,
+    in_turn: bool,
     /// It is in a SidecarUpgrade's turn.
     pub is_busy: bool,
     /// It has taken another pod's place, and has yet to pass `afterReady`.
@@ -70,9 +76,8 @@ impl Member<'_> {
         &self.pod.meta.name
     }
 
-    /// Any one trace is enough, since the caches of ledger and pod can each be behind.
     pub fn in_turn(&self) -> bool {
-        self.grant.is_some() || self.pod.own_turn().is_some() || self.pod.is_in_flight()
+        self.in_turn
     }
 
     pub fn uses_budget(&self) -> bool {
@@ -101,9 +106,10 @@ impl Member<'_> {
 
     /// The pod was changed in the turn that it is in.
     pub fn is_patched(&self) -> bool {
-        let serial = self.grant.map(|it| it.serial).or(self.pod.own_turn().map(|it| it.serial));
-        self.pod.is_in_flight()
-            || self.pod.record.as_ref().is_some_and(|it| Some(it.turn) == serial)
+        let serial = || self.grant.map(|it| it.serial).or(self.pod.own_turn().map(|it| it.serial));
+        self.in_turn
+            && (self.pod.is_in_flight()
+                || self.pod.record.as_ref().is_some_and(|it| Some(it.turn) == serial()))
     }
 }
 
@@ -214,6 +220,16 @@ impl<'a> Survey<'a> {
         grants.filter(|(uid, _)| !live.contains(uid)).collect()
     }
 
+    /// By index, each member's place among those given.
+    pub fn places_in<'s>(
+        &self,
+        line: impl IntoIterator<Item = &'s Member<'s>>,
+    ) -> Vec<Option<usize>> {
+        let mut places = vec![None; self.members.len()];
+        line.into_iter().enumerate().for_each(|(at, member)| places[member.index] = Some(at));
+        places
+    }
+
     pub fn missing(&self) -> usize {
         let present = self.members.iter().filter(|member| member.fit == Fit::Wanted).count();
         self.subject.workload.replicas.saturating_sub(present)
@@ -227,10 +243,8 @@ impl<'a> Survey<'a> {
         }
         let current =
             workload.current_revision.as_deref().filter(|id| Some(*id) != self.target_id());
-        let others = self
-            .members
-            .iter()
-            .filter(|it| it.name() != member.name() && self.subject.known_as(it.pod) == current);
+        let others =
+            self.members.iter().filter(|it| it.name() != member.name() && it.known_as == current);
         let index = member.ordinal().and_then(|ordinal| workload.index_of(ordinal));
         matches!(member.method.as_deref(), Some(Method::Replace(cause)) if *cause != Cause::Fallback)
             && index.is_some_and(|index| (index as usize) < others.count())
@@ -280,12 +294,17 @@ impl<'a> Survey<'a> {
             self.subject.stored().and_then(|ledger| ledger.sidecar_turns.get(&pod.meta.uid));
         let proven = self.completed.is_none() || revision == self.completed;
         let is_catching_up = method.is_none() && fit != Fit::Unwanted && self.is_catching_up(pod);
+        let grant = self.stored_grant(pod).filter(|grant| !pod.has_ended(grant.serial));
         Member {
+            index: self.members.len(),
+            known_as: self.subject.known_as(pod),
+            // Any one trace is enough, since the caches of ledger and pod can each be behind.
+            in_turn: grant.is_some() || pod.own_turn().is_some() || pod.is_in_flight(),
             is_catching_up,
             pod,
             revision,
             method,
-            grant: self.stored_grant(pod).filter(|grant| !pod.has_ended(grant.serial)),
+            grant,
             is_busy: entry.is_some_and(|it| !pod.has_ended(it.serial))
                 || pod.open_turn() != pod.own_turn(),
             available: !is_catching_up
@@ -332,7 +351,10 @@ impl<'a> Survey<'a> {
         let is_held = subject.stored_stance() == Stance::Engaged
             || subject.steers_replacements(self.is_rollback());
         for set in subject.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0)) {
-            if is_held || self.completed == Some(&set.id) {
+            // With a first policy, the cache may have none of the set's pods yet.
+            let has_unseen_pods =
+                subject.ledger.is_none() && set.set.is_some_and(|it| it.counted > 0);
+            if is_held || has_unseen_pods || self.completed == Some(&set.id) {
                 self.method_from(Some(&set.id));
             }
         }

@@ -104,7 +104,7 @@ impl World {
                 };
                 touched.map(|object| self.put(object));
                 ledger_is(stored).then_some(())?;
-                self.note_grants(ledger.as_deref(), spec);
+                self.note_grants(ledger.as_deref(), spec, planned.subject.budget());
                 let turns: Vec<_> =
                     spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
                 self.note(format_args!(

@@ -324,7 +324,8 @@ impl World {
             .into_iter()
             .find(|set| set.id != target.id && (has_spare || ready(set) < counts(set).size));
         // The real one learns of readiness through the sets' status.
-        self.controllers.is_awake |= view.pods.iter().any(|pod| !pod.ready);
+        self.controllers.is_awake |=
+            view.pods.len() < total || view.pods.iter().any(|pod| !pod.ready);
         shrinking.map_or(Ok(()), |set| resize(self, set, counts(set).size - 1))
     }
 }

@@ -31,8 +31,8 @@ pub struct Books {
     pub releases: Vec<i64>,
     /// By pod UID and container, the release or generation for which its image was last patched.
     patched_for: BTreeMap<(String, usize), i64>,
-    /// By pod UID, the ledger's version at which its latest turn was granted.
-    granted: BTreeMap<String, Version>,
+    /// By pod UID, the ledger's version and the budget with which its latest turn was granted.
+    granted: BTreeMap<String, (Version, usize)>,
     /// When someone else last changed how many pods there are or may be down.
     disturbed: Timestamp,
 }
@@ -69,7 +69,7 @@ impl World {
         }
     }
 
-    pub fn note_grants(&mut self, before: Option<&Ledger>, after: &LedgerSpec) {
+    pub fn note_grants(&mut self, before: Option<&Ledger>, after: &LedgerSpec, budget: usize) {
         let had = |uid: &String| {
             before.is_some_and(|it| {
                 it.spec.turns.contains_key(uid) || it.spec.sidecar_turns.contains_key(uid)
@@ -77,7 +77,7 @@ impl World {
         };
         let version = before.map(|ledger| ledger.meta.version).unwrap_or_default();
         let new = after.turns.keys().chain(after.sidecar_turns.keys()).filter(|uid| !had(uid));
-        self.books.granted.extend(new.map(|uid| (uid.clone(), version)));
+        self.books.granted.extend(new.map(|uid| (uid.clone(), (version, budget))));
     }
 
     pub fn check_create(&mut self, pod: &Pod) {
@@ -146,10 +146,15 @@ impl World {
             let is_sound = |at: &Timestamp| self.books.disturbed + LONGEST_LAG * 3 < *at;
             let is_protected =
                 self.budget().is_some_and(|budget| budget.disrupted.values().all(is_sound));
+            let granted =
+                |pod: &Pod| self.books.granted.get(&pod.meta.uid).copied().unwrap_or_default();
+            // A lower budget is sure to hold only once the turns of the higher one are over.
+            let in_turn = self.live_pods().into_iter().filter(|pod| pod.open_turn().is_some());
+            let own_budget = in_turn.map(|pod| granted(&pod).1).fold(subject.budget(), usize::max);
             // A new node is a DaemonSet's from when its controller counts it.
             let wanted = self.wanted().min(self.workload().replicas);
             let (down, budget) =
-                (wanted.saturating_sub(up), if is_protected { 1 } else { subject.budget() });
+                (wanted.saturating_sub(up), if is_protected { 1 } else { own_budget });
             let of_fleet = upgrade.as_ref().and_then(|it| it.spec.update_strategy.max_unavailable);
             // A fleet counts only the pods that exist, and that it has had time to see.
             let seen = self
@@ -158,10 +163,10 @@ impl World {
                 .filter(|pod| pod.meta.created < Some(*at - LONGEST_LAG));
             let missing = self.wanted().saturating_sub(seen.count());
             // Nor can it count the turns that the workload's own budget gave out after this one.
-            let granted = |pod: &Pod| self.books.granted.get(&pod.meta.uid);
             let pods = self.live_pods().into_iter();
-            let later =
-                pods.filter(|it| it.own_turn().is_some() && granted(it) > granted(before)).count();
+            let later = pods
+                .filter(|it| it.own_turn().is_some() && granted(it).0 > granted(before).0)
+                .count();
             let budget = of_fleet
                 .map_or(budget, |amount| budget.min(amount.rounded_up(0) + missing + later));
             self.require(down <= budget, || {

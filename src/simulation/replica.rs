@@ -165,8 +165,8 @@ impl World {
             return verdict;
         }
         let is_asked_for = |pod: &&Object| match read.pods {
-            Some(FreshPods::AddedAfter(second)) => {
-                pod.meta().label(marks::ADDED).is_some_and(|at| at.parse::<i64>().unwrap() > second)
+            Some(FreshPods::AddedAfter(stamp)) => {
+                pod.meta().label(marks::ADDED).is_some_and(|at| at.parse::<i64>().unwrap() > stamp)
             }
             Some(FreshPods::InFlight) => pod.meta().label(marks::IN_FLIGHT).is_some(),
             None => false,

@@ -54,16 +54,34 @@ pub fn order<'a, P: Ranked>(
     base: BaseOrder,
     wildcards: Wildcards,
     all: &[&'a P],
-    mut waiting: Vec<&'a P>,
+    waiting: Vec<&'a P>,
 ) -> Vec<&'a P> {
-    match base {
-        BaseOrder::HighestOrdinalFirst => waiting.sort_by_cached_key(|pod| Reverse(pod.ordinal())),
-        BaseOrder::LeastSettledFirst => waiting.sort_by_cached_key(|pod| {
+    let rank = |pod: &P| rank(&strategy.priority_strategy, pod.labels());
+    let line = match base {
+        BaseOrder::HighestOrdinalFirst => {
+            sorted(&waiting, |pod| (rank(pod), Reverse(pod.ordinal())))
+        }
+        BaseOrder::LeastSettledFirst => sorted(&waiting, |pod| {
             let Vitals { scheduled, phase, ready, ready_since, restarts, created } = pod.vitals();
             let ready_since = ready_since.filter(|_| ready).map(Reverse);
-            (scheduled, phase, ready, ready_since, Reverse(restarts), created.map(Reverse))
+            (
+                rank(pod),
+                scheduled,
+                phase,
+                ready,
+                ready_since,
+                Reverse(restarts),
+                created.map(Reverse),
+            )
         }),
-    }
-    waiting.sort_by_cached_key(|pod| rank(&strategy.priority_strategy, pod.labels()));
-    scatter(&strategy.scatter_strategy, wildcards, all, waiting)
+    };
+    let line = scatter(&strategy.scatter_strategy, wildcards, all, &waiting, line);
+    line.into_iter().map(|index| waiting[index as usize]).collect()
+}
+
+/// Indexes, so that the pods themselves are only ever read in the order that they lie in.
+fn sorted<P, K: Ord>(pods: &[&P], key: impl Fn(&P) -> K) -> Vec<u32> {
+    let mut line = Vec::from_iter(0..pods.len() as u32);
+    line.sort_by_cached_key(|index| key(pods[*index as usize]));
+    line
 }

@@ -62,28 +62,29 @@ impl<'a> Column<'a> {
     }
 }
 
-/// `waiting` is among `all`.
+/// `waiting` is among `all`, and `line` holds indexes into it.
 pub(super) fn scatter<'a, P: Ranked>(
     terms: &[ScatterTerm],
     wildcards: Wildcards,
     all: &[&'a P],
-    waiting: Vec<&'a P>,
-) -> Vec<&'a P> {
+    waiting: &[&'a P],
+    line: Vec<u32>,
+) -> Vec<u32> {
     let keys: HashSet<_> = terms.iter().map(|term| &*term.key).collect();
     let columns: HashMap<_, _> =
-        keys.into_iter().map(|key| (key, Column::read(key, all, &waiting))).collect();
-    let mut line: Vec<_> = (0..waiting.len() as u32).map(|pod| Entry { pod, value: 0 }).collect();
-    let (mut loaded, mut others) = (None, Vec::new());
+        keys.into_iter().map(|key| (key, Column::read(key, all, waiting))).collect();
+    let mut line: Vec<_> = line.into_iter().map(|pod| Entry { pod, value: 0 }).collect();
+    let (mut loaded, mut spare) = (None, Vec::new());
     for (key, value) in passes(terms, wildcards, &columns) {
         let column = &columns[key];
         if loaded.replace(key) != Some(key) {
             line.iter_mut().for_each(|entry| entry.value = column.of_waiting[entry.pod as usize]);
         }
         if let Some(&number) = column.numbers.get(value) {
-            spread(&mut line, &mut others, number, column.matching[number as usize], all.len());
+            spread(&mut line, &mut spare, number, column.matching[number as usize], all.len());
         }
     }
-    line.into_iter().map(|entry| waiting[entry.pod as usize]).collect()
+    line.into_iter().map(|entry| entry.pod).collect()
 }
 
 fn passes<'a>(
@@ -109,41 +110,53 @@ fn passes<'a>(
     passes
 }
 
-/// Returns the entries with that value, and leaves the rest in `others`.
-fn separate(line: &[Entry], others: &mut Vec<Entry>, value: u32) -> Vec<Entry> {
+fn positions(line: &[Entry], value: u32) -> Vec<usize> {
     const BLOCK: usize = 32;
-    let (mut matching, mut copied) = (Vec::new(), 0);
-    others.clear();
+    let mut positions = Vec::new();
     for (block, entries) in line.chunks(BLOCK).enumerate() {
         // With no early exit this compiles to vector instructions.
         if entries.iter().fold(false, |found, entry| found | (entry.value == value)) {
-            for (at, entry) in
-                (block * BLOCK..).zip(entries).filter(|(_, entry)| entry.value == value)
-            {
-                others.extend_from_slice(&line[copied..at]);
-                matching.push(*entry);
-                copied = at + 1;
+            let found = (block * BLOCK..).zip(entries).filter(|(_, entry)| entry.value == value);
+            positions.extend(found.map(|(at, _)| at));
+        }
+    }
+    positions
+}
+
+/// The entries of a line but for some, to be copied a run at a time.
+struct Others<'a> {
+    line: &'a [Entry],
+    skipped: &'a [usize],
+    at: usize,
+}
+
+impl Others<'_> {
+    fn copy(&mut self, mut count: usize, to: &mut Vec<Entry>) {
+        while count > 0 && self.at < self.line.len() {
+            let end = self.skipped.first().copied().unwrap_or(self.line.len());
+            let run = count.min(end - self.at);
+            to.extend_from_slice(&self.line[self.at..self.at + run]);
+            (self.at, count) = (self.at + run, count - run);
+            if self.at == end && !self.skipped.is_empty() {
+                (self.at, self.skipped) = (end + 1, &self.skipped[1..]);
             }
         }
     }
-    others.extend_from_slice(&line[copied..]);
-    matching
 }
 
 fn spread(
     line: &mut Vec<Entry>,
-    others: &mut Vec<Entry>,
+    spare: &mut Vec<Entry>,
     value: u32,
     all_matching: usize,
     all: usize,
 ) {
-    let mut matching = separate(line, others, value);
-    if matching.len() < 2 || others.len() < 2 {
+    let matching = positions(line, value);
+    if matching.len() < 2 || line.len() - matching.len() < 2 {
         return;
     }
-    let last = matching.pop();
     let whole = Sizes { matching: all_matching - 1, others: all - all_matching };
-    let left = Sizes { matching: matching.len(), others: others.len() };
+    let left = Sizes { matching: matching.len() - 1, others: line.len() - matching.len() };
     let (groups, group, lead) = if whole.ratio() >= left.ratio() {
         (left.matching.min(left.others), left.group(), 0)
     } else {
@@ -152,21 +165,19 @@ fn spread(
         (groups, group, left.others - groups * group.others)
     };
 
-    line.clear();
-    let (mut matching, mut others) = (&matching[..], &others[..]);
-    let mut take = |from: &mut &[Entry], count: usize| {
-        let (taken, rest) = from.split_at(count.min(from.len()));
-        line.extend_from_slice(taken);
-        *from = rest;
-    };
-    take(&mut others, lead);
+    let mut others = Others { line, skipped: &matching, at: 0 };
+    let mut matching = matching.iter().map(|at| line[*at]);
+    let last = matching.next_back();
+    spare.clear();
+    others.copy(lead, spare);
     for _ in 0..groups {
-        take(&mut matching, group.matching);
-        take(&mut others, group.others);
+        spare.extend(matching.by_ref().take(group.matching));
+        others.copy(group.others, spare);
     }
-    take(&mut matching, usize::MAX);
-    take(&mut others, usize::MAX);
-    line.extend(last);
+    spare.extend(matching);
+    others.copy(usize::MAX, spare);
+    spare.extend(last);
+    std::mem::swap(line, spare);
 }
 
 /// Both are at least 1.

@@ -14,11 +14,11 @@ use crate::{
         clock::Clock,
         disruption::{Reservations, Stop},
         health, ledger,
-        pull::{self, Images, Pulling, Wait},
+        pull::{self, Pulling, Wait},
         upgrade,
     },
     strategy::{self, Ranked},
-    workload::{Gate, Owner, Pod, Sidecar},
+    workload::{Gate, Owner, Sidecar},
 };
 
 pub struct FleetPlan {
@@ -217,8 +217,7 @@ fn pre_pull(
             .collect();
         due = pods.len();
     }
-    let images =
-        |pod: &Pod| -> Images { super::gap::Gap::between(pod, claimed(fleet, pod)).images };
+    let images = |at: usize| super::gap::Gap::between(pods[at], claimed(fleet, pods[at])).images;
     let is_busy = members.iter().any(|member| member.turn.is_some() && member.gap.is_empty());
     pull::pull(&context, &pods, due, images, (untried.is_empty(), is_busy))
 }
