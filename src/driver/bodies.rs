@@ -118,7 +118,7 @@ pub fn progress(workload: &Workload, now: Timestamp) -> Value {
             "type": "Progressing",
             "status": "True",
             "reason": "ReplicaSetUpdated",
-            "message": "Pitstop is holding this rollout, as its UpgradePolicy asks.",
+            "message": "Pitstop paces this rollout, as its UpgradePolicy asks.",
             "lastUpdateTime": format!("{now:.0}"),
         }]},
     })

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::Phase,
-    workload::{Revision, Version},
+    workload::{Counts, Revision, Version},
 };
 
 /// The revision of the ReplicaSet that the write moves the pod to.
@@ -49,6 +49,12 @@ pub fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Writ
 /// A deliberate hold must not run into the progress deadline. A failing release must.
 pub fn progress_write(survey: &Survey, phase: Option<Phase>) -> Option<Write> {
     let workload = &survey.subject.workload;
+    // Its controller says only once that a rollout has begun. If that write is lost, no deadline ever runs,
+    // and the controller spins.
+    let Counts { replicas, updated, .. } = workload.counts;
+    if workload.has_progressed && updated < replicas && workload.is_observed() && !workload.paused {
+        return Some(Write::ReportProgress(workload.clone()));
+    }
     let last = workload.last_progress.filter(|_| phase == Some(Phase::Held) && !workload.paused)?;
     let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
     survey.clock.elapsed(last, interval).then(|| Write::ReportProgress(workload.clone()))

@@ -43,6 +43,8 @@ pub struct Workload {
     pub progress_deadline: SignedDuration,
     /// When a Deployment's controller last saw progress, while its deadline runs.
     pub last_progress: Option<Timestamp>,
+    /// By its `Progressing` condition, a Deployment's last rollout is over.
+    pub has_progressed: bool,
     pub custom: Option<Box<Custom>>,
 }
 
@@ -315,6 +317,7 @@ impl Workload {
             },
             custom: None,
             progress_deadline: seconds(spec.progress_deadline_seconds.unwrap_or(600)),
+            has_progressed: progressing.is_some_and(|it| it.reason == "NewReplicaSetAvailable"),
             last_progress: progressing
                 .filter(|it| {
                     it.reason != "NewReplicaSetAvailable" && it.reason != "DeploymentPaused"

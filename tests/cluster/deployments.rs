@@ -85,6 +85,9 @@ async fn a_crashing_image_runs_into_the_progress_deadline_and_a_hold_does_not() 
     lab.edit(json!({"progressDeadlineSeconds": 15})).await;
     lab.set_image("crash").await;
     lab.phase("Held").await;
+    // As when the controller's first write of the rollout meets a conflict.
+    let over = json!({"status": {"conditions": [{"type": "Progressing", "reason": "NewReplicaSetAvailable"}]}});
+    lab.kubectl(&format!("patch {{web}} --subresource=status -p {over}")).await;
     let updated = |condition: &Value| {
         condition["lastUpdateTime"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
     };
