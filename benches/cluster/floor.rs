@@ -38,7 +38,7 @@ pub async fn install(site: &Site) {
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
         )
     };
-    let server = axum_server::from_tcp(listener.into_std().unwrap()).unwrap().http1_only();
+    let server = axum_server::from_tcp(listener.into_std().unwrap()).unwrap();
     let server = server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new()));
     tokio::spawn(server.serve(Router::new().route("/", post(answer)).into_make_service()));
 

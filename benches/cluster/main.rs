@@ -25,6 +25,9 @@ async fn main() {
     if wants("rollouts") {
         rollouts::run().await;
     }
+    if wants("templates") {
+        scale::templates().await;
+    }
     for pods in [500, 5000].into_iter().filter(|pods| wants(&pods.to_string())) {
         scale::run(pods).await;
     }

@@ -54,6 +54,22 @@ pub async fn run(pods: usize) {
     site::run("kubectl", &format!("-n {} delete upgradepolicy web", site.namespace)).await;
 }
 
+/// What a workload, or one of its revisions, takes to keep.
+pub async fn templates() {
+    const SETS: usize = 1000;
+    let site = Site::new(true).await;
+    site.deploy(0, 1, template()).await;
+    site.govern(json!({})).await;
+    let before = servers::private_kib().await;
+    for number in 0..SETS {
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template()});
+        let set = json!({"metadata": {"name": format!("other-{number}"), "labels": {"app": "other"}}, "spec": spec});
+        site.apply("apps/v1", "ReplicaSet", set).await;
+    }
+    println!("{:.1} KiB a ReplicaSet", (servers::private_kib().await - before) / SETS as f64);
+    site.remove().await;
+}
+
 async fn grow_halfway(site: &Site, pods: usize) {
     let deployments = Api::<Deployment>::namespaced(site.client.clone(), &site.namespace);
     until("half of the rollout", async || {

@@ -44,8 +44,9 @@ log:
   # text or json.
   format: text
 
+# Enough for some 10,000 tracked pods. docs/performance.md has the sum for more.
 resources:
-  requests: {cpu: 50m, memory: 64Mi}
+  requests: {cpu: 100m, memory: 64Mi}
   limits: {memory: 512Mi}
 
 podAnnotations: {}

@@ -39,19 +39,16 @@ fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     let source = pod.record.as_ref().and_then(|record| shares.get(&*record.from));
     let is_stale = own.into_iter().chain(source).any(|share| share.counts_moved_pod);
     let is_current = case.plan.generation == case.subject.workload.meta.generation;
+    // A delete that the cache has not seen may have taken the surplus already.
+    let may_be_taken = !shares.values().all(Share::is_intact);
     if case.plan.stance == Stance::Engaged
         && is_current
-        && (is_stale || own.is_some_and(|it| it.owned <= it.share))
+        && (is_stale || may_be_taken || own.is_some_and(|it| it.owned <= it.share))
     {
         return Ok(false);
     }
     view.require(Freshness::Live, &case.key, None)?;
-    // A delete that the cache has not seen may have taken the surplus already.
-    let is_sound = |(id, share): (&String, &Share)| match case.subject.known_as(pod) == Some(id) {
-        true => share.has_its_places(),
-        false => share.has_its_places() && share.has_its_pods(),
-    };
-    Ok(!case.plan.misses_pods && shares.iter().all(is_sound))
+    Ok(!case.plan.misses_pods)
 }
 
 /// The cache may not know yet of the scale-up, the node or the eviction that a young pod was made for.

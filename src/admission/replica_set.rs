@@ -37,10 +37,7 @@ pub(super) fn review(
     // After a quick undo the controller may still be rolling out the template that was given up.
     let workload = &case.subject.workload;
     let is_outdated = match new.template == workload.template {
-        true => {
-            wanted.size < stored.size.min(workload.replicas)
-                && wanted.desired_replicas == Some(workload.replicas)
-        }
+        true => wanted.size < stored.size.min(workload.replicas) && !has_all(wanted),
         false => wanted.size > stored.size,
     };
     let is_at_rest = case.plan.stance == Stance::Rest && case.subject.policy.is_some();

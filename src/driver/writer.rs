@@ -17,7 +17,7 @@ use crate::rollout::{PodWrite, Refusal, WATCH_LAG, Write};
 const CONCURRENT_WRITES: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// About ten times what planning takes.
+/// Several times what planning takes.
 const REST_FOR_100_PODS: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_hours(1);
 

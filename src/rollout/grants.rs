@@ -10,7 +10,10 @@ use super::{
     survey::{Member, Survey},
     turn, upgrade,
 };
-use crate::api::{Grant, PolicySpec};
+use crate::{
+    api::{Grant, PolicySpec},
+    workload::Gate,
+};
 
 #[derive(Default)]
 pub struct Turns<'s, 'a> {
@@ -31,7 +34,8 @@ pub fn turns<'s, 'a>(
     let candidates = queue.iter().flat_map(|queue| queue.candidates());
     let withdrawn: Vec<_> =
         candidates.filter(|it| it.in_turn() && it.serving && !is_chosen(it)).collect();
-    let is_returning = withdrawn.iter().any(|member| !member.is_patched());
+    let is_returning =
+        withdrawn.iter().any(|it| !it.is_patched() || !it.pod.ready || it.pod.gate == Gate::Closed);
     let mut turns = Turns::default();
     for member in &survey.members {
         reservations.release_spent(member.pod);

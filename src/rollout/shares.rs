@@ -45,15 +45,9 @@ impl Share {
         self.is_sized() && self.observed && self.set.counted == self.owned
     }
 
-    /// Its controller has no reason to delete a pod within the share.
-    pub fn has_its_places(&self) -> bool {
-        self.set.size >= self.share
-    }
-
-    /// By its controller's own count, which can be fresher than the pods' cache.
-    pub fn has_its_pods(&self) -> bool {
-        let is_shrinking = self.share < self.owned;
-        (self.observed || is_shrinking) && self.set.counted >= self.share
+    /// Its controller has deleted no pod within the share, and goes by no size that would have it do so.
+    pub fn is_intact(&self) -> bool {
+        self.observed && self.set.size.min(self.set.counted) >= self.share
     }
 
     fn lost(&self) -> usize {
