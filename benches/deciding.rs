@@ -84,8 +84,9 @@ fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
     snapshot.clear(Resource::Pods, "bench");
     pods(count, 3).into_iter().for_each(|pod| snapshot.insert(Object::Pod(pod.into())));
     let mut workload = Arc::unwrap_or_clone(snapshot.workload(&key).unwrap().clone());
-    Arc::make_mut(&mut workload.template.0)["spec"]["containers"][0]["image"] =
-        "demo.local/app:next".into();
+    let mut template = Value::clone(workload.template.json());
+    template["spec"]["containers"][0]["image"] = "demo.local/app:next".into();
+    workload.template = change::Template::new(template);
     workload.replicas = count;
     snapshot.insert(Object::Workload(workload.into()));
     manifests::add_target(&mut snapshot, &key);

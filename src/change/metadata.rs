@@ -147,7 +147,7 @@ fn checksum_obstacle(comparison: &Comparison) -> Option<String> {
 
 fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
     let is_configuration = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
-    let volumes = entries(&template.0["spec"]["volumes"]).iter();
+    let volumes = entries(&template.json()["spec"]["volumes"]).iter();
     volumes.filter(|volume| volume["name"] == *volume_name).any(|volume| {
         is_configuration(volume)
             || entries(&volume["projected"]["sources"]).iter().any(is_configuration)

@@ -161,7 +161,7 @@ fn obstacle(
         return Some("is removed or is no quantity, which a resize cannot apply".into());
     };
     let tightens = amount(old, container.name, key).is_none_or(|before| wanted < before);
-    let spec = &new.0["spec"];
+    let spec = &new.json()["spec"];
     let resource = format!("{}.{}", key.bound(), key.resource());
     let reads = |reader: &str, source: &Value| {
         let reference = &source["resourceFieldRef"];

@@ -42,7 +42,7 @@ pub(super) fn apply(rule: &ChangeRule, comparison: &mut Comparison) {
 }
 
 fn apply_to_template(rule: &ChangeRule, comparison: &mut Comparison) {
-    if !rule.applies_to([&comparison.old.0, &comparison.new.0]) {
+    if !rule.applies_to([comparison.old.json(), comparison.new.json()]) {
         return;
     }
     if let (Some(Treatment::InPlace), Some(map)) = (rule.treat_as, Map::at(&rule.field)) {
@@ -223,7 +223,7 @@ fn unreachable_because(
     let sends = rule.reload.as_ref().is_some_and(|reload| reload.http.is_some());
     if container.role == Role::Init {
         Some("an init container runs only in a new pod")
-    } else if sends && template.0["spec"]["hostNetwork"] == true {
+    } else if sends && template.json()["spec"]["hostNetwork"] == true {
         Some("a reload is never sent to a hostNetwork pod")
     } else if sends && rule.declared_port(container).is_none() {
         Some("the container does not declare the port of its reload rule")

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
@@ -9,8 +9,27 @@ use crate::api::marks;
 pub(super) const LISTS: [&str; 2] = ["initContainers", "containers"];
 
 /// A pod template as raw JSON. Two are equal when a workload's controller takes them for the same.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Template(pub Arc<Value>);
+#[derive(Clone, Debug, Default)]
+pub struct Template(Arc<Forms>);
+
+/// Each is made from the other when it is first needed.
+#[derive(Debug, Default)]
+struct Forms {
+    json: OnceLock<Arc<Value>>,
+    text: OnceLock<Box<str>>,
+}
+
+impl From<Arc<Value>> for Template {
+    fn from(json: Arc<Value>) -> Self {
+        Self(Arc::new(Forms { json: json.into(), text: OnceLock::new() }))
+    }
+}
+
+impl PartialEq for Template {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -51,13 +70,29 @@ impl Template {
             labels.remove(marks::TEMPLATE_HASH);
         }
         drop_absent(&mut json);
-        Self(Arc::new(json))
+        Arc::new(json).into()
+    }
+
+    pub fn json(&self) -> &Arc<Value> {
+        let parse = || self.0.text.get().and_then(|text| text.parse().ok()).unwrap_or_default();
+        self.0.json.get_or_init(|| Arc::new(parse()))
+    }
+
+    /// With its keys sorted.
+    fn text(&self) -> &str {
+        self.0.text.get_or_init(|| self.json().to_string().into())
+    }
+
+    /// The text takes a tenth of the room, and most templates in a cache are only ever compared.
+    pub fn compact(&mut self) {
+        self.0 =
+            Arc::new(Forms { json: OnceLock::new(), text: OnceLock::from(Box::from(self.text())) });
     }
 
     /// Init containers first, as they start.
     pub fn containers(&self) -> impl Iterator<Item = TemplateContainer<'_>> {
         LISTS.into_iter().flat_map(|list| {
-            entries(&self.0["spec"][list]).iter().filter_map(move |json| {
+            entries(&self.json()["spec"][list]).iter().filter_map(move |json| {
                 let role = Role::of(list == LISTS[0], json["restartPolicy"].as_str());
                 Some(TemplateContainer { name: json["name"].as_str()?, role, json })
             })
@@ -77,22 +112,22 @@ impl Template {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.0["metadata"]["labels"][key].as_str()
+        self.json()["metadata"]["labels"][key].as_str()
     }
 
     pub fn readiness_gates(&self) -> impl Iterator<Item = &str> {
-        let gates = entries(&self.0["spec"]["readinessGates"]);
+        let gates = entries(&self.json()["spec"]["readinessGates"]);
         gates.iter().filter_map(|gate| gate["conditionType"].as_str())
     }
 
     /// Short enough to type, and different for each template.
     pub fn fingerprint(&self) -> String {
-        fingerprint(&self.0)
+        fingerprint(self.json())
     }
 
     /// A working copy in which equal quantities are spelt alike.
     pub(super) fn comparable(&self) -> Value {
-        let mut json = Value::clone(&self.0);
+        let mut json = Value::clone(self.json());
         respell_quantities(&mut json, false);
         json
     }

@@ -356,3 +356,15 @@ fn applying_the_actions_leaves_only_silent_differences() {
     });
     assert!(in_place.get() > 150);
 }
+
+#[test]
+fn a_compacted_template_is_the_same_template() {
+    let review: Value =
+        include_str!("../../tests/vectors/reviews/deployment-update.json").parse().unwrap();
+    let [old, new] = ["oldObject", "object"]
+        .map(|it| Template::new(review["request"][it]["spec"]["template"].clone()));
+    let mut compacted = old.clone();
+    compacted.compact();
+    assert!(compacted == old && compacted != new);
+    assert_eq!((compacted.json(), compacted.fingerprint()), (old.json(), old.fingerprint()));
+}

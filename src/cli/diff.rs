@@ -139,7 +139,7 @@ fn read_side(path: &Path) -> anyhow::Result<Side> {
         })
     })?;
     ensure!(
-        side.template.0["spec"].is_object(),
+        side.template.json()["spec"].is_object(),
         "{}: the {} has no pod spec",
         path.display(),
         side.kind

@@ -100,6 +100,14 @@ impl Cache {
                 values.share(Arc::make_mut(&mut pod));
                 Object::Pod(pod)
             }
+            (Object::Workload(mut workload), _) => {
+                Arc::make_mut(&mut workload).template.compact();
+                Object::Workload(workload)
+            }
+            (Object::Revision(mut revision), _) => {
+                Arc::make_mut(&mut revision).template.compact();
+                Object::Revision(revision)
+            }
             (object, _) => object,
         };
         snapshot.insert(object.clone());

@@ -138,7 +138,7 @@ fn belongs(snapshot: &Snapshot, workload: &Workload, pod: &Pod) -> bool {
 }
 
 fn likely_template(target: &Template, pod: &Pod) -> Template {
-    let mut json = Value::clone(&target.0);
+    let mut json = Value::clone(target.json());
     for container in &pod.containers {
         let list = json
             .pointer_mut(&format!("/spec/{}", container.role.list()))

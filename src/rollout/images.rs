@@ -12,7 +12,8 @@ use crate::{api::PrePull, workload::Owner};
 pub fn pre_pull(survey: &Survey, queue: Option<&mut Queue>) -> Pulling {
     let (subject, workload) = (survey.subject, &survey.subject.workload);
     let unset = PrePull::default();
-    let secrets = workload.template.0["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
+    let secrets =
+        workload.template.json()["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
     let context = pull::Context {
         settings: subject.policy.as_ref().map_or(&unset, |policy| &policy.spec.pre_pull),
         rollout: Owner {

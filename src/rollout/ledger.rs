@@ -142,8 +142,9 @@ fn keep_templates(survey: &Survey, spec: &mut LedgerSpec) {
             spec.slots.values().chain(&spec.completed).chain(&spec.target).map(String::as_str),
         );
     }
-    let templates =
-        in_use.into_iter().filter_map(|id| Some((id.into(), survey.subject.template(id)?.0)));
+    let templates = in_use
+        .into_iter()
+        .filter_map(|id| Some((id.into(), survey.subject.template(id)?.json().clone())));
     spec.templates = templates.collect();
 }
 

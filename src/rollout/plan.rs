@@ -244,7 +244,7 @@ fn is_behind(survey: &Survey) -> bool {
     let by_ledger = survey.subject.stored().is_some_and(|ledger| {
         let its_template = ledger.target.as_ref().and_then(|id| ledger.templates.get(id));
         ledger.generation > workload.meta.generation
-            || (survey.target.is_none() && its_template == Some(&workload.template.0))
+            || (survey.target.is_none() && its_template == Some(workload.template.json()))
     });
     let mut turns = survey.members.iter().filter_map(|member| member.pod.turn.as_ref());
     let is_from_newer_template = |member: &Member| {

@@ -86,7 +86,7 @@ impl Subject {
     }
 
     pub fn template(&self, id: &str) -> Option<Template> {
-        let kept = || self.stored()?.templates.get(id).cloned().map(Template);
+        let kept = || self.stored()?.templates.get(id).cloned().map(Template::from);
         self.revision(id).map(|revision| revision.template.clone()).or_else(kept)
     }
 

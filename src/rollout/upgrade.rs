@@ -269,7 +269,7 @@ pub fn patch_back(
 ) -> PodEdit {
     let mut edit = PodEdit::default();
     let value = |map: &str, key: &String| {
-        (key.clone(), source.0["metadata"][map][key].as_str().map(Into::into))
+        (key.clone(), source.json()["metadata"][map][key].as_str().map(Into::into))
     };
     edit.labels = change.labels.keys().map(|key| value("labels", key)).collect();
     edit.annotations = change.annotations.keys().map(|key| value("annotations", key)).collect();

@@ -131,7 +131,7 @@ impl World {
         let mut meta = Meta { owner, ..self.new_meta(name) };
         let hash = if revision.set.is_some() { marks::TEMPLATE_HASH } else { marks::REVISION_HASH };
         meta.labels =
-            serde_json::from_value(revision.template.0["metadata"]["labels"].clone()).unwrap();
+            serde_json::from_value(revision.template.json()["metadata"]["labels"].clone()).unwrap();
         meta.labels.insert(hash.into(), (&revision.id).into());
         let container = super::kubelet::container("app", revision.template.image("app").unwrap());
         let proxy = self.books.has_proxy.then(|| super::kubelet::container("proxy", "p"));

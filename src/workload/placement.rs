@@ -68,7 +68,7 @@ struct Toleration {
 
 impl Placement {
     pub fn of(template: &Template) -> Self {
-        Self::deserialize(&template.0["spec"]).unwrap_or_default()
+        Self::deserialize(&template.json()["spec"]).unwrap_or_default()
     }
 
     pub fn fit(&self, node: &Node) -> Fit {
