@@ -157,7 +157,9 @@ fn schedule_nudges(survey: &Survey, spec: &mut LedgerSpec) -> Option<Nudge> {
         }
         _ => {
             let outdated = survey.members.iter().find(|member| member.method.is_some());
-            outdated.map(|member| Nudge::Pod(member.name().into()))
+            // A newer template may be on its way, and once the ledger is gone nobody would see to that.
+            let any = survey.members.first().filter(|_| subject.policy.is_none());
+            outdated.or(any).map(|member| Nudge::Pod(member.name().into()))
         }
     };
     if nudge.is_none() {
