@@ -1,7 +1,7 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::api::{Labels, marks};
 
@@ -62,9 +62,16 @@ pub(super) struct WireMeta {
     generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "only_a_map")]
     labels: Labels,
+    #[serde(deserialize_with = "only_a_map")]
     pub annotations: Labels,
     owner_references: Vec<WireOwner>,
+}
+
+/// `Labels` would take a list of pairs too, and its errors name its own type.
+fn only_a_map<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    BTreeMap::deserialize(deserializer).map(Labels::from_iter)
 }
 
 #[derive(Default, Deserialize)]

@@ -46,13 +46,14 @@ fn a_folder_is_read_whole() {
 
 #[test]
 fn unusable_input_names_the_place_and_the_cause() {
-    let cases: [(&[u8], &str); 6] = [
-(b"# nothing\n---\n", "holds no object"),
+    let cases: [(&[u8], &str); 7] = [
+        (b"# nothing\n---\n", "holds no object"),
         (b"kind: Pod\nmetadata: [unclosed\nspec: {}\n", "line 3"),
         (b"name: caf\xe9\n", "not UTF-8"),
         (b"replicaCount: 2\n", "line 1: this is not a Kubernetes object"),
         (b"{apiVersion: pitstop.dev/v1, kind: UpgradePolicy}", "a policy is UpgradePolicy of pitstop.dev/v1alpha1"),
         (b"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: many}}", "(Deployment \"web\"): spec.replicas: invalid type"),
+        (b"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, labels: [app]}}", "metadata.labels: invalid type: sequence, expected a map"),
     ];
     for (input, cause) in cases {
         pitstop("validate -f -", input).assert_unusable(cause);
