@@ -48,7 +48,7 @@ fn is_above_share(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
         return Ok(false);
     }
     view.require(Freshness::Live, &case.key, None)?;
-    Ok(!case.plan.misses_pods)
+    Ok(!case.plan.misses_pods && !may_be_taken)
 }
 
 /// The cache may not know yet of the scale-up, the node or the eviction that a young pod was made for.

@@ -127,6 +127,7 @@ fn tampering(old: &Pod, new: &Pod) -> Option<String> {
         (same_images && label(marks::IN_FLIGHT), "label", marks::IN_FLIGHT),
         (label(marks::GATED), "label", marks::GATED),
         (label(marks::HELD), "label", marks::HELD),
+        (label(marks::ADDED), "label", marks::ADDED),
         (old.turn != new.turn, "condition", marks::TURN),
         (old.gate != new.gate, "condition", marks::GATE),
     ];

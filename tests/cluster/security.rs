@@ -26,6 +26,7 @@ async fn others_cannot_edit_the_bookkeeping_and_a_forged_review_changes_nothing(
         r#"annotate pod web-0 pitstop.dev/upgrade={"to":"other","imagesLeft":["app"]}"#,
         "label pod web-0 pitstop.dev/in-flight=true",
         "label pod web-0 pitstop.dev/held-",
+        "label pod web-0 pitstop.dev/added=1",
         r#"patch pod web-0 --subresource=status -p {"status":{"conditions":[{"type":"pitstop.dev/turn","status":"True","message":"{}"}]}}"#,
         r#"patch pod web-0 --subresource=status -p {"status":{"conditions":[{"type":"pitstop.dev/ready","status":"False"}]}}"#,
     ];

@@ -56,7 +56,7 @@ webhooks:
   - name: changes-a-mark
     expression: >-
       object.metadata.?annotations[?'pitstop.dev/upgrade'] != oldObject.metadata.?annotations[?'pitstop.dev/upgrade'] ||
-      ['pitstop.dev/in-flight', 'pitstop.dev/gated', 'pitstop.dev/held'].exists(key,
+      ['pitstop.dev/in-flight', 'pitstop.dev/gated', 'pitstop.dev/held', 'pitstop.dev/added'].exists(key,
       object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]) ||
       object.?status.?conditions.orValue([]).filter(c, c.type.startsWith('pitstop.dev/')) !=
       oldObject.?status.?conditions.orValue([]).filter(c, c.type.startsWith('pitstop.dev/'))
