@@ -52,11 +52,17 @@ pub async fn run(pods: usize) {
     );
     kubelet.abort();
     site::run("kubectl", &format!("-n {} delete upgradepolicy web", site.namespace)).await;
+    let disable = format!("label namespace {} pitstop.dev/enabled-", site.namespace);
+    site::run("kubectl", &disable).await;
+    servers::restart().await;
+    report_memory("in a namespace that is not enabled").await;
 }
 
-/// What a workload, or one of its revisions, takes to keep.
+/// What a revision takes to keep, and a whole Deployment at rest under a policy.
 pub async fn templates() {
     const SETS: usize = 1000;
+    const DEPLOYMENTS: usize = 500;
+    servers::restart().await;
     let site = Site::new(true).await;
     site.deploy(0, 1, template()).await;
     site.govern(json!({})).await;
@@ -67,6 +73,25 @@ pub async fn templates() {
         site.apply("apps/v1", "ReplicaSet", set).await;
     }
     println!("{:.1} KiB a ReplicaSet", (servers::private_kib().await - before) / SETS as f64);
+
+    let before = servers::private_kib().await;
+    let policy = json!({"workloadSelector": {"matchLabels": {"tier": "many"}}});
+    let policy = json!({"metadata": {"name": "many"}, "spec": policy});
+    site.apply("pitstop.dev/v1alpha1", "UpgradePolicy", policy).await;
+    for number in 0..DEPLOYMENTS {
+        let (name, mut template) = (format!("many-{number}"), template());
+        template["metadata"]["labels"] = json!({"app": name});
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template});
+        let metadata = json!({"name": name, "labels": {"tier": "many"}});
+        site.apply("apps/v1", "Deployment", json!({"metadata": metadata, "spec": spec})).await;
+    }
+    let ledgers = site.api("pitstop.dev/v1alpha1", "UpgradeLedger");
+    until("the ledgers", async || {
+        ledgers.list_metadata(&Default::default()).await.unwrap().items.len() > DEPLOYMENTS
+    })
+    .await;
+    let each = (servers::private_kib().await - before) / DEPLOYMENTS as f64;
+    println!("{each:.1} KiB a Deployment, with its one ReplicaSet, its ledger and its plan");
     site.remove().await;
 }
 

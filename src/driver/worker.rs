@@ -53,6 +53,7 @@ impl Worker {
             if self.template != subject.workload.template {
                 (self.template, self.writer) =
                     (subject.workload.template.clone(), Writer::default());
+                self.template.compact();
             }
             rollout.refusals = self
                 .writer

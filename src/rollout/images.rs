@@ -12,8 +12,10 @@ use crate::{api::PrePull, workload::Owner};
 pub fn pre_pull(survey: &Survey, queue: Option<&mut Queue>) -> Pulling {
     let (subject, workload) = (survey.subject, &survey.subject.workload);
     let unset = PrePull::default();
-    let secrets =
-        workload.template.json()["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
+    // At rest the template stays text.
+    let template = queue.is_some().then(|| workload.template.json());
+    let secrets = template.and_then(|it| it["spec"]["imagePullSecrets"].as_array());
+    let secrets = secrets.into_iter().flatten();
     let context = pull::Context {
         settings: subject.policy.as_ref().map_or(&unset, |policy| &policy.spec.pre_pull),
         rollout: Owner {
