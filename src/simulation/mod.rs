@@ -1,7 +1,7 @@
 //! Runs the real `plan` and `review` against a model of the cluster, with everything that can be late or lost
 //! being so at random. Every replica drives, as if there were no Lease.
 //!
-//! `SEEDS=1234 cargo test --lib simulation` replays one seed and prints its steps; `SEEDS=0..100000` runs a range.
+//! `SEEDS=1234 cargo test --lib the_invariants -- --nocapture` replays one seed, and `SEEDS=0..100000` runs a range.
 
 mod api;
 mod controllers;

@@ -12,7 +12,7 @@ struct Case {
     expect: Expected,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct CasePod {
     name: String,
@@ -94,6 +94,49 @@ fn reproduces_every_sidecar_order_of_openkruise() {
         let refused: Vec<_> = stuck.into_iter().filter(|pod| !pod.upgradable).collect();
         assert_eq!(names(&refused), expect.not_upgradable, "{id}");
     }
+}
+
+/// One pass of a scatter in its plainest form, for when every pod is waiting. An entry is a pod and its value.
+fn spread_plainly(line: Vec<(usize, usize)>, value: usize) -> Vec<(usize, usize)> {
+    let (mut matching, others): (Vec<_>, Vec<_>) = line.iter().partition(|it| it.1 == value);
+    if matching.len() < 2 {
+        return line;
+    }
+    let last = matching.pop();
+    let groups = matching.len();
+    let gap = (others.len() as f64 / groups as f64).round() as usize;
+    let (mut others, mut spread) = (others.into_iter(), Vec::new());
+    for entry in matching {
+        spread.push(entry);
+        spread.extend(others.by_ref().take(gap));
+    }
+    spread.into_iter().chain(others).chain(last).collect()
+}
+
+#[test]
+fn a_scatter_over_1000_values_is_one_plain_pass_for_each() {
+    let mut cases = include_str!("../../tests/vectors/order.jsonl").lines();
+    let model = &cases.find_map(|line| serde_json::from_str::<Case>(line).ok()).unwrap().pods[0];
+    let mut random = fastrand::Rng::with_seed(1);
+    let line = Vec::from_iter((0..10_000).map(|pod| (pod, random.usize(..1000))));
+    let pods = Vec::from_iter(line.iter().map(|(pod, value)| CasePod {
+        name: pod.to_string(),
+        labels: Labels::from_iter([("zone".into(), value.to_string().into())]),
+        ..model.clone()
+    }));
+    let strategy = serde_json::json!({"scatterStrategy": [{"key": "zone", "value": "*"}]});
+    let (strategy, all) = (UpdateStrategy::deserialize(strategy).unwrap(), Vec::from_iter(&pods));
+    let ordered =
+        order(&strategy, BaseOrder::LeastSettledFirst, Wildcards::Expanded, &all, all.clone());
+
+    let mut values = Vec::from_iter(0..1000);
+    values.sort_by_cached_key(|value| {
+        let is_carrier = |entry: &(usize, usize)| entry.1 == *value;
+        let carriers = line.iter().filter(|it| is_carrier(it)).count();
+        (std::cmp::Reverse(carriers), line.iter().position(is_carrier))
+    });
+    let expected = values.into_iter().fold(line, spread_plainly);
+    assert_eq!(names(&ordered), Vec::from_iter(expected.iter().map(|(pod, _)| pod.to_string())));
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Lines},
+    io::{BufRead, BufReader, Lines, read_to_string},
+    net::TcpStream,
     path::Path,
     process::{Child, ChildStderr, Command, Stdio},
 };
@@ -349,8 +350,23 @@ fn a_slow_body_a_deep_object_and_a_flood_of_connections_are_turned_away() {
         server.post("/validate", "application/json", review.to_string().replace("\"deep\"", &deep));
     assert!(code == 200 && body.contains("did not review"), "{body}");
 
-    let flood: Vec<_> = (0..600).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect();
+    let flood: Vec<_> = (0..600).map(|_| TcpStream::connect(&address).unwrap()).collect();
     server.logs("a connection was refused, because 512 are open");
     drop(flood);
     assert!((0..100).any(|_| server.curl(&format!("https://{address}/"), &[], "").0 == 404));
+}
+
+#[test]
+fn a_silent_client_and_huge_headers_are_turned_away() {
+    let server = Server::start();
+    let address = |port: &str| server.addresses[port].as_str().unwrap();
+    let silent = ["webhooks", "admin"].map(|port| TcpStream::connect(address(port)).unwrap());
+    let padding = format!("Padding: {}", "x".repeat(100 << 10));
+    let url = format!("https://{}/", address("webhooks"));
+    assert!(matches!(server.curl(&url, &["-H", &padding], "").0, 0 | 431));
+    assert_eq!(server.curl(&url, &[], "").0, 404);
+    for connection in silent {
+        connection.set_read_timeout(Some(std::time::Duration::from_mins(1))).unwrap();
+        assert_eq!(read_to_string(connection).unwrap(), "");
+    }
 }

@@ -13,6 +13,7 @@ cluster_tests![
     the_leader_is_killed_with_no_hold,
     the_api_server_restarts,
     with_no_hold_an_outage_rolls_on_natively,
+    a_canary_outlasts_an_outage,
     the_outage_hold_works_after_a_reinstall,
     a_hung_server_delays_only_what_has_opted_in,
     upgrading_pitstop_fails_no_admission,
@@ -39,6 +40,42 @@ async fn halfway() -> Vec<Lab> {
     .await
 }
 
+/// Rollouts of each kind that a partition holds after their first pod.
+async fn canaries() -> Vec<Lab> {
+    join_all(KINDS.map(async |kind| {
+        let lab = Lab::start(kind, json!({"updateStrategy": {"partition": 2}})).await;
+        lab.set_image("v2").await;
+        lab.running(&["v1", "v1", "v2"]).await;
+        lab.phase("Held").await;
+        lab
+    }))
+    .await
+}
+
+/// A controller that was refused may be backing off, until something changes.
+async fn wake_controller(lab: &Lab) {
+    lab.kubectl("annotate pods,replicasets --all example.com/touched=yes").await;
+}
+
+async fn await_refusals_with_no_server(canaries: &[Lab]) {
+    // The deployment controller has no event for a set that it could not resize.
+    let refused_resizes = async || counted("rejection", "held-replicasets").await;
+    let before = refused_resizes().await;
+    join_all(canaries.iter().map(async |lab| {
+        wake_controller(lab).await;
+        lab.until("the controller to be refused", async || match lab.kind {
+            Kind::Deployment => refused_resizes().await > before,
+            _ => lab.events("FailedDelete").await.iter().any(|it| it.contains("held-pods")),
+        })
+        .await;
+    }))
+    .await;
+}
+
+async fn promote(canaries: &[Lab]) {
+    join_all(canaries.iter().map(|lab| lab.steer(json!({"partition": 0})))).await;
+}
+
 async fn go_on(labs: &[Lab]) {
     join_all(labs.iter().map(|lab| lab.amend(json!({"hooks": null})))).await;
 }
@@ -49,17 +86,16 @@ async fn assert_finished_in_place(labs: &[Lab]) {
     }
 }
 
-/// While calls fail open, Kubernetes may replace a pod by itself.
+/// While calls fail open, Kubernetes may replace a pod by itself. Pitstop keeps to the budget all the same.
 async fn assert_finished(labs: &[Lab]) {
     join_all(labs.iter().map(async |lab| {
         lab.finishes_on("v2").await;
         let history = lab.history().await;
-        println!(
-            "{:?}: {} replaced, at most {} down",
-            lab.kind,
-            history.deleted().len(),
-            history.most_down()
-        );
+        let (replaced, down) = (history.deleted().len(), history.most_down());
+        println!("{:?}: {replaced} replaced, at most {down} down", lab.kind);
+        assert!(replaced > 0 || down <= 1);
+        let is_stopped = |pod: &&Pod| pod.is_live_member() && pod.has_turn() && !pod.is_up();
+        assert!(history.moments().all(|pods| pods.into_iter().filter(is_stopped).count() <= 1));
     }))
     .await;
 }
@@ -141,15 +177,25 @@ async fn with_no_hold_an_outage_rolls_on_natively() {
     let (values, labs) = (installed_values().await, halfway().await);
     kill_server(&labs[0]).await;
     join_all(labs.iter().map(async |lab| {
-        // A controller that was refused may be backing off, until something changes.
-        lab.kubectl("annotate pods,replicasets --all example.com/touched=yes").await;
+        let upgraded = lab.pod_where("the upgraded pod", |pod| pod.tag() == "v2").await;
+        wake_controller(lab).await;
         lab.rolled_out().await;
-        lab.running(&["v2", "v2", "v2"]).await;
+        let pods = lab.running(&["v2", "v2", "v2"]).await;
+        assert!(pods.iter().any(|pod| pod.uid() == upgraded.uid()), "{:?}", lab.kind);
     }))
     .await;
     install(&values).await;
     go_on(&labs).await;
     assert_finished(&labs).await;
+}
+
+async fn a_canary_outlasts_an_outage() {
+    let (values, labs) = (installed_values().await, canaries().await);
+    kill_server(&labs[0]).await;
+    await_refusals_with_no_server(&labs).await;
+    install(&values).await;
+    promote(&labs).await;
+    assert_finished_in_place(&labs).await;
 }
 
 async fn the_outage_hold_works_after_a_reinstall() {
@@ -159,16 +205,17 @@ async fn the_outage_hold_works_after_a_reinstall() {
     an_asked_for_hold_outlasts_an_outage().await;
 }
 
-async fn failed_open() -> usize {
+/// One of the API server's own counters.
+async fn counted(outcome: &str, webhook: &str) -> usize {
     let metrics = kubectl("get --raw /metrics").await;
-    let series = metrics
-        .lines()
-        .filter(|it| it.starts_with("apiserver_admission_webhook_fail_open_count{name=\"new-pods"));
+    let name = format!("apiserver_admission_webhook_{outcome}_count");
+    let series = metrics.lines().filter(|it| it.starts_with(&name) && it.contains(webhook));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
 }
 
 async fn a_hung_server_delays_only_what_has_opted_in() {
     let (lab, other) = tokio::join!(Lab::empty(Kind::Deployment), Lab::disabled(Kind::Deployment));
+    let (labs, failed_open) = (canaries().await, async || counted("fail_open", "new-pods").await);
     let servers = kubectl(&format!("get {SERVERS} -o jsonpath={{.items[*].metadata.name}}")).await;
     join_all(servers.split(' ').map(|pod| signal(pod, "SIGSTOP"))).await;
     let before = failed_open().await;
@@ -181,9 +228,12 @@ async fn a_hung_server_delays_only_what_has_opted_in() {
 
     assert!(lab.rehearse_pod().await["spec"]["readinessGates"].is_null());
     assert_eq!(failed_open().await, before + 1);
+    await_refusals_with_no_server(&labs).await;
     join_all(servers.split(' ').map(|pod| signal(pod, "SIGCONT"))).await;
     kubectl("rollout status deployment/pitstop --timeout=180s").await;
     lab.enable(true).await;
+    promote(&labs).await;
+    assert_finished_in_place(&labs).await;
 }
 
 async fn upgrading_pitstop_fails_no_admission() {
@@ -315,6 +365,14 @@ async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {
     };
     install(&values).await;
     let own = kubectl(r"get secret pitstop-tls -o jsonpath={.data.ca\.crt}").await;
+    let render = format!("template pitstop charts/pitstop -n {SYSTEM} --no-hooks -f -");
+    let rendered = run("helm", &render, &values).await.assert_success().stdout;
+    while_admitting(&lab, async {
+        for _ in 0..2 {
+            run("kubectl", &format!("-n {SYSTEM} apply -f -"), &rendered).await.assert_success();
+        }
+    })
+    .await;
     kubectl(r#"patch mutatingwebhookconfiguration pitstop --type=json -p [{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]"#).await;
     lab.until("the repair", async || bundle().await == own).await;
 
