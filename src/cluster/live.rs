@@ -3,13 +3,14 @@
 use futures::try_join;
 use kube::{Api, Client, Result, api::ListParams};
 
-use super::{Raw, api_at};
+use super::{Raw, api, api_at};
 use crate::{
     rollout::{Object, Resource, Server, Snapshot},
-    workload::{WorkloadKey, minor_version},
+    workload::{Workload, WorkloadKey, minor_version},
 };
 
 const PAGE_SIZE: u32 = 500;
+const SAMPLE_SIZE: u32 = 50;
 
 pub async fn describe_server(client: &Client, own_namespace: Option<String>) -> Result<Server> {
     let (version, core) =
@@ -77,6 +78,13 @@ async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result
             return Ok(objects);
         }
     }
+}
+
+/// Enough of a workload's pods to warn about.
+pub async fn sample_pods(client: &Client, workload: &Workload) -> Result<Vec<Object>> {
+    let params = ListParams::default().labels(&workload.selector.to_string()).limit(SAMPLE_SIZE);
+    let page = api(client, Resource::Pods, &workload.meta.namespace).list(&params).await?;
+    Ok(page.items.iter().filter_map(|raw| raw.read(Resource::Pods)).collect())
 }
 
 /// The workload, and the node if one is named.

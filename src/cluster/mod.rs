@@ -13,7 +13,7 @@ mod watch;
 
 pub use cache::Cache;
 pub use client::connect;
-pub use live::{describe_server, get, list, read_workload, read_workload_only};
+pub use live::{describe_server, get, list, read_workload, read_workload_only, sample_pods};
 pub use raw::{Raw, api, api_at};
 pub use reading::{Reach, Reading};
 pub use watch::{events, follow};

@@ -7,7 +7,9 @@ use kube::Client;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    admission::{Decision, FreshPods, Freshness, Hook, LiveRead, Request, Verdict, View, review},
+    admission::{
+        Action, Decision, FreshPods, Freshness, Hook, LiveRead, Request, Verdict, View, review,
+    },
     cluster::{self, Cache},
     metrics::METRICS,
     rollout::{Object, Plans, Resource, Snapshot, plan},
@@ -114,17 +116,28 @@ impl Reviewer {
         let selector = read.pods.map(FreshPods::selector);
         let mut fresh = cluster::read_workload(client, key, selector, &mut snapshot).await?;
         fresh.extend(request.stored_pod().cloned().map(Object::Pod));
-        self.await_pods(&key.namespace).await;
+        if !matches!(request.action, Action::WritePolicy { .. }) {
+            self.await_pods(&key.namespace).await;
+        } else if let Some(workload) = snapshot.workload(key)
+            && !self.has_pods(&key.namespace)
+        {
+            // Until a namespace's first policy is stored, its pods are not watched.
+            fresh.extend(cluster::sample_pods(client, workload).await?);
+        }
         let rollout = snapshot.rollout_with_pods(key, &self.cache.read().snapshot, &fresh);
         let plans =
             Plans::from_iter(rollout.map(|it| (key.clone(), plan(&it, Timestamp::now()).into())));
         Ok(settled(review(hook, request, &self.view(&snapshot, &plans, Freshness::Live))))
     }
 
+    fn has_pods(&self, namespace: &str) -> bool {
+        self.cache.read().has_listed(&[Resource::Pods], namespace)
+    }
+
     /// The namespace's first policy may be only a moment old.
     async fn await_pods(&self, namespace: &str) {
         let listed = async {
-            while !self.cache.read().has_listed(&[Resource::Pods], namespace) {
+            while !self.has_pods(namespace) {
                 sleep(FIRST_LIST_WAIT / 100).await;
             }
         };
