@@ -196,13 +196,21 @@ async fn applying_the_manifest_again_changes_nothing() {
 
     let again =
         async |command: &str| lab.kubectl_with(&format!("{command} -f -"), &manifest("v2")).await;
-    for command in ["diff", "apply", "apply --server-side", "diff --server-side"] {
-        again(command).await.assert_success();
-    }
+    // A diff reads twice, and shows whatever a controller has written in between.
+    let diff = async |command: &str| {
+        let of_one_version = async || {
+            Some(again(command).await).filter(|it| !it.stdout.contains("+  resourceVersion"))
+        };
+        lab.poll("a diff of one version", of_one_version).await.assert_success();
+    };
+    diff("diff").await;
+    again("apply").await.assert_success();
+    again("apply --server-side").await.assert_success();
+    diff("diff --server-side").await;
     // This one reads and then writes, so it loses to any status update, with or without Pitstop.
     lab.phase("Held").await;
     lab.until("a replace", async || again("replace").await.success).await;
-    again("diff --server-side").await.assert_success();
+    diff("diff --server-side").await;
     lab.steer(json!({"partition": 0})).await;
     lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 1);
 }

@@ -94,7 +94,9 @@ impl Pod {
             let status = self.status_of(spec["name"].as_str().unwrap());
             let [wanted, running, id] = [&spec["image"], &status["image"], &status["imageID"]]
                 .map(|image| image.as_str().unwrap_or_default().trim_end_matches("-alias"));
-            status["ready"] == true && (wanted == running || wanted == id)
+            // The runtime reports any of an image's names, and some tests copy one to another repository.
+            let has_its_tag = wanted.rsplit(':').next() == running.rsplit(':').next();
+            status["ready"] == true && (has_its_tag || wanted == id)
         };
         self.condition("Ready") == Some(true)
             && !self.is_gated()
