@@ -116,7 +116,8 @@ impl Reviewer {
         let selector = read.pods.map(FreshPods::selector);
         let mut fresh = cluster::read_workload(client, key, selector, &mut snapshot).await?;
         fresh.extend(request.stored_pod().cloned().map(Object::Pod));
-        if !matches!(request.action, Action::WritePolicy { .. }) {
+        let is_policy = matches!(request.action, Action::WritePolicy { .. });
+        if !is_policy {
             self.await_pods(&key.namespace).await;
         } else if let Some(workload) = snapshot.workload(key)
             && !self.has_pods(&key.namespace)
@@ -125,6 +126,10 @@ impl Reviewer {
             fresh.extend(cluster::sample_pods(client, workload).await?);
         }
         let rollout = snapshot.rollout_with_pods(key, &self.cache.read().snapshot, &fresh);
+        // A policy's check makes a plan of its own.
+        for pod in rollout.iter().filter(|_| is_policy).flat_map(|it| &it.pods) {
+            snapshot.insert(Object::Pod(pod.clone()));
+        }
         let plans =
             Plans::from_iter(rollout.map(|it| (key.clone(), plan(&it, Timestamp::now()).into())));
         Ok(settled(review(hook, request, &self.view(&snapshot, &plans, Freshness::Live))))
