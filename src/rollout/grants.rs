@@ -34,8 +34,12 @@ pub fn turns<'s, 'a>(
     let candidates = queue.iter().flat_map(|queue| queue.candidates());
     let withdrawn: Vec<_> =
         candidates.filter(|it| it.in_turn() && it.serving && !is_chosen(it)).collect();
-    let is_returning =
-        withdrawn.iter().any(|it| !it.is_patched() || !it.pod.ready || it.pod.gate == Gate::Closed);
+    // Another driver may have just used a grant for the target.
+    let may_be_stopped =
+        |it: &Member| !it.is_patched() || it.grant.map(|it| &*it.revision) == survey.target_id();
+    let is_returning = withdrawn
+        .iter()
+        .any(|it| may_be_stopped(it) || !it.pod.ready || it.pod.gate == Gate::Closed);
     let mut turns = Turns::default();
     for member in &survey.members {
         reservations.release_spent(member.pod);
