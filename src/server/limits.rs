@@ -95,3 +95,23 @@ pub(super) async fn read(
     };
     timeout(BODY_TIME, read).await.map_err(too_slow)?
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_bodies_wait_for_each_other_and_small_ones_pass() {
+        let read_bytes = |size| read(vec![b' '; size].into());
+        let largest = read_bytes(LARGEST_BODY).await.unwrap();
+        let mut next = pin!(read_bytes(SMALL_BODY + 1));
+        assert!(next.as_mut().now_or_never().is_none());
+        assert_eq!(read_bytes(SMALL_BODY).await.unwrap().0.len(), SMALL_BODY);
+        drop(largest);
+        assert_eq!(next.await.unwrap().0.len(), SMALL_BODY + 1);
+    }
+}
