@@ -32,7 +32,7 @@ pub use self::{
 };
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_mins(5);
 pub const SYSTEM: &str = "pitstop-system";
 
 pub struct Lab {
