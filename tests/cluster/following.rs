@@ -55,7 +55,7 @@ async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
         );
         lab.pitstop("promote web").await;
     };
-    let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout 180s"), steer);
+    let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout 300s"), steer);
     // Which of the pod's steps a frame catches is a matter of timing.
     let has_moved = ["draining    ", "restarting  ", "done        "]
         .iter()

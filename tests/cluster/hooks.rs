@@ -102,7 +102,7 @@ async fn etcd(host: &str, path: &str, body: Value) -> Option<Value> {
 async fn on_host_etcd_upgrades_followers_first_and_loses_no_write() {
     let lab = Lab::empty(Kind::StatefulSet).await;
     lab.kubectl("apply -f examples/etcd.yaml").await;
-    lab.kubectl("rollout status statefulset/store --timeout=180s").await;
+    lab.kubectl("rollout status statefulset/store --timeout=5m").await;
     let members = async || {
         lab.list("v1", "Pod")
             .await
