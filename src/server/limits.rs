@@ -25,7 +25,8 @@ const MOST_CONNECTIONS: usize = 512;
 pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 /// This runs while a connection is idle too. The API server gives its own up after 90 s, so it never meets a close.
 pub(super) const HEADERS: Duration = Duration::from_secs(100);
-pub(super) const LARGEST_BUFFER: usize = 64 << 10;
+/// It bounds the headers, at up to twice this size, because hyper fills whatever the buffer's last doubling gave it.
+pub(super) const LARGEST_BUFFER: usize = 32 << 10;
 /// A review holds two objects of up to 3 MiB each.
 const LARGEST_BODY: usize = 8 << 20;
 /// A body up to this size never waits for the large ones.
