@@ -45,7 +45,7 @@ pub(super) fn review(
         return Ok(Verdict::allow());
     }
     // Once this set is the newest, `kubectl rollout status` takes its Ready pods for done.
-    if promotes && case.plan.shares.get(&new.id).is_some_and(|share| share.has_ready_in_flight) {
+    if promotes && case.plan.shares.get(&new.id).is_some_and(|share| share.has_misleading_pod) {
         return Ok(Verdict::deny(format!(
             "ReplicaSet {:?} has a pod that Pitstop is still changing under {}. This refusal is expected",
             new.meta.name,

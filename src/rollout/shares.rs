@@ -6,10 +6,12 @@
 use std::collections::BTreeMap;
 
 use super::{
+    clock::Clock,
+    health,
     queue::Queue,
     survey::{Member, Survey},
 };
-use crate::workload::ReplicaSet;
+use crate::workload::{Gate, Pod, ReplicaSet};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Share {
@@ -19,8 +21,8 @@ pub struct Share {
     pub arriving: usize,
     /// The set's controller still counts a pod that has moved away.
     pub counts_moved_pod: bool,
-    /// It owns a pod that looks Ready but may be running another template.
-    pub has_ready_in_flight: bool,
+    /// It owns a pod that is Ready, or could turn so, while it runs another template.
+    pub has_misleading_pod: bool,
     set: ReplicaSet,
     observed: bool,
     unready: usize,
@@ -97,7 +99,7 @@ fn count<'a>(
             share: owned,
             arriving: arriving.iter().filter(|id| **id == revision.id).count(),
             counts_moved_pod: set.counted > with_dying,
-            has_ready_in_flight: members.clone().any(|it| it.pod.ready && it.pod.is_in_flight()),
+            has_misleading_pod: members.clone().any(|it| misleads(it.pod, survey.clock)),
             set,
             observed: set.observed_generation >= revision.meta.generation,
             unready: members.filter(|member| !member.pod.ready).count(),
@@ -108,6 +110,12 @@ fn count<'a>(
         Some((&*revision.id, share))
     });
     shares.collect()
+}
+
+/// After two patches in a row the kubelet may start the first one's image, which can pass its probe before it is stopped.
+fn misleads(pod: &Pod, clock: &Clock) -> bool {
+    pod.is_in_flight()
+        && (pod.ready || (pod.gate != Gate::Closed && !health::old_containers_gone(pod, clock)))
 }
 
 /// A set replaces its own lost pod. Added pods go to the last completed revision, which is known to work.

@@ -217,6 +217,49 @@ fn the_deployment_controller_gets_an_empty_new_set() {
 }
 
 #[test]
+fn an_undo_waits_while_a_pod_could_turn_ready_on_the_abandoned_image() {
+    let owner = |kind, name| json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": true}]);
+    let spec = json!({"containers": [{"name": "app", "image": "demo.local/app:v1"}]});
+    let set = |revision: &str| {
+        let annotations = json!({"deployment.kubernetes.io/revision": revision});
+        json!({
+            "metadata": {"name": "web-1", "annotations": annotations, "ownerReferences": owner("Deployment", "web")},
+            "spec": {"replicas": 3, "template": {"metadata": {"labels": {"app": "web"}}, "spec": spec}},
+        })
+    };
+    let mut promotion = recorded("replicaset-create");
+    let request = &mut promotion["request"];
+    (request["namespace"], request["operation"]) = ("default".into(), "UPDATE".into());
+    (request["oldObject"], request["object"]) = (set("1"), set("3"));
+
+    // The kubelet is never overdue.
+    let later = "2200-01-01T00:00:00Z";
+    let replaced =
+        json!({"id": "first", "image": "demo.local/app:v1", "restarts": 0, "patchedAt": later});
+    let record = json!({"from": "1", "to": "1", "at": later, "replaced": {"app": replaced}});
+    for (running, is_allowed) in [("demo.local/app:v2", false), ("demo.local/app:v1", true)] {
+        let state = json!({"running": {"startedAt": later}});
+        let unready = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": "web-1-d",
+                "labels": {"app": "web", "pitstop.dev/in-flight": "true"},
+                "annotations": {"pitstop.dev/upgrade": record.to_string()},
+                "ownerReferences": owner("ReplicaSet", "web-1"),
+            },
+            "spec": spec,
+            "status": {"containerStatuses": [{"name": "app", "containerID": "second", "image": running, "state": state}]},
+        });
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("pod.json"), unready.to_string()).unwrap();
+        let options = format!("--ca-out {0}/ca.crt -f {0}/pod.json", folder.path().display());
+        let response = Server::start_with(&options, folder).review("/mutate", &promotion);
+        assert_eq!(response["allowed"], is_allowed, "{running}: {response}");
+    }
+}
+
+#[test]
 fn bad_requests_get_a_clear_answer_and_the_server_lives_on() {
     let server = Server::start();
     let good = recorded("pod-update");
