@@ -136,9 +136,9 @@ impl Site {
             let Deployment { metadata, spec, status } =
                 self.deployments().get("web").await.unwrap();
             let (wanted, status) = (spec.unwrap().replicas, status.unwrap());
+            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
             status.observed_generation == metadata.generation
-                && [status.replicas, status.updated_replicas, status.available_replicas]
-                    == [wanted; 3]
+                && counts.iter().all(|count| count.or(Some(0)) == wanted)
         })
         .await;
     }
