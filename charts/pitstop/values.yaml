@@ -44,7 +44,7 @@ log:
   # text or json.
   format: text
 
-# Enough for some 10,000 tracked pods. docs/performance.md has the sum for more.
+# The request covers some 5,000 tracked pods, and the limit 50,000. docs/performance.md has the sum.
 resources:
   requests: {cpu: 100m, memory: 64Mi}
   limits: {memory: 512Mi}
