@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Guard,
+    invariants::describe,
     kubelet::container,
     replica::{DRIVER, Planned, Step},
     world::{NAMESPACE, World},
@@ -73,7 +74,11 @@ impl World {
 
     /// Returns the stored object, or `None` if the write failed.
     pub fn apply(&mut self, replica: usize, planned: &Planned) -> Option<Object> {
-        let ledger = self.rollout().subject.ledger;
+        let ledger = match self.stored.get(Resource::Ledgers, NAMESPACE, &self.workload().meta.uid)
+        {
+            Some(Object::Ledger(ledger)) => Some(ledger.clone()),
+            _ => None,
+        };
         let version = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().map(|it| it.meta.version);
         let is_unguarded = self.lacks(Guard::LedgerCompareAndSwap);
         let ledger_is =
@@ -188,7 +193,7 @@ impl World {
                 };
                 let stored = self.pod(&pod.meta.name).filter(is_unchanged)?;
                 let written = self.write_pod(stored.clone(), write)?;
-                self.note(format_args!("{replica}: {}", super::invariants::describe(&written)));
+                self.note(format_args!("{replica}: {}", describe(&written)));
                 self.check_own_write(planned, &stored, &written);
                 Some(self.put(Object::Pod(written)))
             }

@@ -1,12 +1,13 @@
 //! Kubernetes' own controllers. They act on a stale cache, and apart from the ReplicaSet's they are taken to be
 //! in endless back-off: after a refusal only an event wakes them.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     api::Failure,
+    invariants::describe,
     world::{Watcher, World},
 };
 use crate::{
@@ -21,6 +22,8 @@ pub const ENV: &str = "model/env";
 
 pub struct Controllers {
     pub watcher: Watcher,
+    /// Made from the cache when first needed after a change.
+    view: Option<Rc<Rollout>>,
     is_awake: bool,
     /// They wait to see their own last write to a pod.
     expected: Version,
@@ -28,11 +31,20 @@ pub struct Controllers {
 
 impl Controllers {
     pub fn new(cache: Snapshot) -> Self {
-        Self { watcher: Watcher::new(cache), is_awake: true, expected: Version::default() }
+        Self {
+            watcher: Watcher::new(cache),
+            view: None,
+            is_awake: true,
+            expected: Version::default(),
+        }
     }
 
     pub fn deliver(&mut self, now: Timestamp, until: impl FnMut() -> Timestamp) {
         let delivered = self.watcher.deliver(now, until);
+        if delivered.is_empty() {
+            return;
+        }
+        self.view = None;
         let has_sets = self.watcher.cache.list(Resource::ReplicaSets, None).next().is_some();
         self.is_awake |= delivered.iter().any(|resource| match resource {
             Resource::Policies | Resource::Ledgers | Resource::Budgets => false,
@@ -62,7 +74,9 @@ impl World {
         self.controllers.deliver(now, || {
             now - SignedDuration::from_millis(if rng.bool() { 0 } else { rng.i64(0..1000) })
         });
-        let Some(view) = self.controllers.watcher.cache.rollout(&self.key) else { return };
+        let Controllers { view, watcher, .. } = &mut self.controllers;
+        *view = view.take().or_else(|| watcher.cache.rollout(&self.key).map(Rc::new));
+        let Some(view) = view.clone() else { return };
         self.sync_budget(&view);
         let sees_its_pods =
             self.controllers.watcher.has_seen(Resource::Pods, self.controllers.expected);
@@ -155,7 +169,7 @@ impl World {
         if self.pod(name).is_some() {
             return Err(Failure::Transient);
         }
-        self.note(format_args!("{controller} creates {}", super::invariants::describe(&pod)));
+        self.note(format_args!("{controller} creates {}", describe(&pod)));
         self.check_create(&pod);
         self.controllers.expected = self.put(Object::Pod(pod)).meta().version;
         Ok(())

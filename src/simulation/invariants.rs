@@ -1,6 +1,6 @@
 //! What must hold, judged from the stored state alone.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -45,17 +45,21 @@ fn is_up(pod: &Pod) -> bool {
         && pod.containers.iter().all(|it| it.state.image == it.image)
 }
 
-pub fn describe(pod: &Pod) -> String {
-    let (images, owner) = (
-        Vec::from_iter(pod.containers.iter().map(|it| (&it.image, &it.state.image))),
-        pod.meta.owner.as_ref().map(|owner| &owner.name),
-    );
-    let turn = pod.turn.as_ref().map(|turn| (turn.open, turn.serial, &turn.revision));
-    let labels: Vec<_> = pod.meta.labels.values().collect();
-    let (name, live, gate, ready) = (&pod.meta.name, pod.is_live(), pod.gate, pod.ready);
-    format!(
-        "{name} {images:?} live={live} ready={ready} gate={gate:?} turn={turn:?} {owner:?} {labels:?}"
-    )
+/// Lazy, because only a replay prints it.
+pub fn describe(pod: &Pod) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        let (images, owner) = (
+            Vec::from_iter(pod.containers.iter().map(|it| (&it.image, &it.state.image))),
+            pod.meta.owner.as_ref().map(|owner| &owner.name),
+        );
+        let turn = pod.turn.as_ref().map(|turn| (turn.open, turn.serial, &turn.revision));
+        let labels: Vec<_> = pod.meta.labels.values().collect();
+        let (name, live, gate, ready) = (&pod.meta.name, pod.is_live(), pod.gate, pod.ready);
+        write!(
+            f,
+            "{name} {images:?} live={live} ready={ready} gate={gate:?} turn={turn:?} {owner:?} {labels:?}"
+        )
+    })
 }
 
 impl World {
@@ -194,7 +198,7 @@ impl World {
                 && pod.open_turn().is_none()
         };
         if let Some(pod) = self.pods().iter().find(|pod| !is_done(pod)) {
-            return Some(describe(pod));
+            return Some(describe(pod).to_string());
         }
         if !self.pullers().is_empty() {
             return Some("a puller is left".into());

@@ -192,19 +192,21 @@ impl World {
         self.stored.get(Resource::Pods, NAMESPACE, name).cloned()?.into_pod()
     }
 
-    fn all_pods(&self) -> impl Iterator<Item = Arc<Pod>> {
-        self.stored.list(Resource::Pods, None).cloned().filter_map(Object::into_pod)
+    fn pods_where(&self, holds: impl Fn(&Pod) -> bool) -> Vec<Arc<Pod>> {
+        let pods = self.stored.list(Resource::Pods, Some(NAMESPACE));
+        let wanted = pods.filter(|it| matches!(it, Object::Pod(pod) if holds(pod)));
+        wanted.cloned().filter_map(Object::into_pod).collect()
     }
 
     pub fn pods(&self) -> Vec<Arc<Pod>> {
-        self.all_pods().filter(|pod| pod.pulls_for.is_none()).collect()
+        self.pods_where(|pod| pod.pulls_for.is_none())
     }
 
     pub fn pullers(&self) -> Vec<Arc<Pod>> {
-        self.all_pods().filter(|pod| pod.pulls_for.is_some()).collect()
+        self.pods_where(|pod| pod.pulls_for.is_some())
     }
 
     pub fn live_pods(&self) -> Vec<Arc<Pod>> {
-        self.pods().into_iter().filter(|pod| pod.is_live()).collect()
+        self.pods_where(|pod| pod.pulls_for.is_none() && pod.is_live())
     }
 }
