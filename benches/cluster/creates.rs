@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 
 use crate::{
     audit::{Audit, tally},
     floor, servers,
-    site::{Site, new_image, template},
+    site::{NEW_IMAGE, Site, image_patch, template, until},
 };
 
 const CREATES: usize = 200;
@@ -54,6 +54,13 @@ async fn count_calls() {
     let site = Site::new(true).await;
     site.deploy(3, 1, template()).await;
     site.govern(json!({})).await;
+    // The status and its event follow the ledger.
+    let events = site.api("v1", "Event");
+    let completions = ListParams::default().fields("reason=Complete");
+    until("the policy to complete", async || {
+        !events.list(&completions).await.unwrap().items.is_empty()
+    })
+    .await;
     let audit = Audit::from_now();
     tokio::time::sleep(IDLE).await;
     println!("calls in {IDLE:?} of idling: {:?}", tally(&audit.calls()));
@@ -62,7 +69,8 @@ async fn count_calls() {
     let name = pods.list(&Default::default()).await.unwrap().items[0].name_any();
     for _ in 0..100 {
         pods.create(&PostParams { dry_run: true, field_manager: None }, &pod()).await.unwrap();
-        let (params, patch) = (PatchParams::default().dry_run(), Patch::Strategic(new_image()));
+        let (params, patch) =
+            (PatchParams::default().dry_run(), Patch::Strategic(image_patch(NEW_IMAGE)));
         pods.patch(&name, &params, &patch).await.unwrap();
     }
     println!("calls for 100 reviews each of a create and an update: {:?}", tally(&audit.calls()));

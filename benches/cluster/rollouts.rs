@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 
 use crate::{
     audit::{self, Audit},
-    site::{NEW_IMAGE, Site, new_image, template},
+    site::{NEW_IMAGE, OLD_IMAGE, Site, image_patch, template},
 };
 
 const PODS: usize = 30;
 const BUDGET: usize = 5;
+/// One release can take a fifth longer than the next, so those that are compared are repeated.
+const THRICE: &[&str] = &[NEW_IMAGE, OLD_IMAGE, NEW_IMAGE];
 
 pub async fn run() {
     let unguarded = json!({"drain": {"enabled": false}, "prePull": {"enabled": false}});
@@ -26,20 +28,31 @@ pub async fn run() {
     for (name, template) in [("no init container", template()), ("a 5 s init container", with_init)]
     {
         let native = by_kubernetes(template.clone()).await;
-        let ours = by_pitstop(PODS, BUDGET, template, unguarded.clone()).await;
+        let ours = by_pitstop(THRICE, PODS, BUDGET, template, unguarded.clone()).await;
         println!(
             "{name}: {ours:.1} s, {:.2}x the bare patches, {:.2}x faster than Kubernetes ({native:.1} s)",
             ours / bare,
             native / ours
         );
     }
-    println!("with the defaults: {:.1} s", by_pitstop(PODS, BUDGET, template(), json!({})).await);
-    println!("the same, 5 pods one by one: {:.1} s", by_pitstop(5, 1, template(), json!({})).await);
+    for (pods, budget) in [(PODS, BUDGET), (5, 1)] {
+        println!("with the defaults, {pods} pods on a budget of {budget}:");
+        by_pitstop(&[NEW_IMAGE], pods, budget, template(), json!({})).await;
+    }
 }
 
-fn runs_the_new_image(pod: Option<&Pod>) -> bool {
+async fn median(images: &[&str], seconds: impl AsyncFn(&str) -> f64) -> f64 {
+    let mut all = Vec::new();
+    for image in images {
+        all.push(seconds(image).await);
+    }
+    println!("  took {all:.1?} s");
+    *all.select_nth_unstable_by(images.len() / 2, f64::total_cmp).1
+}
+
+fn runs(pod: Option<&Pod>, image: &str) -> bool {
     let Some(status) = pod.and_then(|pod| pod.status.as_ref()) else { return false };
-    status.container_statuses.iter().flatten().any(|it| it.ready && it.image == NEW_IMAGE)
+    status.container_statuses.iter().flatten().any(|it| it.ready && it.image == image)
 }
 
 async fn by_patches() -> f64 {
@@ -48,15 +61,19 @@ async fn by_patches() -> f64 {
     let pods = site.pods();
     let names =
         Vec::from_iter(pods.list(&Default::default()).await.unwrap().iter().map(Pod::name_any));
-    let began = Instant::now();
-    for wave in names.chunks(BUDGET) {
-        join_all(wave.iter().map(async |name| {
-            pods.patch(name, &Default::default(), &Patch::Strategic(new_image())).await.unwrap();
-            await_condition(pods.clone(), name, runs_the_new_image).await.unwrap();
-        }))
-        .await;
-    }
-    let seconds = began.elapsed().as_secs_f64();
+    let seconds = median(THRICE, async |image| {
+        let (began, patch) = (Instant::now(), Patch::Strategic(image_patch(image)));
+        for wave in names.chunks(BUDGET) {
+            join_all(wave.iter().map(async |name| {
+                pods.patch(name, &Default::default(), &patch).await.unwrap();
+                let is_up = |pod: Option<&Pod>| runs(pod, image);
+                await_condition(pods.clone(), name, is_up).await.unwrap();
+            }))
+            .await;
+        }
+        began.elapsed().as_secs_f64()
+    })
+    .await;
     site.remove().await;
     seconds
 }
@@ -64,19 +81,29 @@ async fn by_patches() -> f64 {
 async fn by_kubernetes(template: Value) -> f64 {
     let site = Site::new(false).await;
     site.deploy(PODS, BUDGET, template).await;
-    let seconds = site.time_a_release().await;
+    let seconds = median(THRICE, async |image| site.time_a_release(image).await).await;
     site.remove().await;
     seconds
 }
 
-async fn by_pitstop(pods: usize, budget: usize, template: Value, policy: Value) -> f64 {
+async fn by_pitstop(
+    images: &[&str],
+    pods: usize,
+    budget: usize,
+    template: Value,
+    policy: Value,
+) -> f64 {
     let site = Site::new(true).await;
     site.deploy(pods, budget, template).await;
     site.govern(policy).await;
     let (before, audit) = (site.pod_uids().await, Audit::from_now());
-    let seconds = site.time_a_release().await;
-    site.at_rest().await;
-    audit::report(&audit.calls(), pods);
+    let seconds = median(images, async |image| {
+        let seconds = site.time_a_release(image).await;
+        site.at_rest().await;
+        seconds
+    })
+    .await;
+    audit::report(&audit.calls(), pods * images.len());
     assert_eq!(site.pod_uids().await, before, "a pod was replaced");
     site.remove().await;
     seconds

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     audit::{self, Audit},
     kubelet, servers,
-    site::{self, Site, template, until},
+    site::{self, NEW_IMAGE, Site, template, until},
 };
 
 /// The same at every size, so that a larger workload has more plans as well as larger ones.
@@ -33,7 +33,7 @@ pub async fn run(pods: usize) {
 
     let (before, audit, cpu) =
         (site.pod_uids().await, Audit::from_now(), servers::cpu_seconds().await);
-    let (seconds, ()) = tokio::join!(site.time_a_release(), grow_halfway(&site, pods));
+    let (seconds, ()) = tokio::join!(site.time_a_release(NEW_IMAGE), grow_halfway(&site, pods));
     site.at_rest().await;
     let each = |seconds: f64| seconds * 1000.0 / pods as f64;
     let cpu = servers::cpu_seconds().await - cpu;

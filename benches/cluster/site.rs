@@ -15,6 +15,8 @@ use kube::{
 };
 use serde_json::{Value, json};
 
+/// The template's own.
+pub const OLD_IMAGE: &str = "demo.local/app:v1";
 pub const NEW_IMAGE: &str = "demo.local/app:v2";
 const PATIENCE: Duration = Duration::from_mins(30);
 
@@ -44,8 +46,8 @@ pub fn template() -> Value {
     review["request"]["oldObject"]["spec"]["template"].clone()
 }
 
-pub fn new_image() -> Value {
-    json!({"spec": {"containers": [{"name": "app", "image": NEW_IMAGE}]}})
+pub fn image_patch(image: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "app", "image": image}]}})
 }
 
 impl Site {
@@ -144,9 +146,9 @@ impl Site {
     }
 
     /// In seconds.
-    pub async fn time_a_release(&self) -> f64 {
+    pub async fn time_a_release(&self, image: &str) -> f64 {
         let began = Instant::now();
-        self.edit(json!({"template": new_image()})).await;
+        self.edit(json!({"template": image_patch(image)})).await;
         self.rolled_out().await;
         began.elapsed().as_secs_f64()
     }
