@@ -13,7 +13,7 @@ use crate::{
     cluster::{self, Cache},
     metrics::METRICS,
     rollout::{Object, Plans, Resource, Snapshot, plan},
-    workload::Kind,
+    workload::{Kind, WorkloadKey},
 };
 
 /// The API server gives up after 3 s and admits the request, so a verdict from the cache is better than none.
@@ -81,13 +81,12 @@ impl Reviewer {
         request: &Request,
         read: LiveRead,
     ) -> kube::Result<Verdict> {
+        let decide = |snapshot: &Snapshot, plans: Plans| {
+            settled(review(hook, request, &self.view(snapshot, &plans, Freshness::Live)))
+        };
         let Some(key) = &read.workload else {
             let snapshot = self.read_policies(client, &request.meta().namespace).await?;
-            return Ok(settled(review(
-                hook,
-                request,
-                &self.view(&snapshot, &Plans::new(), Freshness::Live),
-            )));
+            return Ok(decide(&snapshot, Plans::new()));
         };
         let [workload, node] =
             cluster::read_workload_only(client, key, read.node.as_deref()).await?;
@@ -115,24 +114,36 @@ impl Reviewer {
         workload.into_iter().for_each(|workload| snapshot.insert(workload));
         let selector = read.pods.map(FreshPods::selector);
         let mut fresh = cluster::read_workload(client, key, selector, &mut snapshot).await?;
+        if matches!(request.action, Action::WritePolicy { .. }) {
+            // A policy's check makes a plan of its own.
+            self.add_pods(client, key, &mut snapshot).await?;
+            return Ok(decide(&snapshot, Plans::new()));
+        }
         fresh.extend(request.stored_pod().cloned().map(Object::Pod));
-        let is_policy = matches!(request.action, Action::WritePolicy { .. });
-        if !is_policy {
-            self.await_pods(&key.namespace).await;
-        } else if let Some(workload) = snapshot.workload(key)
-            && !self.has_pods(&key.namespace)
-        {
-            // Until a namespace's first policy is stored, its pods are not watched.
-            fresh.extend(cluster::sample_pods(client, workload).await?);
-        }
+        self.await_pods(&key.namespace).await;
         let rollout = snapshot.rollout_with_pods(key, &self.cache.read().snapshot, &fresh);
-        // A policy's check makes a plan of its own.
-        for pod in rollout.iter().filter(|_| is_policy).flat_map(|it| &it.pods) {
-            snapshot.insert(Object::Pod(pod.clone()));
+        let planned = rollout.map(|it| (key.clone(), plan(&it, Timestamp::now()).into()));
+        Ok(decide(&snapshot, Plans::from_iter(planned)))
+    }
+
+    /// Until a namespace's first policy is stored, its pods are not watched, and a sample stands in for them.
+    async fn add_pods(
+        &self,
+        client: &Client,
+        key: &WorkloadKey,
+        snapshot: &mut Snapshot,
+    ) -> kube::Result<()> {
+        let sample = match snapshot.workload(key) {
+            Some(workload) if !self.has_pods(&key.namespace) => {
+                cluster::sample_pods(client, workload).await?
+            }
+            _ => Vec::new(),
+        };
+        let rollout = snapshot.rollout_with_pods(key, &self.cache.read().snapshot, &sample);
+        for pod in rollout.into_iter().flat_map(|it| it.pods) {
+            snapshot.insert(Object::Pod(pod));
         }
-        let plans =
-            Plans::from_iter(rollout.map(|it| (key.clone(), plan(&it, Timestamp::now()).into())));
-        Ok(settled(review(hook, request, &self.view(&snapshot, &plans, Freshness::Live))))
+        Ok(())
     }
 
     fn has_pods(&self, namespace: &str) -> bool {

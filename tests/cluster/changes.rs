@@ -345,7 +345,7 @@ async fn a_pod_whose_node_is_too_full_is_replaced() {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "filler"}, "spec": filler}),
     )
     .await;
-    lab.kubectl("wait --for=condition=Ready pod/filler --timeout=5m").await;
+    lab.kubectl("wait --for=condition=Ready pod/filler --timeout={patience}").await;
 
     lab.edit_app(requesting(share(30))).await;
     lab.says("Blocked", "Deferred").await;

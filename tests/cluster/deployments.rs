@@ -100,7 +100,7 @@ async fn a_crashing_image_runs_into_the_progress_deadline_and_a_hold_does_not() 
     .await;
 
     lab.steer(json!({"paused": false})).await;
-    lab.try_kubectl("rollout status {web} --timeout=5m")
+    lab.try_kubectl("rollout status {web} --timeout={patience}")
         .await
         .assert_refused("exceeded its progress deadline");
 }

@@ -143,7 +143,7 @@ pub async fn an_asked_for_hold_outlasts_an_outage() {
     }))
     .await;
     labs[0].kubectl("run unrelated --image=demo.local/app:v1").await;
-    labs[0].kubectl("wait pod/unrelated --for=condition=Ready --timeout=5m").await;
+    labs[0].kubectl("wait pod/unrelated --for=condition=Ready --timeout={patience}").await;
 
     install(&values).await;
     join_all(labs.iter().map(async |lab| {

@@ -123,7 +123,7 @@ async fn kill_leader(lab: &Lab) {
     signal(&leader, "SIGKILL").await;
     kubectl(&format!("delete pod {leader} --force")).await;
     lab.until("another leader", async || holder().await != leader).await;
-    kubectl("rollout status deployment/pitstop --timeout=5m").await;
+    kubectl("rollout status deployment/pitstop --timeout={patience}").await;
 }
 
 async fn the_leader_is_killed_at_each_step() {
@@ -230,7 +230,7 @@ async fn a_hung_server_delays_only_what_has_opted_in() {
     assert_eq!(failed_open().await, before + 1);
     await_refusals_with_no_server(&labs).await;
     join_all(servers.split(' ').map(|pod| signal(pod, "SIGCONT"))).await;
-    kubectl("rollout status deployment/pitstop --timeout=5m").await;
+    kubectl("rollout status deployment/pitstop --timeout={patience}").await;
     lab.enable(true).await;
     promote(&labs).await;
     assert_finished_in_place(&labs).await;

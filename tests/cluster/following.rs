@@ -55,7 +55,7 @@ async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
         );
         lab.pitstop("promote web").await;
     };
-    let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout 300s"), steer);
+    let (watch, ()) = tokio::join!(lab.pitstop("status web --watch --timeout {patience}"), steer);
     // Which of the pod's steps a frame catches is a matter of timing.
     let has_moved = ["draining    ", "restarting  ", "done        "]
         .iter()
@@ -90,7 +90,7 @@ async fn a_terminal_of_80_columns_shows_500_pods_around_the_next_one() {
         run("tmux", &format!("-u -S {}/socket {command}", folder.path().display()), "").await
     };
     let watch = format!(
-        "{} status web -n {} --watch --timeout 200s",
+        "{} status web -n {} --watch --timeout {{patience}}",
         env!("CARGO_BIN_EXE_kubectl-pitstop"),
         lab.namespace
     );

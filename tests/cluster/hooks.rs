@@ -102,7 +102,7 @@ async fn etcd(host: &str, path: &str, body: Value) -> Option<Value> {
 async fn on_host_etcd_upgrades_followers_first_and_loses_no_write() {
     let lab = Lab::empty(Kind::StatefulSet).await;
     lab.kubectl("apply -f examples/etcd.yaml").await;
-    lab.kubectl("rollout status statefulset/store --timeout=5m").await;
+    lab.kubectl("rollout status statefulset/store --timeout={patience}").await;
     let members = async || {
         lab.list("v1", "Pod")
             .await
@@ -140,7 +140,7 @@ async fn on_host_etcd_upgrades_followers_first_and_loses_no_write() {
     };
     let upgrade = async {
         lab.kubectl("set image statefulset/store etcd=demo.local/etcd:v2").await;
-        lab.pitstop("status store --watch --timeout 170s").await;
+        lab.pitstop("status store --watch --timeout {patience}").await;
         is_done.set(true);
     };
     let (acknowledged, ()) = tokio::join!(client, upgrade);

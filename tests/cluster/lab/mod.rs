@@ -311,7 +311,7 @@ impl Lab {
 
     /// `kubectl rollout status`, and the pods as they are the moment it returns.
     pub async fn rolled_out(&self) -> Vec<Pod> {
-        let outcome = self.try_kubectl("rollout status {web} --timeout=5m").await;
+        let outcome = self.try_kubectl("rollout status {web} --timeout={patience}").await;
         if !outcome.success {
             self.fail(&format!("kubectl rollout status: {}{}", outcome.stdout, outcome.stderr))
                 .await;

@@ -32,7 +32,9 @@ impl Output {
     }
 }
 
+/// `{patience}` stands for the tests' deadline.
 pub async fn run(program: &str, arguments: &str, input: &str) -> Output {
+    let arguments = arguments.replace("{patience}", &format!("{}s", super::PATIENCE.as_secs()));
     let mut command = Command::new(program);
     command.args(arguments.split_whitespace()).kill_on_drop(true);
     let mut child = command
