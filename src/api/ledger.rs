@@ -30,9 +30,9 @@ pub struct LedgerSpec {
     /// The workload's generation at the last write. A driver that sees an older one waits.
     pub generation: i64,
     pub stance: Stance,
-    /// When the stance was taken.
-    #[schemars(with = "String")]
-    pub since: Timestamp,
+    /// When a driver first saw this ledger Engaged, for a Deployment.
+    #[schemars(with = "Option<String>")]
+    pub seen_engaged: Option<Timestamp>,
     /// Since when a Deployment's ReplicaSets have been in order, with nothing left to do but let go.
     #[schemars(with = "Option<String>")]
     pub quiet_since: Option<Timestamp>,

@@ -28,16 +28,12 @@ pub struct Entry {
 }
 
 /// The stored ledger, or a first one.
-pub fn current(subject: &Subject, now: Timestamp) -> LedgerSpec {
+pub fn current(subject: &Subject) -> LedgerSpec {
     let workload = LedgerWorkload {
         kind: subject.workload.kind.name().into(),
         name: subject.workload.meta.name.clone(),
     };
-    subject.stored().cloned().unwrap_or(LedgerSpec {
-        workload,
-        since: now,
-        ..LedgerSpec::default()
-    })
+    subject.stored().cloned().unwrap_or(LedgerSpec { workload, ..LedgerSpec::default() })
 }
 
 pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
@@ -46,7 +42,7 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
     if stored.is_none() && subject.policy.is_none() {
         return None;
     }
-    let mut spec = current(subject, now);
+    let mut spec = current(subject);
 
     let ended = survey.vacated().into_iter().filter(|(uid, _)| !entry.turns.contains_key(*uid));
     let mut departures: Vec<_> =
@@ -81,9 +77,11 @@ pub fn write(survey: &Survey, entry: Entry) -> Option<Write> {
         Stance::Native if has_changed => spec.nudges = vec![now + LATE_NUDGE],
         _ => {}
     }
-    if entry.stance != spec.stance {
-        (spec.stance, spec.since) = (entry.stance, now);
-    }
+    spec.stance = entry.stance;
+    // The write that engages cannot tell the time itself, as it may be stored long after it was planned.
+    let holds_sets =
+        was_engaged && spec.stance == Stance::Engaged && subject.workload.kind == Kind::Deployment;
+    spec.seen_engaged = holds_sets.then(|| spec.seen_engaged.unwrap_or(now));
     spec.target = survey.target_id().map(Into::into);
     spec.completed =
         if entry.complete { spec.target.clone() } else { survey.completed.map(Into::into) };

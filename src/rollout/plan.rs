@@ -130,9 +130,8 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let Turns { mut grants, mut pod_writes } =
         turns(&survey, queue.as_ref(), &mut reservations, wanted == Stance::Engaged);
     let was_engaged = subject.stored_stance() == Stance::Engaged;
-    let is_known_to_all = || {
-        subject.stored().is_some_and(|it| was_engaged && clock.elapsed(it.since, FIRST_MOVE_DELAY))
-    };
+    let seen_engaged = subject.stored().and_then(|ledger| ledger.seen_engaged);
+    let is_known_to_all = || seen_engaged.is_some_and(|at| clock.elapsed(at, FIRST_MOVE_DELAY));
     pod_writes.retain(|(member, write)| destination(member, write).is_none() || is_known_to_all());
     let arriving: Vec<&str> =
         pod_writes.iter().filter_map(|(member, write)| destination(member, write)).collect();

@@ -33,6 +33,8 @@ pub struct Books {
     patched_for: BTreeMap<(String, usize), i64>,
     /// By pod UID, the ledger's version and the budget with which its latest turn was granted.
     granted: BTreeMap<String, (Version, usize)>,
+    /// When each rollout's first Engaged ledger was stored, by the version just before its own.
+    engagements: BTreeMap<Version, Timestamp>,
     /// When someone else last changed how many pods there are or may be down.
     disturbed: Timestamp,
 }
@@ -73,7 +75,7 @@ impl World {
         }
     }
 
-    pub fn note_grants(&mut self, before: Option<&Ledger>, after: &LedgerSpec, budget: usize) {
+    pub fn note_ledger(&mut self, before: Option<&Ledger>, after: &LedgerSpec, budget: usize) {
         let had = |uid: &String| {
             before.is_some_and(|it| {
                 it.spec.turns.contains_key(uid) || it.spec.sidecar_turns.contains_key(uid)
@@ -82,6 +84,21 @@ impl World {
         let version = before.map(|ledger| ledger.meta.version).unwrap_or_default();
         let new = after.turns.keys().chain(after.sidecar_turns.keys()).filter(|uid| !had(uid));
         self.books.granted.extend(new.map(|uid| (uid.clone(), (version, budget))));
+        if after.stance == Stance::Engaged && before.is_none_or(|it| it.spec.stance != after.stance)
+        {
+            let version = self.next_version();
+            self.books.engagements.insert(version, self.now);
+        }
+    }
+
+    /// A replica that does not know of the rollout yet admits whatever the set's controller asks for.
+    pub fn check_scale(&mut self, Planned { at, subject, .. }: &Planned) {
+        let seen = subject.ledger.as_ref().map(|it| it.meta.version).unwrap_or_default();
+        let engaged = self.books.engagements.range(..=seen).next_back();
+        let is_known = engaged.is_some_and(|(_, stored)| *stored + LONGEST_LAG < *at);
+        self.require(is_known, || {
+            "a set was sized before every replica knew of the rollout".into()
+        });
     }
 
     pub fn check_create(&mut self, pod: &Pod) {

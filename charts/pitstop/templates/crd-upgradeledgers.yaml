@@ -115,6 +115,10 @@ spec:
                   do but let go.
                 nullable: true
                 type: string
+              seenEngaged:
+                description: When a driver first saw this ledger Engaged, for a Deployment.
+                nullable: true
+                type: string
               sidecarTurns:
                 additionalProperties:
                   properties:
@@ -135,9 +139,6 @@ spec:
                 default: {}
                 description: The turns that SidecarUpgrades hold in the same budget, by pod UID.
                 type: object
-              since:
-                description: When the stance was taken.
-                type: string
               slots:
                 additionalProperties:
                   type: string
@@ -245,7 +246,6 @@ spec:
                 type: object
             required:
             - generation
-            - since
             - stance
             - workload
             type: object

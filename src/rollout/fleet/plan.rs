@@ -265,8 +265,7 @@ fn take_turns(
                 serial,
                 upgrade: fleet.upgrade.meta.name.clone(),
             };
-            let spec =
-                ledgers.entry(member.group).or_insert_with(|| ledger::current(subject, clock.now));
+            let spec = ledgers.entry(member.group).or_insert_with(|| ledger::current(subject));
             spec.sidecar_turns.insert(pod.meta.uid.clone(), entry);
             None
         } else {
