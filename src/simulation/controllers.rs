@@ -25,6 +25,8 @@ pub struct Controllers {
     /// Made from the cache when first needed after a change.
     view: Option<Rc<Rollout>>,
     is_awake: bool,
+    /// When a back-off that has only just begun runs out.
+    pub retries_at: Option<Timestamp>,
     /// They wait to see their own last write to a pod.
     expected: Version,
 }
@@ -35,6 +37,7 @@ impl Controllers {
             watcher: Watcher::new(cache),
             view: None,
             is_awake: true,
+            retries_at: None,
             expected: Version::default(),
         }
     }
@@ -74,7 +77,8 @@ impl World {
         self.controllers.deliver(now, || {
             now - SignedDuration::from_millis(if rng.bool() { 0 } else { rng.i64(0..1000) })
         });
-        let Controllers { view, watcher, .. } = &mut self.controllers;
+        let Controllers { view, watcher, is_awake, retries_at, .. } = &mut self.controllers;
+        *is_awake |= retries_at.take_if(|at| *at < now).is_some();
         *view = view.take().or_else(|| watcher.cache.rollout(&self.key).map(Rc::new));
         let Some(view) = view.clone() else { return };
         self.sync_budget(&view);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     controllers::ENV,
-    world::{NAMESPACE, World},
+    world::{LONGEST_LAG, NAMESPACE, World},
 };
 use crate::{
     api::{Amount, Labels, marks},
@@ -230,6 +230,10 @@ impl World {
         if let Some(policy) = self.stored.get(Resource::Policies, NAMESPACE, "web") {
             self.note(format_args!("USER deletes the policy"));
             self.erase(policy.clone());
+            // No driver has got to this policy yet, so none will wake a controller that it refused.
+            if self.stored.list(Resource::Ledgers, None).next().is_none() {
+                self.controllers.retries_at = Some(self.now + LONGEST_LAG);
+            }
             self.disturb();
         }
     }
