@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::Phase,
-    workload::{Counts, Revision, Version},
+    workload::{Counts, Sizing, Version},
 };
 
 /// The revision of the ReplicaSet that the write moves the pod to.
@@ -19,20 +19,29 @@ pub fn destination<'a>(member: &Member<'a>, write: &PodWrite) -> Option<&'a str>
     member.revision.filter(|_| matches!(write, PodWrite::Edit(edit) if edit.owner.is_some()))
 }
 
-pub fn is_sized_for_newer_pods(survey: &Survey, seen: Version) -> bool {
+fn was_just_sized(survey: &Survey, is_newer: impl Fn(&Sizing) -> bool) -> bool {
     let mut sizings = survey.subject.revisions.iter().filter_map(|set| set.last_sizing());
-    sizings.any(|(theirs, at)| theirs > seen && !survey.clock.elapsed(at, WATCH_LAG))
+    sizings.any(|theirs| is_newer(&theirs) && !survey.clock.elapsed(theirs.at, WATCH_LAG))
+}
+
+pub fn is_sized_for_newer_pods(survey: &Survey, seen: Version) -> bool {
+    was_just_sized(survey, |theirs| theirs.newest_pod > seen)
 }
 
 /// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
 pub fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Write> {
     let subject = survey.subject;
-    // With older pods than the last driver saw, this one would undo its sizes.
-    let seen = survey.rollout.pods.iter().map(|pod| pod.meta.version).max().unwrap_or_default();
-    if is_sized_for_newer_pods(survey, seen) {
+    let ours = Sizing {
+        newest_pod: survey.rollout.pods.iter().map(|it| it.meta.version).max().unwrap_or_default(),
+        generation: subject.workload.meta.generation,
+        at: survey.clock.now,
+    };
+    // With older pods or an older Deployment than the last driver saw, this one would undo its sizes.
+    if was_just_sized(survey, |it| {
+        it.newest_pod > ours.newest_pod || it.generation > ours.generation
+    }) {
         return Vec::new();
     }
-    let mark = Revision::sizing_mark(seen, survey.clock.now);
     let writes = subject.revisions.iter().filter_map(|revision| {
         let (set, share) = revision.set.zip(shares.get(&*revision.id))?;
         let is_stale = set.size > 0 && set.desired_replicas != Some(subject.workload.replicas);
@@ -40,7 +49,7 @@ pub fn scale_writes(survey: &Survey, shares: &BTreeMap<&str, Share>) -> Vec<Writ
             workload: subject.workload.clone(),
             set: revision.clone(),
             size: share.size(),
-            mark: mark.clone(),
+            mark: ours.mark(),
         })
     });
     writes.collect()

@@ -109,7 +109,7 @@ impl World {
                 };
                 touched.map(|object| self.put(object));
                 ledger_is(stored).then_some(())?;
-                self.note_ledger(ledger.as_deref(), spec, planned.subject.budget());
+                self.note_ledger(ledger.as_deref(), spec, planned);
                 let turns: Vec<_> =
                     spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
                 self.note(format_args!(
@@ -136,7 +136,7 @@ impl World {
                 revision.meta.generation += i64::from(counts.size != *size);
                 (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));
                 self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
-                self.check_scale(planned);
+                self.check_scale(planned, set);
                 Some(self.put(Object::Revision(stored)))
             }
             Write::Held(object, held) => {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{LedgerSpec, Stance},
     rollout::Subject,
-    workload::{Gate, Ledger, Pod, Version},
+    workload::{Gate, Ledger, Pod, Revision, Version},
 };
 
 #[derive(Default)]
@@ -31,12 +31,21 @@ pub struct Books {
     pub releases: Vec<i64>,
     /// By pod UID and container, the release or generation for which its image was last patched.
     patched_for: BTreeMap<(String, usize), i64>,
-    /// By pod UID, the ledger's version and the budget with which its latest turn was granted.
-    granted: BTreeMap<String, (Version, usize)>,
+    /// By pod UID, its latest turn.
+    granted: BTreeMap<String, Granted>,
     /// When each rollout's first Engaged ledger was stored, by the version just before its own.
     engagements: BTreeMap<Version, Timestamp>,
     /// When someone else last changed how many pods there are or may be down.
     disturbed: Timestamp,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Granted {
+    /// The ledger's version just before.
+    after: Version,
+    budget: usize,
+    /// Too soon after a loss for the driver to have seen that.
+    is_blind: bool,
 }
 
 /// Taking requests, on the image of its spec.
@@ -75,15 +84,19 @@ impl World {
         }
     }
 
-    pub fn note_ledger(&mut self, before: Option<&Ledger>, after: &LedgerSpec, budget: usize) {
+    pub fn note_ledger(&mut self, before: Option<&Ledger>, after: &LedgerSpec, planned: &Planned) {
         let had = |uid: &String| {
             before.is_some_and(|it| {
                 it.spec.turns.contains_key(uid) || it.spec.sidecar_turns.contains_key(uid)
             })
         };
-        let version = before.map(|ledger| ledger.meta.version).unwrap_or_default();
+        let granted = Granted {
+            after: before.map(|ledger| ledger.meta.version).unwrap_or_default(),
+            budget: planned.subject.budget(),
+            is_blind: self.books.disturbed + LONGEST_LAG >= planned.at,
+        };
         let new = after.turns.keys().chain(after.sidecar_turns.keys()).filter(|uid| !had(uid));
-        self.books.granted.extend(new.map(|uid| (uid.clone(), (version, budget))));
+        self.books.granted.extend(new.map(|uid| (uid.clone(), granted)));
         if after.stance == Stance::Engaged && before.is_none_or(|it| it.spec.stance != after.stance)
         {
             let version = self.next_version();
@@ -91,8 +104,12 @@ impl World {
         }
     }
 
-    /// A replica that does not know of the rollout yet admits whatever the set's controller asks for.
-    pub fn check_scale(&mut self, Planned { at, subject, .. }: &Planned) {
+    pub fn check_scale(&mut self, Planned { at, subject, .. }: &Planned, set: &Revision) {
+        let generation = subject.workload.meta.generation;
+        let is_current = set.last_sizing().is_none_or(|it| it.generation <= generation);
+        self.require(is_current, || "a set was sized back for an older Deployment".into());
+
+        // A replica that does not know of the rollout yet admits whatever the set's controller asks for.
         let seen = subject.ledger.as_ref().map(|it| it.meta.version).unwrap_or_default();
         let engaged = self.books.engagements.range(..=seen).next_back();
         let is_known = engaged.is_some_and(|(_, stored)| *stored + LONGEST_LAG < *at);
@@ -171,7 +188,8 @@ impl World {
                 |pod: &Pod| self.books.granted.get(&pod.meta.uid).copied().unwrap_or_default();
             // A lower budget is sure to hold only once the turns of the higher one are over.
             let in_turn = self.live_pods().into_iter().filter(|pod| pod.open_turn().is_some());
-            let own_budget = in_turn.map(|pod| granted(&pod).1).fold(subject.budget(), usize::max);
+            let own_budget =
+                in_turn.map(|pod| granted(&pod).budget).fold(subject.budget(), usize::max);
             // A new node is a DaemonSet's from when its controller counts it.
             let wanted = self.wanted().min(self.workload().replicas);
             let (down, budget) =
@@ -186,11 +204,19 @@ impl World {
             // Nor can it count the turns that the workload's own budget gave out after this one.
             let pods = self.live_pods().into_iter();
             let later = pods
-                .filter(|it| it.own_turn().is_some() && granted(it).0 > granted(before).0)
+                .filter(|it| it.own_turn().is_some() && granted(it).after > granted(before).after)
                 .count();
             let budget = of_fleet
                 .map_or(budget, |amount| budget.min(amount.rounded_up(0) + missing + later));
-            self.require(down <= budget, || {
+            // Nor can a driver make up for another's blind grant before it has seen that.
+            let ledger = subject.ledger.as_ref().map(|it| it.meta.version).unwrap_or_default();
+            let stopped =
+                self.live_pods().into_iter().filter(|it| it.open_turn().is_some() && !is_up(it));
+            let unseen = stopped
+                .map(|it| granted(&it))
+                .filter(|it| it.is_blind && it.after >= ledger)
+                .count();
+            self.require(down <= budget + unseen, || {
                 format!("stopping {name} makes {down} pods down on a budget of {budget}")
             });
         }

@@ -32,7 +32,7 @@ pub use pod::{
 };
 pub use policy::{Ledger, Policy, is_object_name};
 pub use record::{HookState, Instance, Record, SidecarRef, Turn};
-pub use revision::{ReplicaSet, Revision};
+pub use revision::{ReplicaSet, Revision, Sizing};
 pub use sharing::SharedValues;
 pub use sidecar::{Settings, Sidecar, Variable};
 pub use view::{Counts, OwnStrategy, Summary, Workload};

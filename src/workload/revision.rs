@@ -29,14 +29,28 @@ pub struct ReplicaSet {
     pub desired_replicas: Option<usize>,
 }
 
-impl Revision {
-    pub fn sizing_mark(seen: Version, at: Timestamp) -> String {
-        format!("{seen}-{}", at.as_second())
-    }
+/// What a driver had seen when it sized a ReplicaSet.
+pub struct Sizing {
+    pub newest_pod: Version,
+    /// Of the Deployment.
+    pub generation: i64,
+    pub at: Timestamp,
+}
 
-    pub fn last_sizing(&self) -> Option<(Version, Timestamp)> {
-        let (seen, at) = self.meta.label(marks::SIZED)?.split_once('-')?;
-        Some((Version(seen.parse().ok()?), Timestamp::from_second(at.parse().ok()?).ok()?))
+impl Sizing {
+    pub fn mark(&self) -> String {
+        format!("{}-{}-{}", self.newest_pod, self.generation, self.at.as_second())
+    }
+}
+
+impl Revision {
+    pub fn last_sizing(&self) -> Option<Sizing> {
+        let mut parts = self.meta.label(marks::SIZED)?.split('-');
+        Some(Sizing {
+            newest_pod: Version(parts.next()?.parse().ok()?),
+            generation: parts.next()?.parse().ok()?,
+            at: Timestamp::from_second(parts.next()?.parse().ok()?).ok()?,
+        })
     }
 }
 
