@@ -228,6 +228,9 @@ async fn rollout_status_waits_after_a_quick_undo() {
     .await;
     lab.set_image("v2").await;
     let hurt = lab.pod_where("a pod in flight", Pod::is_in_flight).await;
+    // A patch that is undone before the kubelet acts on it restarts nothing.
+    lab.until("the container to be stopped", async || !lab.events("Killing").await.is_empty())
+        .await;
     lab.kubectl("rollout undo {web}").await;
 
     let pods = lab.finishes_on("v1").await;
