@@ -160,8 +160,11 @@ impl<'a> Envelope<'a> {
         {
             return Err(Verdict::allow());
         }
-        let (old, new) =
-            (self.read(resource, &self.old_object)?, self.read(resource, &self.object)?);
+        // What is stored already is never refused, so that it can be repaired or deleted.
+        let old = self.read(resource, &self.old_object).map_err(|it| self.malformed(&it))?;
+        let new = self
+            .read(resource, &self.object)
+            .map_err(|it| self.too_deep(&it).unwrap_or_else(|| self.malformed(&it)))?;
         let action = match (self.operation, old, new) {
             (Operation::Delete, Some(Object::Pod(pod)), _) => {
                 let is_special =
@@ -196,22 +199,34 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    fn read(&self, resource: Resource, given: &Option<Given>) -> Result<Option<Object>, Verdict> {
-        let object = match given {
+    fn read(
+        &self,
+        resource: Resource,
+        given: &Option<Given>,
+    ) -> serde_json::Result<Option<Object>> {
+        let mut object = match given {
             None => return Ok(None),
-            Some(Given::Pod(pod)) => Ok(Object::Pod(pod.clone())),
+            Some(Given::Pod(pod)) => Object::Pod(pod.clone()),
             Some(Given::Unparsed(json)) => {
-                Object::read(resource, &mut serde_json::Deserializer::from_str(json.get()))
+                Object::read(resource, &mut serde_json::Deserializer::from_str(json.get()))?
             }
         };
-        // The parser's own message can quote a value, and that may be a secret.
-        let mut object = object.map_err(|error| {
-            self.unreadable(&format!("a field at column {} is malformed", error.column()))
-        })?;
         if object.meta().namespace.is_empty() && resource.is_namespaced() {
             object.meta_mut().namespace = self.namespace.clone();
         }
         Ok(Some(object))
+    }
+
+    /// The limit is serde_json's, which tells this error from others only by its text.
+    fn too_deep(&self, error: &serde_json::Error) -> Option<Verdict> {
+        error.to_string().starts_with("recursion limit exceeded").then(|| {
+            Verdict::deny(format!("this {} is nested 128 levels deep or more", self.kind.kind))
+        })
+    }
+
+    /// The parser's own message can quote a value, and that may be a secret.
+    fn malformed(&self, error: &serde_json::Error) -> Verdict {
+        self.unreadable(&format!("a field at column {} is malformed", error.column()))
     }
 
     /// Pitstop fails open, and the API server's own validation still follows.

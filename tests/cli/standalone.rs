@@ -385,13 +385,19 @@ fn a_slow_body_a_deep_object_and_a_flood_of_connections_are_turned_away() {
     assert!(code == 408 && body.contains("within 5 s"), "{body}");
 
     let deep = format!("{}{}", "[".repeat(10_000), "]".repeat(10_000));
-    let review = merged(
-        recorded("deployment-update"),
-        json!({"request": {"object": {"spec": {"template": "deep"}}}}),
-    );
-    let (code, body) =
-        server.post("/validate", "application/json", review.to_string().replace("\"deep\"", &deep));
-    assert!(code == 200 && body.contains("did not review"), "{body}");
+    let answer_with_deep = |request| {
+        let review = merged(recorded("deployment-update"), json!({"request": request}));
+        let review = review.to_string().replace("\"deep\"", &deep);
+        let (_, body) = server.post("/validate", "application/json", review);
+        serde_json::from_str::<Value>(&body).unwrap()["response"].take()
+    };
+    let object = json!({"spec": {"template": "deep"}});
+    let written = answer_with_deep(json!({"object": object}));
+    assert_eq!(written["allowed"], false);
+    assert_eq!(written["status"]["message"], "this Deployment is nested 128 levels deep or more");
+    let stored = answer_with_deep(json!({"object": object, "oldObject": object}));
+    assert_eq!(stored["allowed"], true);
+    assert!(stored["warnings"][0].as_str().unwrap().contains("did not review"), "{stored}");
 
     let flood: Vec<_> = (0..600).map(|_| TcpStream::connect(&address).unwrap()).collect();
     server.logs("a connection was refused, because 512 are open");
