@@ -56,6 +56,12 @@ fn is_up(pod: &Pod) -> bool {
         && pod.containers.iter().all(|it| it.state.image == it.image)
 }
 
+/// Each one's pod UID and serial.
+fn turns_in(ledger: &LedgerSpec) -> impl Iterator<Item = (&String, u32)> {
+    let own = ledger.turns.iter().map(|(uid, it)| (uid, it.serial));
+    own.chain(ledger.sidecar_turns.iter().map(|(uid, it)| (uid, it.serial)))
+}
+
 /// Lazy, because only a replay prints it.
 pub fn describe(pod: &Pod) -> impl fmt::Display {
     fmt::from_fn(move |f| {
@@ -85,18 +91,15 @@ impl World {
     }
 
     pub fn note_ledger(&mut self, before: Option<&Ledger>, after: &LedgerSpec, planned: &Planned) {
-        let had = |uid: &String| {
-            before.is_some_and(|it| {
-                it.spec.turns.contains_key(uid) || it.spec.sidecar_turns.contains_key(uid)
-            })
-        };
+        // One write can end a pod's turn and grant its next, so the serial tells them apart.
+        let had = |turn: &_| before.is_some_and(|it| turns_in(&it.spec).any(|old| old == *turn));
         let granted = Granted {
             after: before.map(|ledger| ledger.meta.version).unwrap_or_default(),
             budget: planned.subject.budget(),
             is_blind: self.books.disturbed + LONGEST_LAG >= planned.at,
         };
-        let new = after.turns.keys().chain(after.sidecar_turns.keys()).filter(|uid| !had(uid));
-        self.books.granted.extend(new.map(|uid| (uid.clone(), granted)));
+        let new = turns_in(after).filter(|turn| !had(turn));
+        self.books.granted.extend(new.map(|(uid, _)| (uid.clone(), granted)));
         if after.stance == Stance::Engaged && before.is_none_or(|it| it.spec.stance != after.stance)
         {
             let version = self.next_version();
