@@ -93,7 +93,7 @@ async fn assert_finished(labs: &[Lab]) {
         let history = lab.history().await;
         let (replaced, down) = (history.deleted().len(), history.most_down());
         println!("{:?}: {replaced} replaced, at most {down} down", lab.kind);
-        assert!(replaced > 0 || down <= 1);
+        assert!(replaced > 0 || down <= 1, "{}", history.timeline());
         let is_stopped = |pod: &&Pod| pod.is_live_member() && pod.has_turn() && !pod.is_up();
         assert!(history.moments().all(|pods| pods.into_iter().filter(is_stopped).count() <= 1));
     }))
@@ -165,12 +165,23 @@ async fn restart(arguments: &str) {
     run("scripts/cluster", &format!("restart {arguments}"), "").await.assert_success();
 }
 
+/// The node controller's watches can take so long to come back after the API server that it finds every node silent,
+/// and marks all pods unready. This keeps it from that, and leaves it with fresh watches.
+async fn with_nodes_trusted(fault: impl Future<Output = ()>) {
+    restart("kube-controller-manager --node-monitor-grace-period=24h").await;
+    fault.await;
+    restart("kube-controller-manager").await;
+}
+
 async fn the_api_server_restarts() {
-    let labs = halfway().await;
-    restart("kube-apiserver").await;
-    labs[0].enable(true).await;
-    go_on(&labs).await;
-    assert_finished(&labs).await;
+    with_nodes_trusted(async {
+        let labs = halfway().await;
+        restart("kube-apiserver").await;
+        labs[0].enable(true).await;
+        go_on(&labs).await;
+        assert_finished(&labs).await;
+    })
+    .await;
 }
 
 async fn with_no_hold_an_outage_rolls_on_natively() {
@@ -338,23 +349,26 @@ async fn the_api_server_can_be_the_only_caller() {
     let plugins = ["Mutating", "Validating"]
         .map(|it| json!({"name": format!("{it}AdmissionWebhook"), "configuration": webhooks}));
     let admission = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
-    restart(&format!(
-        "kube-apiserver --admission-control-config-file={}",
-        file("admission", admission.to_string())
-    ))
+    with_nodes_trusted(async {
+        restart(&format!(
+            "kube-apiserver --admission-control-config-file={}",
+            file("admission", admission.to_string())
+        ))
+        .await;
+
+        let policy = json!({"enabled": true, "apiServer": [{"ipBlock": {"cidr": "10.96.0.0/28"}}]});
+        let narrowed = json!({"clientCA": identity.cert.pem(), "networkPolicy": policy});
+        install(&and(values.parse().unwrap(), narrowed).to_string()).await;
+        lab.apply(lab.kind.policy(json!({}))).await;
+        let ip = kubectl("get service pitstop -o jsonpath={.spec.clusterIP}").await;
+        run("curl", &format!("-sSk --noproxy * https://{ip}/"), "")
+            .await
+            .assert_refused("certificate required");
+
+        install(&values).await;
+        restart("kube-apiserver").await;
+    })
     .await;
-
-    let policy = json!({"enabled": true, "apiServer": [{"ipBlock": {"cidr": "10.96.0.0/28"}}]});
-    let narrowed = json!({"clientCA": identity.cert.pem(), "networkPolicy": policy});
-    install(&and(values.parse().unwrap(), narrowed).to_string()).await;
-    lab.apply(lab.kind.policy(json!({}))).await;
-    let ip = kubectl("get service pitstop -o jsonpath={.spec.clusterIP}").await;
-    run("curl", &format!("-sSk --noproxy * https://{ip}/"), "")
-        .await
-        .assert_refused("certificate required");
-
-    install(&values).await;
-    restart("kube-apiserver").await;
 }
 
 async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {

@@ -78,6 +78,17 @@ impl History {
         self.moments[0].len().saturating_sub(up.min().unwrap())
     }
 
+    /// A line for each change of a pod, to explain a failure.
+    pub fn timeline(&self) -> String {
+        let mut seen = BTreeSet::new();
+        let line = |pod: &Pod| {
+            let (name, version, tag, up) = (pod.name(), pod.version(), pod.tag(), pod.is_up());
+            let (turn, gated, ready) = (pod.has_turn(), pod.is_gated(), pod.condition("Ready"));
+            format!("{version} {name} {tag} up={up} turn={turn} gated={gated} ready={ready:?}\n")
+        };
+        self.states().filter(|pod| seen.insert(pod.version())).map(line).collect()
+    }
+
     pub fn most_pods(&self) -> usize {
         self.moments.iter().map(Pods::len).max().unwrap()
     }
