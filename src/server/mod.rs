@@ -173,7 +173,7 @@ async fn listen(
         .timer(TokioTimer::new())
         .header_read_timeout(limits::HEADERS)
         .max_buf_size(limits::LARGEST_BUFFER);
-    let webhooks = webhooks.serve(routes::webhooks(reviewer).into_make_service());
+    let webhooks = webhooks.serve(routes::webhooks(reviewer, ready.clone()).into_make_service());
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,4 +1,5 @@
 use std::{
+    future,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,6 +11,7 @@ use axum::{
     Json, Router,
     extract::{Request, State},
     http::{StatusCode, header},
+    middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -23,14 +25,20 @@ use crate::{
     metrics::{METRICS, ReviewResult},
 };
 
-pub(super) fn webhooks(reviewer: Reviewer) -> Router {
+pub(super) fn webhooks(reviewer: Reviewer, ready: Arc<AtomicBool>) -> Router {
     let route = |hook| post(move |State(reviewer), request| answer(hook, reviewer, request));
+    // The API server keeps using a connection to a replica that is leaving, and does not retry a call that meets its end.
+    let send_away_unless_ready = move |response: Response| {
+        let is_leaving = !ready.load(Ordering::Relaxed);
+        future::ready((is_leaving.then_some([(header::CONNECTION, "close")]), response))
+    };
     Router::new()
         .route("/mutate", route(Hook::Mutate))
         .route("/validate", route(Hook::Validate))
         .fallback(async || {
             failure(StatusCode::NOT_FOUND, "reviews go to POST /mutate or POST /validate")
         })
+        .layer(map_response(send_away_unless_ready))
         .with_state(Arc::new(reviewer))
 }
 
@@ -112,4 +120,31 @@ async fn decide(
 fn failure(status: StatusCode, message: &str) -> Response {
     let body = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status.as_u16(), "message": message});
     (status, Json(body)).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use tower::ServiceExt;
+
+    use super::*;
+    use crate::rollout::Snapshot;
+
+    #[tokio::test]
+    async fn a_replica_that_is_leaving_answers_and_ends_the_connection() {
+        let ready = Arc::new(AtomicBool::new(true));
+        let router = webhooks(Reviewer::standalone(Snapshot::default()), ready.clone());
+        let request = json!({"uid": "1", "kind": {"version": "v1", "kind": "Pod"}, "operation": "CREATE", "object": {}});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let connection = async || {
+            let call = Request::post("/mutate").header(header::CONTENT_TYPE, "application/json");
+            let call = call.body(Body::from(review.to_string())).unwrap();
+            let response = router.clone().oneshot(call).await.unwrap();
+            assert_eq!(response.status(), StatusCode::OK);
+            response.headers().get(header::CONNECTION).cloned()
+        };
+        assert_eq!(connection().await, None);
+        ready.store(false, Ordering::Relaxed);
+        assert_eq!(connection().await.unwrap(), "close");
+    }
 }
