@@ -31,7 +31,12 @@ pub fn old_containers_gone(pod: &Pod, clock: &Clock) -> bool {
 
 pub fn is_gone(pod: &Pod, container: &Container, old: &Instance, clock: &Clock) -> bool {
     let state = &container.state;
-    let Some(started) = state.running_since else { return true };
+    let Some(started) = state.running_since else {
+        // A kubelet that has not seen the patch may be about to start the old image.
+        return !pod.scheduled
+            || pod.spec_observed
+            || clock.elapsed(old.patched_at, KUBELET_REACTION);
+    };
     let kubelet_done =
         || clock.elapsed(old.patched_at.max(started), pod.termination_grace + KUBELET_REACTION);
     if state.id == old.id {
@@ -134,4 +139,41 @@ pub fn failure(pod: &Pod, clock: &Clock) -> Option<String> {
     of_container.or_else(|| {
         (!pod.ready && is_late()).then(|| "has not become ready since its upgrade".into())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::marks;
+
+    /// Its image was patched while its first container was being created.
+    fn patched_while_starting(node: &str, observed_generation: Option<u32>) -> Pod {
+        let record =
+            json!({"replaced": {"app": {"image": "app:2", "patchedAt": Timestamp::UNIX_EPOCH}}});
+        let mut pod = json!({
+            "metadata": {"name": "web", "generation": 2, "annotations": {marks::RECORD: record.to_string()}},
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:1"}]},
+            "status": {"phase": "Pending"},
+        });
+        if let Some(generation) = observed_generation {
+            pod["status"]["observedGeneration"] = generation.into();
+        }
+        serde_json::from_value(pod).unwrap()
+    }
+
+    #[test]
+    fn a_container_that_is_not_running_may_yet_start_on_the_old_image() {
+        let is_gone_after = |seconds, node, observed_generation| {
+            let clock = Clock::new(Timestamp::from_second(seconds).unwrap());
+            old_containers_gone(&patched_while_starting(node, observed_generation), &clock)
+        };
+        assert!(!is_gone_after(1, "node", Some(1)));
+        assert!(is_gone_after(1, "node", Some(2)));
+        assert!(!is_gone_after(9, "node", None));
+        assert!(is_gone_after(10, "node", None));
+        assert!(is_gone_after(1, "", None));
+    }
 }
