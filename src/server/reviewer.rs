@@ -58,7 +58,8 @@ impl Reviewer {
             Decision::Verdict(verdict) => return verdict,
             Decision::ReadLive(read) => read,
         };
-        let live = self.review_live(&cluster.client, hook, request, read);
+        // Boxed, or every review would copy the room that these reads take.
+        let live = Box::pin(self.review_live(&cluster.client, hook, request, read));
         let outcome = timeout_at(deadline.into(), live).await;
         METRICS.read_live(matches!(outcome, Ok(Ok(_))));
         match outcome {

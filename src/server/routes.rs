@@ -1,5 +1,4 @@
 use std::{
-    future,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +10,6 @@ use axum::{
     Json, Router,
     extract::{Request, State},
     http::{StatusCode, header},
-    middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -33,11 +31,14 @@ const LIVE_READS_END: Duration = Duration::from_millis(1500);
 const LATE: Duration = Duration::from_millis(2500);
 
 pub(super) fn webhooks(reviewer: Reviewer, ready: Arc<AtomicBool>) -> Router {
-    let route = |hook| post(move |State(reviewer), request| answer(hook, reviewer, request));
-    // The API server keeps using a connection to a replica that is leaving, and does not retry a call that meets its end.
-    let send_away_unless_ready = move |response: Response| {
-        let is_leaving = !ready.load(Ordering::Relaxed);
-        future::ready((is_leaving.then_some([(header::CONNECTION, "close")]), response))
+    let route = |hook| {
+        let ready = ready.clone();
+        post(move |State(reviewer), request| async move {
+            let response = answer(hook, reviewer, request).await;
+            // The API server keeps using a connection to a replica that is leaving, and does not retry a call that meets its end.
+            let is_leaving = !ready.load(Ordering::Relaxed);
+            (is_leaving.then_some([(header::CONNECTION, "close")]), response)
+        })
     };
     Router::new()
         .route("/mutate", route(Hook::Mutate))
@@ -45,7 +46,6 @@ pub(super) fn webhooks(reviewer: Reviewer, ready: Arc<AtomicBool>) -> Router {
         .fallback(async || {
             failure(StatusCode::NOT_FOUND, "reviews go to POST /mutate or POST /validate")
         })
-        .layer(map_response(send_away_unless_ready))
         .with_state(Arc::new(reviewer))
 }
 
@@ -181,7 +181,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_review_is_answered_although_the_api_server_never_is() {
-        let silent = Router::new().fallback(future::pending::<()>);
+        let silent = Router::new().fallback(std::future::pending::<()>);
         let client = kube::Client::new(silent, "default");
         let reviewer = Reviewer::in_cluster(Arc::default(), client, "pitstop".into());
         let kind = json!({"group": "pitstop.dev", "version": "v1alpha1", "kind": "UpgradePolicy"});

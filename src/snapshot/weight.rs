@@ -24,23 +24,22 @@ pub fn is_too_heavy(json: &str, limit: usize) -> bool {
 }
 
 fn weight(json: &[u8], structure: &[u8]) -> usize {
-    let collections = count(structure, |byte| matches!(byte, b'{' | b'['));
+    let collections = count(structure, b'{') + count(structure, b'[');
     // These take no room of their own, and `managedFields` is made of them.
     let empty_fields = memchr::memmem::find_iter(structure, b":{}").count();
     (collections - empty_fields) * PER_COLLECTION
-        + count(structure, |byte| byte == b',') * PER_VALUE
+        + count(structure, b',') * PER_VALUE
         + text_weight(json)
 }
 
 /// The part of it that does not go by its shape.
 pub fn text_weight(json: &[u8]) -> usize {
-    json.len() * PER_BYTE + count(json, |byte| byte >= 0x7f) * PER_ODD_BYTE
+    let foreign = if json.is_ascii() { 0 } else { json.iter().filter(|it| !it.is_ascii()).count() };
+    json.len() * PER_BYTE + (foreign + count(json, 0x7f)) * PER_ODD_BYTE
 }
 
-fn count(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> usize {
-    // A sum that fits a byte is done many at a time.
-    let in_chunk = |chunk: &[u8]| chunk.iter().map(|it| u8::from(wanted(*it))).sum::<u8>();
-    bytes.chunks(128).map(|chunk| usize::from(in_chunk(chunk))).sum()
+fn count(bytes: &[u8], wanted: u8) -> usize {
+    memchr::memchr_iter(wanted, bytes).count()
 }
 
 fn without_strings(json: &[u8]) -> Vec<u8> {
