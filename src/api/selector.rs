@@ -72,6 +72,11 @@ impl Selector {
         })
     }
 
+    /// Whatever has these labels does not match. Quick, since it leaves the expressions aside.
+    pub fn rules_out<'a>(&self, mut labels: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        labels.any(|(key, value)| self.match_labels.get(key).is_some_and(|it| it != value))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let terms = self.match_expressions.iter().map(|term| &term.key);
         self.match_labels.keys().chain(terms).map(String::as_str)

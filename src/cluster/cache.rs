@@ -178,9 +178,14 @@ impl Cache {
                 snapshot.covered_by(policy).into_iter().collect()
             }
             Object::Node(_) | Object::Sidecar(_) => snapshot.managed(None),
-            Object::Budget(_) | Object::Service(_) | Object::Ingress(_) => {
-                snapshot.managed(Some(&object.meta().namespace))
+            // Each of thousands of workloads may have its own, and a budget changes with every turn.
+            Object::Budget(it) => {
+                snapshot.managed_with(&it.meta.namespace, |pods| it.may_cover(pods))
             }
+            Object::Service(it) => {
+                snapshot.managed_with(&it.meta.namespace, |pods| it.may_select(pods))
+            }
+            Object::Ingress(it) => snapshot.managed(Some(&it.meta.namespace)),
             Object::Namespace(namespace) => snapshot.managed(Some(&namespace.meta.name)),
             _ => {
                 let key = snapshot.workload_behind(object);
@@ -236,5 +241,44 @@ impl Cache {
     pub async fn stale_workloads(&self) -> BTreeSet<WorkloadKey> {
         self.has_stale.notified().await;
         mem::take(&mut self.stale.lock())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::workload::Kind;
+
+    /// The names of the workloads that it makes stale.
+    fn store(cache: &Cache, resource: Resource, name: &str, spec: Value) -> Vec<String> {
+        let ((api_version, kind, _), metadata) =
+            (resource.names(), json!({"name": name, "namespace": "shop"}));
+        let object =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        cache.store(Object::read(resource, object).unwrap());
+        mem::take(&mut *cache.stale.lock()).into_iter().map(|key| key.name).collect()
+    }
+
+    #[test]
+    fn a_budget_or_a_service_has_only_those_replanned_whose_pods_it_may_select() {
+        let cache = Cache::default();
+        store(&cache, Resource::Policies, "all", json!({"workloadSelector": {}}));
+        for name in ["db", "web"] {
+            let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {}});
+            store(&cache, Resource::Workloads(Kind::Deployment), name, spec);
+        }
+        let budget = |name, labels| {
+            store(&cache, Resource::Budgets, name, json!({"selector": {"matchLabels": labels}}))
+        };
+        assert_eq!(budget("one", json!({"app": "web"})), ["web"]);
+        // The workload that it has left is no longer bound by it.
+        assert_eq!(budget("one", json!({"app": "db"})), ["db", "web"]);
+        assert_eq!(budget("leaders", json!({"role": "leader"})), ["db", "web"]);
+        let service =
+            |name, labels| store(&cache, Resource::Services, name, json!({"selector": labels}));
+        assert_eq!(service("db", json!({"app": "db", "role": "leader"})), ["db"]);
+        assert_eq!(service("leaders", json!({"role": "leader"})), ["db", "web"]);
     }
 }

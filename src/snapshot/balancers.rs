@@ -50,17 +50,12 @@ impl fmt::Display for Balancer {
 }
 
 impl Snapshot {
-    /// Those that can select a pod which `pods` does. Its other labels may be its own, or its version's.
+    /// Those that can select a pod which `pods` does.
     pub(super) fn balancers(&self, namespace: &str, pods: &Selector) -> Balancers {
         let mut found = Vec::new();
         let mut add = |service: &Arc<Service>, ingress: Option<&Arc<Ingress>>| {
             let targets = ingress.map_or(service.targets, |it| it.targets_for(service));
-            let mut terms = service.selector.iter();
-            if targets != Targets::Nodes
-                && !service.selector.is_empty()
-                && terms
-                    .all(|(key, value)| pods.match_labels.get(&**key).is_none_or(|it| value == it))
-            {
+            if targets != Targets::Nodes && service.may_select(pods) {
                 found.push(Balancer {
                     service: service.clone(),
                     ingress: ingress.cloned(),

@@ -6,7 +6,10 @@ use super::{
     object::{ANY_WORKLOAD, Object, Resource},
     store::Snapshot,
 };
-use crate::workload::{ClusterPolicy, Kind, Policy, Workload, WorkloadKey};
+use crate::{
+    api::Selector,
+    workload::{ClusterPolicy, Kind, Policy, Workload, WorkloadKey},
+};
 
 impl Snapshot {
     /// The policies that cover a workload. The first governs it: the oldest that names it, else the oldest that
@@ -68,6 +71,21 @@ impl Snapshot {
         self.ledgers(key).next().is_some()
             || !self.policies(key).is_empty()
             || self.workload(key).is_some_and(|it| it.is_held_by_partition())
+    }
+
+    /// The namespace's managed workloads whose selector passes the test.
+    pub fn managed_with(
+        &self,
+        namespace: &str,
+        test: impl Fn(&Selector) -> bool,
+    ) -> BTreeSet<WorkloadKey> {
+        let custom =
+            Kind::custom().flat_map(|kind| self.list(Resource::Workloads(kind), Some(namespace)));
+        let keys = self.native_workloads(namespace).chain(custom).filter_map(|it| match it {
+            Object::Workload(it) if test(&it.selector) => Some(it.key()),
+            _ => None,
+        });
+        keys.filter(|key| self.is_managed(key)).collect()
     }
 
     pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {

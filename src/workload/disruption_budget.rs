@@ -36,6 +36,13 @@ impl DisruptionBudget {
         self.covers(&pod.meta.namespace, &pod.meta.labels)
     }
 
+    /// Some pod that `pods` selects.
+    pub fn may_cover(&self, pods: &Selector) -> bool {
+        self.selector.as_ref().is_some_and(|own| {
+            !pods.rules_out(own.match_labels.iter().map(|(key, value)| (&**key, &**value)))
+        })
+    }
+
     pub fn must_stay_up(&self) -> usize {
         match (self.max_unavailable, self.min_available) {
             (Some(most), _) => self.expected.saturating_sub(most.rounded_up(self.expected)),

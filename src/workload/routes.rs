@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::meta::{Meta, WireMeta};
-use crate::api::Labels;
+use crate::api::{Labels, Selector};
 
 const NLB_TYPE: &str = "service.beta.kubernetes.io/aws-load-balancer-type";
 const NLB_TARGETS: &str = "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type";
@@ -35,6 +35,14 @@ pub struct Service {
     /// It overrides an Ingress's.
     alb_targets: Option<Targets>,
     has_negs_for_ingress: bool,
+}
+
+impl Service {
+    /// Some pod that `pods` selects. Its other labels may be its own, or its version's.
+    pub fn may_select(&self, pods: &Selector) -> bool {
+        let terms = self.selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        !self.selector.is_empty() && !pods.rules_out(terms)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
