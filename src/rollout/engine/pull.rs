@@ -96,7 +96,13 @@ fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
     let stored = input.pulls.cloned().unwrap_or_default();
     let needed: HashSet<_> = line.iter().filter_map(|it| whereabouts(it.pod)).collect();
     let mut pulling = Pulling { record: stored.clone(), cleared: chosen, ..Pulling::default() };
-    pulling.record.retain(|slot, _| slot.split_once('/').is_some_and(|it| needed.contains(&it)));
+    // A pull that has served is forgotten with its pod's grant, which saves a write.
+    let in_turn = input.members.iter().filter(|member| member.in_turn());
+    let in_use: HashSet<_> = in_turn.filter_map(|it| whereabouts(it.pod)).collect();
+    pulling.record.retain(|slot, pull| {
+        let is_kept = |it| needed.contains(&it) || (pull.failure.is_none() && in_use.contains(&it));
+        slot.split_once('/').is_some_and(is_kept)
+    });
 
     let (mut wanted, mut served) = (BTreeSet::new(), BTreeSet::new());
     for member @ Member { pod, .. } in line.iter().take(chosen + MOST_PULLERS) {
