@@ -2,12 +2,22 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::{Api, api::Patch};
+use kube::{
+    Api,
+    api::Patch,
+    runtime::{WatchStreamExt, watcher},
+};
 use serde_json::json;
 
 use crate::{
@@ -55,6 +65,8 @@ pub async fn run(count: usize) {
     );
     let (began, deployments) =
         (Instant::now(), Api::<Deployment>::namespaced(site.client.clone(), &site.namespace));
+    let overdue = Arc::new(AtomicUsize::new(0));
+    let counting = tokio::spawn(count_overdue(deployments.clone(), overdue.clone()));
     let patch = Patch::Strategic(json!({"spec": {"template": image_patch(NEW_IMAGE)}}));
     let change = async |name: String| {
         drop(deployments.patch(&name, &Default::default(), &patch).await.unwrap())
@@ -77,6 +89,8 @@ pub async fn run(count: usize) {
         failed_open().await - failed,
         largest.get()
     );
+    counting.abort();
+    println!("  {overdue:?} Deployments ran into their progress deadline");
     servers::report_memory("after the rollouts").await;
     audit::report(&audit.calls(), count);
     let status =
@@ -93,6 +107,19 @@ async fn deploy(site: &Site, name: String) {
     template["spec"]["nodeName"] = kubelet::NODE.into();
     let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app.kubernetes.io/instance": name}}, "template": template});
     site.apply("apps/v1", "Deployment", json!({"metadata": {"name": name}, "spec": spec})).await;
+}
+
+async fn count_overdue(deployments: Api<Deployment>, count: Arc<AtomicUsize>) {
+    let changes = watcher(deployments, Default::default()).default_backoff().applied_objects();
+    let (mut changes, mut overdue) = (pin!(changes), HashSet::new());
+    while let Some(change) = changes.next().await {
+        let Ok(Deployment { metadata, status: Some(status), .. }) = change else { continue };
+        let mut reasons = status.conditions.into_iter().flatten().filter_map(|it| it.reason);
+        if reasons.any(|it| it == "ProgressDeadlineExceeded") {
+            overdue.insert(metadata.name);
+            count.store(overdue.len(), Ordering::Relaxed);
+        }
+    }
 }
 
 /// By the API server's own count.

@@ -115,7 +115,11 @@ impl Worker {
             let is_under_way = rollout.context.stored_driven_by() == DrivenBy::Pitstop;
             let place = place.unwrap_or_else(|| driver.lanes.join(is_under_way, self.wake.clone()));
             if !self.place.insert(place).may_write() {
-                return Pass { failed: false, wake_at, pods };
+                let failed = match &work.meanwhile {
+                    Some(write) => apply::apply(&driver, write).await.is_err(),
+                    None => false,
+                };
+                return Pass { failed, wake_at, pods };
             }
         }
 

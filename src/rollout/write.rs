@@ -22,6 +22,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Work {
     pub writes: Vec<Write>,
+    /// The one to send instead, if those have to wait for other rollouts.
+    pub meanwhile: Option<Write>,
     pub questions: Vec<Question>,
     /// When to plan again, if nothing changes before.
     pub wake_at: Option<Timestamp>,

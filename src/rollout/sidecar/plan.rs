@@ -123,7 +123,12 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     };
     FleetPlan {
         status,
-        work: Work { writes, questions: decision.questions, wake_at: clock.wake_at() },
+        work: Work {
+            writes,
+            meanwhile: None,
+            questions: decision.questions,
+            wake_at: clock.wake_at(),
+        },
         report,
         trials,
         on_trial,

@@ -186,3 +186,14 @@ fn progress_write(pods: &Pods, progress: &Progress) -> Option<Write> {
     (!workload.paused && (has_missed_start || workload.is_marked_failed || is_due()))
         .then(|| Write::ReportProgress(workload.clone()))
 }
+
+/// Keeps a rollout that waits behind thousands of others, and has not begun, from the progress deadline.
+pub fn reprieve(pods: &Pods) -> Option<Write> {
+    let workload = &pods.context.workload;
+    let is_waiting = workload.kind == Kind::Deployment
+        && !workload.paused
+        && pods.context.stored_driven_by() != DrivenBy::Pitstop;
+    let is_due = |last| pods.input.clock.elapsed(last, workload.progress_deadline / 3 * 2);
+    (is_waiting && workload.last_progress.is_some_and(is_due))
+        .then(|| Write::ReportProgress(workload.clone()))
+}

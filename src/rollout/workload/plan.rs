@@ -170,7 +170,9 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     }
     let shares = sets.into_shares();
     let admission = Admission { undrained, shares, ..admission(&pods, driven_by, &report) };
-    let work = Work { writes, questions: decision.questions, wake_at: clock.wake_at() };
+    let is_to_begin = driven_by == DrivenBy::Pitstop && admission.is_untouched;
+    let meanwhile = if is_to_begin { deployment::reprieve(&pods) } else { None };
+    let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
 

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::{
     api::marks,
-    simulation::script::{Script, Subject},
+    rollout::Write,
+    simulation::script::{Actor, Script, Subject},
     snapshot::Resource,
     workload::Kind,
 };
@@ -67,4 +68,19 @@ fn hooks_and_topology_are_marked_to_outlast_an_outage(subject: Subject) {
         };
         assert_eq!(has_mark, is_marked);
     }
+}
+
+#[test]
+fn a_deployment_that_waits_for_others_to_start_is_kept_from_its_progress_deadline() {
+    let mut script = Script::start(Subject::Deployment, json!({}));
+    assert!(script.sent_while_waiting(500).is_none());
+    script.without(Actor::Driver, |script| {
+        script.set_image("v2");
+        script.wait("2s");
+        assert!(script.sent_while_waiting(300).is_none());
+        assert!(matches!(script.sent_while_waiting(500), Some(Write::ReportProgress(_))));
+    });
+    // From here on, a release that makes no progress is failing.
+    script.pod_where("a turn", |pod| pod.has_turn());
+    assert!(script.sent_while_waiting(500).is_none());
 }

@@ -1,11 +1,13 @@
 //! Lets time pass, until something holds or for a while.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Actor, History, PodState, Script, Subject};
 use crate::{
     api::{Phase, PolicyStatus, Progress, SidecarStatus},
-    rollout::{Report, plan},
+    rollout::{Report, Write, plan},
     simulation::world::NAMESPACE,
     snapshot::{Object, Resource},
     workload::Kind,
@@ -179,6 +181,14 @@ impl Script {
     /// As `plan` would show it.
     pub fn planned(&self) -> Report {
         plan(&self.world.rollout(), self.world.now).report
+    }
+
+    /// What a driver would send if it had no lane, so long after the Deployment's last progress.
+    pub fn sent_while_waiting(&self, seconds: i64) -> Option<Write> {
+        let (mut rollout, now) = (self.world.rollout(), self.world.now);
+        Arc::make_mut(&mut rollout.context.workload).last_progress =
+            Some(now - SignedDuration::from_secs(seconds));
+        plan(&rollout, now).work.meanwhile
     }
 
     pub fn sidecar_status(&self) -> Option<SidecarStatus> {
