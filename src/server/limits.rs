@@ -31,7 +31,7 @@ pub(super) const HANDSHAKE: Duration = Duration::from_secs(5);
 /// This runs while a connection is idle too. The API server gives its own up after 90 s, so it never meets a close.
 pub(super) const HEADERS: Duration = Duration::from_secs(100);
 /// Each connection keeps one. It bounds the headers, at up to twice this size, because hyper fills whatever the buffer's last doubling gave it.
-pub(super) const LARGEST_BUFFER: usize = 8 << 10;
+pub(super) const LARGEST_BUFFER: usize = 16 << 10;
 /// A review holds two objects of up to 3 MiB each.
 const LARGEST_BODY: usize = 8 << 20;
 const BODY_TIME: Duration = Duration::from_secs(5);
