@@ -12,7 +12,7 @@ use crate::{
     report::unlisted,
     rollout::{Plan, plan},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, Meta, Policy, Sidecar, WorkloadKey},
+    workload::{Kind, Meta, Policy, Sidecar, Version, WorkloadKey},
 };
 
 #[derive(Clone)]
@@ -109,6 +109,18 @@ impl Governor {
         Ok(Self::Policy(policy.into()))
     }
 
+    /// Its present version, unless more than its status has changed. That of a large policy changes all the time.
+    pub async fn latest_version(&self, client: &Client) -> kube::Result<Option<Version>> {
+        let (resource, meta) = self.identity();
+        let latest = cluster::get(client, resource, &meta.namespace, &meta.name).await?;
+        Ok(latest.as_ref().and_then(Self::of).and_then(|latest| {
+            let (_, now) = latest.identity();
+            let is_same = (&now.uid, now.generation) == (&meta.uid, meta.generation)
+                && latest.steering() == self.steering();
+            is_same.then_some(now.version)
+        }))
+    }
+
     pub fn identity(&self) -> (Resource, &Meta) {
         match self {
             Self::Policy(policy) => (Resource::Policies, &policy.meta),
@@ -154,11 +166,19 @@ impl Governor {
                         it.progress.revision.is_some() || !it.progress.is_moving() || is_paused
                     })
                 };
+                // A long list may leave out one that another policy governs.
+                let is_left_out = |key| {
+                    policy.status.unlisted > 0
+                        && snapshot
+                            .policies(key)
+                            .first()
+                            .is_some_and(|it| it.meta.uid != policy.meta.uid)
+                };
                 // With no entries its own phase says why, as for a namespace that is not enabled.
                 let stands_alone =
                     policy.status.workloads.is_empty() && policy.status.progress.phase.is_some();
                 policy.status.observed_generation == Some(policy.meta.generation)
-                    && (stands_alone || covered.iter().all(is_shown))
+                    && (stands_alone || covered.iter().all(|key| is_left_out(key) || is_shown(key)))
             }
         }
     }
@@ -179,6 +199,11 @@ impl Governor {
                     .into_iter()
                     .filter(|it| is_picked(kind.short_name(), &it.meta().name));
                 picked.for_each(|it| snapshot.insert(it));
+            }
+            if policy.status.unlisted > 0 {
+                let policies =
+                    cluster::list(client, Resource::Policies, &policy.meta.namespace, "");
+                policies.await?.into_iter().for_each(|it| snapshot.insert(it));
             }
         }
         Ok(self.describes(&snapshot))

@@ -122,7 +122,8 @@ async fn steer(
     if outcomes.iter().all(|outcome| !outcome.changed) {
         return Ok(Some(outcomes));
     }
-    let patch = json!({"metadata": {"resourceVersion": meta.version.to_string(), "annotations": steering.annotations()}});
+    let Some(version) = governor.latest_version(client).await? else { return Ok(None) };
+    let patch = json!({"metadata": {"resourceVersion": version.to_string(), "annotations": steering.annotations()}});
     match cluster::api(client, resource, &meta.namespace)
         .patch(&meta.name, &Default::default(), &Patch::Merge(patch))
         .await

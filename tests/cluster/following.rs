@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Kind, Lab, app_with, image, run, system};
+use crate::lab::{Kind, Lab, and, app_with, image, run, system};
 
 cluster_tests![
     status_follows_a_rollout_to_its_end_and_plan_previews_it,
     a_terminal_of_80_columns_shows_500_pods_around_the_next_one,
     every_example_is_accepted,
+    the_commands_cover_more_workloads_than_a_status_lists,
 ];
 
 async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
@@ -17,7 +18,7 @@ async fn status_follows_a_rollout_to_its_end_and_plan_previews_it() {
         json!({"steps": [{"upgrade": 1, "approval": true}]}),
     )
     .await;
-    let release = crate::lab::and(app_with(json!({"image": image("v2")})), json!({"replicas": 2}));
+    let release = and(app_with(json!({"image": image("v2")})), json!({"replicas": 2}));
     let preview = lab
         .try_pitstop("plan -f - --live", &lab.kind.manifest(release).to_string())
         .await
@@ -156,4 +157,33 @@ async fn every_example_is_accepted() {
     for manifest in manifests {
         lab.kubectl_with("apply --dry-run=server -f -", &manifest).await.assert_success();
     }
+}
+
+async fn the_commands_cover_more_workloads_than_a_status_lists() {
+    let lab = Lab::empty(Kind::Deployment).await;
+    lab.deploy(json!({"replicas": 2})).await;
+    for name in (0..500).map(|number| format!("idle-{number}")).chain(["zone".into()]) {
+        let labels = json!({"app": name});
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        lab.apply(and(lab.kind.manifest(spec), json!({"metadata": {"name": name}}))).await;
+    }
+    let own = lab.kind.policy(json!({"targetRef": {"name": "zone"}}));
+    lab.apply(and(own, json!({"metadata": {"name": "zone"}}))).await;
+    let steps = json!([{"upgrade": 1, "approval": true}]);
+    lab.apply(lab.kind.policy(json!({"targetRef": null, "workloadSelector": {}, "steps": steps})))
+        .await;
+    let status = lab.phase("Complete").await;
+    assert_eq!(
+        (status["workloads"].as_array().unwrap().len(), &status["unlisted"]),
+        (500, &json!(2))
+    );
+    let shown = lab.pitstop("status --watch --timeout 2m").await.stdout;
+    assert_eq!(shown.matches(": Complete").count(), 502, "{shown}");
+
+    lab.set_image("v2").await;
+    lab.phase("Held").await;
+    let promoted = lab.pitstop("promote web").await.stdout;
+    assert_eq!(promoted.trim(), "Deployment web: promoted past step 1");
+    lab.pitstop("status deployment/web --watch --timeout 2m").await;
+    assert_eq!(lab.tags().await, ["v2", "v2"]);
 }
