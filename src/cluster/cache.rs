@@ -127,7 +127,9 @@ impl Cache {
             return self.changed.notify_one();
         }
         // Nor does a plan go by its policy's status, which any one of thousands of workloads can change.
+        // But under a `workloadOrder`, nothing else tells the others that one of them has left the policy.
         if let (Object::Policy(new), Some(Object::Policy(old))) = (&object, &earlier)
+            && new.spec.workload_order.is_none()
             && (&new.spec, &new.steering, &new.violations)
                 == (&old.spec, &old.steering, &old.violations)
             && new.meta == (Meta { version: new.meta.version, ..old.meta.clone() })
@@ -182,10 +184,16 @@ impl Cache {
             Object::Budget(it) => {
                 snapshot.managed_with(&it.meta.namespace, |pods| it.may_cover(pods))
             }
-            Object::Service(it) => {
-                snapshot.managed_with(&it.meta.namespace, |pods| it.may_select(pods))
+            Object::Service(_) => snapshot.behind_service(object),
+            Object::Ingress(it) => {
+                let get =
+                    |name: &String| snapshot.get(Resource::Services, &it.meta.namespace, name);
+                it.services
+                    .iter()
+                    .filter_map(get)
+                    .flat_map(|it| snapshot.behind_service(it))
+                    .collect()
             }
-            Object::Ingress(it) => snapshot.managed(Some(&it.meta.namespace)),
             Object::Namespace(namespace) => snapshot.managed(Some(&namespace.meta.name)),
             _ => {
                 let key = snapshot.workload_behind(object);
@@ -280,5 +288,19 @@ mod tests {
             |name, labels| store(&cache, Resource::Services, name, json!({"selector": labels}));
         assert_eq!(service("db", json!({"app": "db", "role": "leader"})), ["db"]);
         assert_eq!(service("leaders", json!({"role": "leader"})), ["db", "web"]);
+        let ingress =
+            json!({"ingressClassName": "alb", "defaultBackend": {"service": {"name": "db"}}});
+        assert_eq!(store(&cache, Resource::Ingresses, "shop", ingress), ["db"]);
+    }
+
+    #[test]
+    fn a_policys_status_has_its_workloads_replanned_only_if_they_wait_for_each_other() {
+        let ordered = json!({"workloadSelector": {}, "workloadOrder": {"label": "zone"}});
+        for (spec, replanned) in [(json!({"workloadSelector": {}}), 0), (ordered, 1)] {
+            let cache = Cache::default();
+            store(&cache, Resource::Workloads(Kind::StatefulSet), "db", json!({"template": {}}));
+            assert_eq!(store(&cache, Resource::Policies, "all", spec.clone()), ["db"]);
+            assert_eq!(store(&cache, Resource::Policies, "all", spec).len(), replanned);
+        }
     }
 }

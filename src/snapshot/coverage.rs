@@ -88,6 +88,12 @@ impl Snapshot {
         keys.filter(|key| self.is_managed(key)).collect()
     }
 
+    /// The managed workloads whose pods it may select.
+    pub fn behind_service(&self, service: &Object) -> BTreeSet<WorkloadKey> {
+        let Object::Service(it) = service else { return BTreeSet::new() };
+        self.managed_with(&it.meta.namespace, |pods| it.may_select(pods))
+    }
+
     pub fn managed(&self, namespace: Option<&str>) -> BTreeSet<WorkloadKey> {
         let policies = || self.list(Resource::Policies, namespace);
         let custom =
