@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, SetOnce},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit, SetOnce},
     task::JoinSet,
     time::sleep,
 };
@@ -12,12 +12,14 @@ use tokio::{
 /// Rollouts start no faster than the others can be seen through, so no drained pod waits behind those that have not begun.
 const STARTING: usize = 2;
 const UNDER_WAY: usize = 16;
+const ASIDE: usize = 2;
 /// Then the next in line goes too, so that a slow webhook in one namespace does not stop the others.
 const LONGEST_STAY: Duration = Duration::from_secs(3);
 
 pub(super) struct Lanes {
     starting: Arc<Semaphore>,
     under_way: Arc<Semaphore>,
+    aside: Semaphore,
     longest_stay: Duration,
 }
 
@@ -26,6 +28,7 @@ impl Default for Lanes {
         Self {
             starting: Semaphore::new(STARTING).into(),
             under_way: Semaphore::new(UNDER_WAY).into(),
+            aside: Semaphore::new(ASIDE),
             longest_stay: LONGEST_STAY,
         }
     }
@@ -44,6 +47,11 @@ impl Place {
 }
 
 impl Lanes {
+    /// Room for one write by a rollout that is in line, if there is any just now.
+    pub fn aside(&self) -> Option<SemaphorePermit<'_>> {
+        self.aside.try_acquire().ok()
+    }
+
     /// If it has to wait, `wake` is notified when it may write.
     pub fn join(&self, is_under_way: bool, wake: Arc<Notify>) -> Place {
         let lane = if is_under_way { &self.under_way } else { &self.starting }.clone();

@@ -36,6 +36,8 @@ struct Worker {
     template: Template,
     /// It is kept for as long as each plan has something to write.
     place: Option<Place>,
+    /// In the last pass that had a lane.
+    has_failed: bool,
 }
 
 pub(super) async fn supervise(driver: &Arc<Driver>) {
@@ -60,6 +62,7 @@ async fn run(driver: Arc<Driver>, key: WorkloadKey, wake: Arc<Notify>) {
         wake,
         template: Template::default(),
         place: None,
+        has_failed: false,
     };
     loop {
         // Boxed, so that a workload at rest does not keep the room that a pass takes.
@@ -115,8 +118,9 @@ impl Worker {
             let is_under_way = rollout.context.stored_driven_by() == DrivenBy::Pitstop;
             let place = place.unwrap_or_else(|| driver.lanes.join(is_under_way, self.wake.clone()));
             if !self.place.insert(place).may_write() {
-                let failed = match &work.meanwhile {
-                    Some(write) => apply::apply(&driver, write).await.is_err(),
+                // One that cannot start is failing, and not just waiting.
+                let failed = match work.meanwhile.as_ref().filter(|_| !self.has_failed) {
+                    Some(write) => !send_aside(&driver, write).await,
                     None => false,
                 };
                 return Pass { failed, wake_at, pods };
@@ -143,6 +147,7 @@ impl Worker {
         {
             tracing::warn!(namespace = key.namespace, workload = %key, %error, "housekeeping failed");
         }
+        self.has_failed = !applied;
         if !applied {
             self.place = None;
         }
@@ -153,6 +158,12 @@ impl Worker {
             pods,
         }
     }
+}
+
+/// Returns whether it was stored.
+async fn send_aside(driver: &Driver, write: &Write) -> bool {
+    let Some(_place) = driver.lanes.aside() else { return false };
+    apply::apply(driver, write).await.is_ok()
 }
 
 /// The garbage collector does this too, unless the workload was deleted with `--cascade=orphan`.

@@ -187,13 +187,18 @@ fn progress_write(pods: &Pods, progress: &Progress) -> Option<Write> {
         .then(|| Write::ReportProgress(workload.clone()))
 }
 
-/// Keeps a rollout that waits behind thousands of others, and has not begun, from the progress deadline.
+/// The time that a rollout has waited behind thousands of others must not count towards its deadline either.
 pub fn reprieve(pods: &Pods) -> Option<Write> {
-    let workload = &pods.context.workload;
-    let is_waiting = workload.kind == Kind::Deployment
+    let (context, workload) = (pods.context, &pods.context.workload);
+    let last = workload.last_progress.filter(|_| workload.kind == Kind::Deployment)?;
+    let has_waited = match context.stored().and_then(|it| it.seen_engaged) {
+        Some(began) => began.duration_since(last) > workload.progress_deadline / 10,
+        None => context.stored_driven_by() != DrivenBy::Pitstop,
+    };
+    let is_due = has_waited
         && !workload.paused
-        && pods.context.stored_driven_by() != DrivenBy::Pitstop;
-    let is_due = |last| pods.input.clock.elapsed(last, workload.progress_deadline / 3 * 2);
-    (is_waiting && workload.last_progress.is_some_and(is_due))
-        .then(|| Write::ReportProgress(workload.clone()))
+        && context.aborted().is_none()
+        && pods.are_untouched()
+        && pods.input.clock.elapsed(last, workload.progress_deadline / 3 * 2);
+    is_due.then(|| Write::ReportProgress(workload.clone()))
 }

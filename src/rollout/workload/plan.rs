@@ -140,7 +140,10 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     writes.retain(|write| may_pull || !matches!(write, Write::Pull { .. }));
     writes.extend(stand_ins::writes(&pods, mode));
     writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
+    let mut meanwhile = None;
     if driven_by == DrivenBy::Pitstop {
+        meanwhile = deployment::reprieve(&pods);
+        writes.extend(meanwhile.take_if(|_| context.stored_driven_by() == DrivenBy::Pitstop));
         writes.extend(sets.writes(&pods, &report.progress));
         writes.extend(pods.set_to_create());
     }
@@ -170,8 +173,6 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     }
     let shares = sets.into_shares();
     let admission = Admission { undrained, shares, ..admission(&pods, driven_by, &report) };
-    let is_to_begin = driven_by == DrivenBy::Pitstop && admission.is_untouched;
-    let meanwhile = if is_to_begin { deployment::reprieve(&pods) } else { None };
     let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
@@ -280,7 +281,7 @@ fn admission(pods: &Pods, driven_by: DrivenBy, report: &Report) -> Admission {
     Admission {
         driven_by,
         completed: pods.completed.map(Into::into),
-        is_untouched: members().all(|member| pods.detail(member).revision == pods.completed),
+        is_untouched: pods.are_untouched(),
         obstacle: pods.obstacle.clone(),
         methods: methods.collect(),
         room,

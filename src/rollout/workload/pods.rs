@@ -134,6 +134,11 @@ impl<'a> Pods<'a> {
         self.input.members.iter().filter(move |member| self.detail(member).duty == Some(duty))
     }
 
+    /// Every pod is still on the last completed revision.
+    pub fn are_untouched(&self) -> bool {
+        self.details.iter().all(|it| it.revision == self.completed)
+    }
+
     /// The ledger, if it is about the current target.
     fn ledger(&self) -> Option<&'a LedgerSpec> {
         self.context.stored().filter(|ledger| ledger.target.as_deref() == self.target_id())

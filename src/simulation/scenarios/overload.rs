@@ -71,16 +71,23 @@ fn hooks_and_topology_are_marked_to_outlast_an_outage(subject: Subject) {
 }
 
 #[test]
-fn a_deployment_that_waits_for_others_to_start_is_kept_from_its_progress_deadline() {
-    let mut script = Script::start(Subject::Deployment, json!({}));
-    assert!(script.sent_while_waiting(500).is_none());
+fn the_wait_for_other_rollouts_does_not_count_towards_a_progress_deadline() {
+    // While it waits for a lane, and once it has one.
+    let renews = |script: &Script, seconds| {
+        let (work, is_renewal) =
+            (script.plan_after(seconds).work, |it: &Write| matches!(it, Write::ReportProgress(_)));
+        [work.meanwhile.iter().any(is_renewal), work.writes.iter().any(is_renewal)]
+    };
+    let mut script = Script::start(Subject::Deployment, json!({"drain": {"seconds": 450}}));
+    assert_eq!(renews(&script, 500), [false; 2]);
     script.without(Actor::Driver, |script| {
         script.set_image("v2");
         script.wait("2s");
-        assert!(script.sent_while_waiting(300).is_none());
-        assert!(matches!(script.sent_while_waiting(500), Some(Write::ReportProgress(_))));
+        assert_eq!([300, 500].map(|seconds| renews(script, seconds)), [[false; 2], [true, false]]);
     });
-    // From here on, a release that makes no progress is failing.
-    script.pod_where("a turn", |pod| pod.has_turn());
-    assert!(script.sent_while_waiting(500).is_none());
+    script.wait("420s");
+    // The first has not waited, so its time is its own.
+    assert_eq!([420, 590].map(|seconds| renews(&script, seconds)), [[false; 2], [false, true]]);
+    script.pod_where("a changed pod", |pod| pod.tag() == "v2");
+    assert_eq!(renews(&script, 590), [false; 2]);
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Actor, History, PodState, Script, Subject};
 use crate::{
     api::{Phase, PolicyStatus, Progress, SidecarStatus},
-    rollout::{Report, Write, plan},
+    rollout::{Plan, Report, plan},
     simulation::world::NAMESPACE,
     snapshot::{Object, Resource},
     workload::Kind,
@@ -183,12 +183,12 @@ impl Script {
         plan(&self.world.rollout(), self.world.now).report
     }
 
-    /// What a driver would send if it had no lane, so long after the Deployment's last progress.
-    pub fn sent_while_waiting(&self, seconds: i64) -> Option<Write> {
+    /// As it would be now, so long after the Deployment's last progress.
+    pub fn plan_after(&self, seconds: i64) -> Plan {
         let (mut rollout, now) = (self.world.rollout(), self.world.now);
         Arc::make_mut(&mut rollout.context.workload).last_progress =
             Some(now - SignedDuration::from_secs(seconds));
-        plan(&rollout, now).work.meanwhile
+        plan(&rollout, now)
     }
 
     pub fn sidecar_status(&self) -> Option<SidecarStatus> {
