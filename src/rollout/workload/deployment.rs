@@ -58,7 +58,7 @@ impl<'a> Sets<'a> {
         if !self.are_guarded || self.shares.values().all(Share::is_sized) {
             return Vec::new();
         }
-        pods.vacated().into_iter().map(|(uid, grant)| (uid.clone(), grant.clone())).collect()
+        pods.vacated.iter().copied().map(|(uid, grant)| (uid.clone(), grant.clone())).collect()
     }
 
     pub fn are_moving(&self) -> bool {

@@ -37,7 +37,7 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
         return None;
     }
 
-    let ended = pods.vacated().into_iter().filter(|(uid, _)| !spec.turns.contains_key(*uid));
+    let ended = pods.vacated.iter().copied().filter(|(uid, _)| !spec.turns.contains_key(*uid));
     let mut departures: Vec<_> =
         ended.map(|(uid, grant)| (uid.clone(), grant.pod.clone())).collect();
     for (uid, stand_in) in stored.iter().flat_map(|it| &it.stand_ins) {

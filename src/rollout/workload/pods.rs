@@ -46,6 +46,8 @@ pub struct Pods<'a> {
     pub sources: BTreeMap<Option<&'a str>, Arc<Method>>,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
     pub duplicates: BTreeSet<String>,
+    /// The grants whose pods are no longer live, by UID.
+    pub vacated: Vec<(&'a String, &'a Grant)>,
     /// A DaemonSet's.
     placement: Option<Placement>,
 }
@@ -87,6 +89,7 @@ impl<'a> Pods<'a> {
             obstacle: None,
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
+            vacated: Vec::new(),
             placement: (context.workload.kind == Kind::DaemonSet)
                 .then(|| Placement::of(&context.workload.template)),
         };
@@ -98,6 +101,7 @@ impl<'a> Pods<'a> {
         };
         let roster = roster(context, &live, completed);
         live.into_iter().for_each(|pod| pods.add(pod, roster.get(&*pod.meta.uid).copied()));
+        pods.vacated = pods.find_vacated();
         pods.add_empty_sets();
         if pods.goes_in_place() {
             pods.input.own_holds.retain(|hold| *hold != Hold::Whole);
@@ -180,8 +184,7 @@ impl<'a> Pods<'a> {
         self.input.max_surge.min(replaced.count())
     }
 
-    /// The grants whose pods are no longer live, by UID.
-    pub fn vacated(&self) -> Vec<(&'a String, &'a Grant)> {
+    fn find_vacated(&self) -> Vec<(&'a String, &'a Grant)> {
         let Some(ledger) = self.context.stored() else { return Vec::new() };
         let uids = self.input.members.iter().map(|member| &member.pod.meta.uid);
         let live: BTreeSet<_> = uids.filter(|uid| ledger.turns.contains_key(*uid)).collect();
@@ -379,7 +382,7 @@ impl<'a> Pods<'a> {
 
     fn count(&mut self) {
         self.input.has_vacancy = self.context.workload.kind == Kind::Deployment
-            && self.vacated().iter().any(|(_, grant)| grant.replaces);
+            && self.vacated.iter().any(|(_, grant)| grant.replaces);
         let (context, input) = (self.context, &mut self.input);
         let present = self.details.iter().filter(|it| it.fit == Fit::Wanted).count();
         input.missing = context.workload.replicas.saturating_sub(present);

@@ -115,7 +115,7 @@ pub fn shares<'a>(
 
 fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap<&'a str, Share> {
     let context = pods.context;
-    let vacated = pods.vacated();
+    let vacated = &pods.vacated;
     let shares = context.revisions.iter().filter_map(|revision| {
         let set = revision.set?;
         let owns = |member: &&Member| pods.detail(member).known_as == Some(&revision.id);

@@ -74,7 +74,7 @@ impl Source for Pods<'_> {
         let (allowed, used) = if self.surge(candidates) > 0 {
             (context.max_unavailable_with_surge() + input.kept().count(), workload.replicas + down)
         } else {
-            let gone = input.missing.max(self.vacated().len());
+            let gone = input.missing.max(self.vacated.len());
             let allowed = if workload.surges_per_node() {
                 workload.max_surge()
             } else if candidates.iter().any(|member| member.need == Need::Restart) {
@@ -138,7 +138,7 @@ impl Source for Pods<'_> {
     /// Successors that surge are the workload's own risk, and those that are still to be created count already.
     fn most_at_risk(&self) -> Option<usize> {
         let is_succeeded = |it: &Grant| it.replaces && Some(&*it.revision) == self.target_id();
-        let coming = self.vacated().iter().filter(|(_, grant)| is_succeeded(grant)).count();
+        let coming = self.vacated.iter().filter(|(_, grant)| is_succeeded(grant)).count();
         let surplus = (self.input.kept().count() + coming).saturating_sub(self.input.size);
         let most = self.context.max_unavailable_with_surge() + surplus.min(self.input.max_surge);
         Some(most.max(1).saturating_sub(coming))
