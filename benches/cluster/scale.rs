@@ -69,7 +69,10 @@ pub async fn templates() {
     site.govern(json!({})).await;
     let before = servers::private_kib().await;
     for number in 0..SETS {
-        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template()});
+        // Equal templates would be kept only once.
+        let mut template = template();
+        template["spec"]["containers"][0]["image"] = format!("demo.local/app:{number}").into();
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template});
         let set = json!({"metadata": {"name": format!("other-{number}"), "labels": {"app": "other"}}, "spec": spec});
         site.apply("apps/v1", "ReplicaSet", set).await;
     }
