@@ -181,6 +181,10 @@ fn the_invariants_hold_for_every_seed() {
 #[test]
 fn rare_races_keep_the_invariants() {
     for (seed, race) in [
+        (
+            202789,
+            "a restart is released before the status shows the last image, of another repository",
+        ),
         (13211, "one pod is replaced and one restarts, with a stand-in on its way"),
         (18262, "a driver that is behind takes an upgraded pod for a stand-in"),
         (20670, "a driver that has not seen the new target calls afterReady"),

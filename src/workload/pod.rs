@@ -155,11 +155,6 @@ impl Container {
         self.image == image || plain_image(&self.image) == image
     }
 
-    /// Only a pull can show that its own repository has that digest too.
-    pub fn has_foreign_digest(&self) -> bool {
-        has_foreign_digest(&self.image, self.state.image_id.as_deref())
-    }
-
     pub fn restarts_for(&self, key: ResourceKey) -> bool {
         self.resize_restarts[usize::from(key.resource() == "memory")]
     }
@@ -177,6 +172,14 @@ impl Pod {
 
     pub fn lasting_container(&self, name: &str) -> Option<&Container> {
         self.lasting_containers().find(|container| container.name == name)
+    }
+
+    /// Only a pull can show that the container's own repository has its digest too.
+    pub fn has_foreign_digest(&self, Container { name, image, state, .. }: &Container) -> bool {
+        // Just after a patch, the status is still about the image before.
+        let replaced = self.record.as_ref().and_then(|record| record.replaced.get(name));
+        let is_behind = replaced.is_some_and(|old| old.id == state.id && old.image != *image);
+        !is_behind && has_foreign_digest(image, state.image_id.as_deref())
     }
 
     /// By container.

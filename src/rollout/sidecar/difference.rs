@@ -117,7 +117,7 @@ impl Difference {
         }
         let mut keeping = self.keeping_their_image().filter_map(|name| pod.container(name));
         let unproven =
-            |it: &Container| it.has_foreign_digest().then(|| record::unproven_digest(it));
+            |it: &Container| pod.has_foreign_digest(it).then(|| record::unproven_digest(it));
         if let Some(why) =
             keeping.find_map(|it| record::restart(pod, it, clock).obstacle().or(unproven(it)))
         {

@@ -133,7 +133,7 @@ impl WorkloadContext {
         }
         let pulls = self.policy.as_ref().is_some_and(|it| it.spec.pre_pull.is_enabled());
         let unproven = |it: &Container| {
-            (!pulls && it.has_foreign_digest()).then(|| record::unproven_digest(it))
+            (!pulls && pod.has_foreign_digest(it)).then(|| record::unproven_digest(it))
         };
         let obstacle = |it| record::restart(pod, it, clock).obstacle().or(unproven(it));
         keeping_their_image(pod, change).find_map(obstacle).map(Cause::OwnState)

@@ -306,7 +306,7 @@ impl<'a> Pods<'a> {
 
     /// Where the pod may not be replaced, the failed pull blocks the rollout instead.
     fn unpulled_digest(&self, pod: &Pod, change: &Change) -> Option<Cause> {
-        let container = keeping_their_image(pod, change).find(|it| it.has_foreign_digest())?;
+        let container = keeping_their_image(pod, change).find(|it| pod.has_foreign_digest(it))?;
         self.input.pulls?.get(&slot(pod)?)?.failure.as_ref()?;
         let cause = Cause::OwnState(record::unproven_digest(container));
         (!self.context.forbids(&cause)).then_some(cause)

@@ -120,7 +120,7 @@ impl Source for Pods<'_> {
         });
         let change = self.method(member).and_then(Method::in_place);
         let keeping = change.into_iter().flat_map(|change| keeping_their_image(pod, change));
-        let unproven = keeping.filter(|it| it.has_foreign_digest()).filter_map(|it| {
+        let unproven = keeping.filter(|it| pod.has_foreign_digest(it)).filter_map(|it| {
             let Restart::As(image) = restart(pod, it, self.input.clock) else { return None };
             Some((it.name.to_string(), image))
         });
