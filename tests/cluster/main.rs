@@ -38,6 +38,7 @@ mod custom;
 mod daemon_sets;
 mod deployments;
 mod disruptive;
+mod doubts;
 mod every_kind;
 mod faults;
 mod following;

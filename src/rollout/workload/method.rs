@@ -4,8 +4,7 @@ use std::fmt;
 
 use crate::{
     api::{
-        Amount, DrivenBy, Labels, Mode, OnFailure, PolicySpec, Preview, is_default,
-        marks::ALLOW_RECREATE,
+        Amount, DrivenBy, Labels, Mode, OnFailure, PolicySpec, is_default, marks::ALLOW_RECREATE,
     },
     change::{Change, ChangeMode, NewValue, Template, classify},
     rollout::engine::{Clock, record},
@@ -223,21 +222,6 @@ pub fn keeping_their_image<'a>(
 ) -> impl Iterator<Item = &'a Container> {
     let names = change.rereads.iter().filter(|name| !change.images.contains(name));
     names.filter_map(|name| pod.container(name))
-}
-
-/// What a new pod would have, and this one cannot get by `change`.
-pub fn unlike_a_new_pod(pod: &Pod, change: &Change, preview: &Preview) -> Option<Cause> {
-    let pulls = !change.images.is_empty() || !change.init_images.is_empty();
-    let mut secrets = preview.pull_secrets.iter().filter(|_| pulls);
-    let why = if let Some(difference) = preview.differences.first() {
-        format!("in a new pod, {difference}")
-    } else if let Some(secret) = secrets.find(|it| !pod.pull_secrets.contains(it)) {
-        format!("a new pod gets the pull secret {secret:?}, which the running ones lack")
-    } else {
-        let (old, new) = pod.qos_class.zip(preview.qos_class).filter(|(old, new)| old != new)?;
-        format!("the QoS class of a new pod is {new:?}, not {old:?}")
-    };
-    Some(Cause::NewPod(why))
 }
 
 pub fn forbidden(context: &WorkloadContext, cause: &Cause) -> String {

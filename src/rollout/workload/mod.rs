@@ -7,6 +7,7 @@ mod fallback;
 mod input;
 mod ledger;
 mod method;
+mod new_pod;
 mod order;
 mod outage;
 mod plan;

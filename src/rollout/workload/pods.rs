@@ -11,7 +11,8 @@ use serde_json::json;
 use super::{
     edit::strays,
     input::input,
-    method::{Cause, Method, forbidden, keeping_their_image, unlike_a_new_pod},
+    method::{Cause, Method, forbidden, keeping_their_image},
+    new_pod::unlike_a_new_pod,
     rerun,
     roster::roster,
 };
@@ -294,7 +295,7 @@ impl<'a> Pods<'a> {
         let method = method?;
         let Some(change) = method.in_place() else { return Some(method) };
         let cause = setback.filter(|it| it.replaces_all).map(|it| Cause::Fallback(it.why.clone()));
-        let cause = cause.or_else(|| unlike_a_new_pod(pod, change, self.preview(revision?)?));
+        let cause = cause.or_else(|| unlike_a_new_pod(self.preview(revision?), pod, change));
         let cause = cause.or_else(|| self.context.unfit(pod, change, self.input.clock));
         let cause = cause.or_else(|| self.unpulled_digest(pod, change));
         let cause = cause.or_else(|| rerun::obstacle(self, pod, change).map(Cause::OwnState));

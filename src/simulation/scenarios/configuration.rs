@@ -1,0 +1,1 @@
+//! The configuration that a container started with is part of its version.

@@ -1,0 +1,1 @@
+//! A release that was stopped stays stopped, and no step is skipped.

@@ -1,0 +1,1 @@
+//! A fix goes through, whatever has become of the old version.

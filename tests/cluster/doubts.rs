@@ -1,0 +1,1 @@
+//! What dry runs and reads show of a new pod.
