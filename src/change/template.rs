@@ -42,10 +42,11 @@ impl Hash for Template {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     Init,
     Sidecar,
+    #[default]
     Regular,
 }
 

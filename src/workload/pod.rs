@@ -101,7 +101,7 @@ pub enum Gate {
     Closed,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
     pub name: ArcStr,
     pub role: Role,
