@@ -240,6 +240,7 @@ fn add_revision(context: &mut WorkloadContext, id: Option<String>, template: Tem
         template,
         set,
         is_held: false,
+        refusal: None,
     }));
     id
 }

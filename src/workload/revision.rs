@@ -2,8 +2,13 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::{Meta, Version, WireMeta};
-use crate::{api::marks, change::Template};
+use super::meta::{Meta, Version, WireCondition, WireMeta};
+use crate::{
+    api::{clipped, marks},
+    change::Template,
+};
+
+const OWN_REFUSAL: &str = "This refusal is expected";
 
 /// One template of a workload: a ControllerRevision or a ReplicaSet.
 #[derive(Clone, Debug, Deserialize)]
@@ -17,6 +22,8 @@ pub struct Revision {
     pub set: Option<ReplicaSet>,
     /// It has the mark that keeps a hold through an outage.
     pub is_held: bool,
+    /// Why the API server refuses a ReplicaSet's new pods, unless that is Pitstop's own doing.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,6 +83,7 @@ struct SetSpec {
 struct SetStatus {
     replicas: u32,
     observed_generation: i64,
+    conditions: Vec<WireCondition>,
 }
 
 impl From<Wire> for Revision {
@@ -88,6 +96,9 @@ impl From<Wire> for Revision {
             observed_generation: status.observed_generation,
             desired_replicas: annotation(marks::DESIRED_REPLICAS).map(|count| count as usize),
         });
+        let mut conditions = status.conditions.into_iter();
+        let failure = conditions.find(|it| it.holds() && it.reason == "FailedCreate");
+        let refusal = failure.map(|it| it.message).filter(|it| !it.contains(OWN_REFUSAL));
         let template = match spec {
             Some(spec) => spec.template,
             None => data.pointer_mut("/spec/template").map(Value::take).unwrap_or_default(),
@@ -101,6 +112,7 @@ impl From<Wire> for Revision {
             _ => meta.label(marks::REVISION_HASH),
         };
         let id = hash.unwrap_or(&meta.name).into();
-        Self { meta, id, number, template: Template::new(template), set, is_held }
+        let (template, refusal) = (Template::new(template), refusal.map(clipped));
+        Self { meta, id, number, template, set, is_held, refusal }
     }
 }

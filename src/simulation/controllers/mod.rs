@@ -172,6 +172,7 @@ impl World {
             template: workload.template.clone(),
             set: None,
             is_held: false,
+            refusal: None,
         }
     }
 
