@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::{
     Guard,
     invariants::describe,
@@ -12,8 +14,8 @@ use super::{
 use crate::{
     admission::{Action, Denial, Hook, Patch, Request},
     api::{Creation, Preview, marks},
-    change::{Quantity, Template},
-    rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
+    change::Quantity,
+    rollout::{Images, Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
     snapshot::{Object, RefusalKind, Resource},
     workload::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
 };
@@ -83,20 +85,34 @@ impl World {
         None
     }
 
-    /// What the rest of admission makes of a controller's new pod.
-    pub fn admit_new(&self, pod: &mut Pod) -> Result<(), Failure> {
-        if self.staging.most_pods.is_some_and(|most| self.pods().len() >= most) {
-            return Err(Failure::Denied("exceeded quota".into()));
+    /// It has the pod's ServiceAccount and pull secrets, and its containers' pull policy.
+    fn admit_puller(
+        &mut self,
+        puller: &mut Pod,
+        pod: &Pod,
+        images: &Images,
+        secrets: &[String],
+    ) -> Option<()> {
+        self.admit_elsewhere(puller)?;
+        let Some(spec) = self.staging.specs.get(&pod.meta.uid) else { return Some(()) };
+        let containers = images.iter().zip(&puller.containers).map(|((name, image), own)| {
+            let policy = self.container_spec(pod, name).map(|it| &it["imagePullPolicy"]);
+            json!({"name": &*own.name, "image": image, "imagePullPolicy": policy})
+        });
+        let mut own = json!({"serviceAccountName": spec["spec"]["serviceAccountName"], "containers": Vec::from_iter(containers)});
+        let secrets = Vec::from_iter(
+            pod.pull_secrets.iter().chain(secrets).map(|name| json!({"name": name})),
+        );
+        if !secrets.is_empty() {
+            own["imagePullSecrets"] = secrets.into();
         }
-        let Some(rule) = self.staging.creates else { return Ok(()) };
-        let Preview { new, message, pull_secrets, qos_class, .. } = rule(&pod.containers[0].image);
-        (pod.pull_secrets, pod.qos_class) = (pull_secrets.into(), qos_class);
-        if new == Creation::Accepted { Ok(()) } else { Err(Failure::Denied(message)) }
+        self.staging.specs.insert(puller.meta.uid.clone(), json!({"spec": own}));
+        self.admit_new(puller).map_err(|why| self.refuse(why)).ok()
     }
 
-    fn dry_run(&self, template: &Template) -> Preview {
-        let accepted = Preview { new: Creation::Accepted, ..Preview::default() };
-        self.staging.creates.map_or(accepted, |rule| rule(template.image("app").unwrap()))
+    fn refuse(&mut self, message: String) {
+        self.note(format_args!("Pitstop is refused: {message}"));
+        self.staging.refusal = Some((RefusalKind::Denied, message));
     }
 
     pub fn set(&self, name: &str) -> Option<Arc<Revision>> {
@@ -219,7 +235,8 @@ impl World {
             Write::Preview { ledger, old, target, .. } => {
                 let stored = self.stored.get(Resource::Ledgers, NAMESPACE, &ledger.meta.name);
                 let mut stored = stored.cloned()?.into_ledger()?;
-                let (before, after) = (self.dry_run(&old.1), self.dry_run(&target.template));
+                let (before, after) =
+                    (self.dry_run(old.1.json()), self.dry_run(target.template.json()));
                 let preview =
                     Preview { target: target.id.clone(), at: self.now, old: before.new, ..after };
                 self.note(format_args!("{replica}: previews {} beside {}", target.id, old.0));
@@ -245,8 +262,12 @@ impl World {
                     .stored
                     .workload(&seen.key())
                     .filter(|it| it.meta.version == seen.meta.version)?;
-                let marked = Workload { is_marked_failed, ..Workload::clone(stored) };
-                (stored.is_marked_failed != is_marked_failed)
+                let mut marked = Workload { is_marked_failed, ..Workload::clone(stored) };
+                let is_tracked = self.staging.progressed_sets.is_some();
+                if is_tracked {
+                    (marked.has_progressed, marked.last_progress) = (false, Some(self.now));
+                }
+                (stored.is_marked_failed != is_marked_failed || is_tracked)
                     .then(|| self.put(Object::Workload(marked.into())))
             }
             Write::Partition(..) => None,
@@ -262,13 +283,14 @@ impl World {
                 self.note(format_args!("{replica}: reserves {:?}", budget.disrupted.keys()));
                 Some(self.put(Object::Budget(stored)))
             }
-            Write::Pull { pod, name, rollout, images, .. } => {
+            Write::Pull { pod, name, rollout, images, secrets } => {
                 let containers = images
                     .values()
-                    .map(|image| container(&format!("{PULLER_CONTAINER}0"), image))
+                    .enumerate()
+                    .map(|(index, image)| container(&format!("{PULLER_CONTAINER}{index}"), image))
                     .collect();
                 let (meta, pulls_for) = (self.new_meta(name), Some(rollout.clone().into()));
-                let puller = Pod {
+                let mut puller = Pod {
                     meta,
                     containers,
                     pulls_for,
@@ -276,8 +298,9 @@ impl World {
                     scheduled: true,
                     ..Pod::default()
                 };
-                self.admit_elsewhere(&puller)?;
-                self.pod(name).is_none().then(|| self.put(Object::Pod(puller.into())))
+                self.pod(name).is_none().then_some(())?;
+                self.admit_puller(&mut puller, pod, images, secrets)?;
+                Some(self.put(Object::Pod(puller.into())))
             }
             Write::Pod(puller, _) if puller.pulls_for.is_some() => {
                 self.erase(Object::Pod(
@@ -326,9 +349,9 @@ impl World {
                 pod.turn = Some(stamped(passed)).filter(|_| self.rng.bool()).or(pod.turn)
             }
             PodWrite::Replace { successor: Some(template), .. } => {
-                let Preview { new, message, .. } = self.dry_run(template);
+                let Preview { new, message, .. } = self.dry_run(template.json());
                 if matches!(new, Creation::Refused | Creation::Unavailable) {
-                    self.staging.refusal = Some((RefusalKind::Denied, message));
+                    self.refuse(message);
                     return None;
                 }
                 pod.meta.terminating = true;
@@ -356,12 +379,18 @@ impl World {
                     .chain([Rerun { name: name.into(), ..Rerun::default() }])
                     .collect();
                 self.admit_elsewhere(&pod)?;
-                self.note_start(&pod, &twin, values);
-                self.staging.reruns.insert((pod.meta.uid.clone(), name.clone()), twin);
+                twin.state = Default::default();
+                self.staging
+                    .reruns
+                    .insert((pod.meta.uid.clone(), name.clone()), (twin, values.clone()));
             }
             PodWrite::Resize(edits) => {
                 resize(&mut pod, edits);
                 self.admit_elsewhere(&pod)?;
+                if let Some(spec) = self.resized_spec(&pod, edits) {
+                    self.admit_resize(&pod, &spec).map_err(|why| self.refuse(why)).ok()?;
+                    self.staging.specs.insert(pod.meta.uid.clone(), spec);
+                }
             }
             PodWrite::Reload(..) => unimplemented!("the model's pods take no reload"),
         }

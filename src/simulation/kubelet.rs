@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     invariants::describe,
+    registry::repository,
     staging::Conduct,
     user::{CRASHING, MISSPELT},
     world::World,
@@ -20,23 +21,20 @@ use crate::{
 pub fn container(name: &str, image: &str) -> Container {
     Container {
         name: name.into(),
-        role: Role::Regular,
-        index: 0,
         image: image.into(),
-        resources: Default::default(),
-        resize_restarts: [false; 2],
-        has_bounds: [false; 2],
-        settings: Default::default(),
-        has_own_restart_rules: false,
         has_readiness_probe: true,
-        startup_allowance: None,
-        probe_delay: 0,
-        state: Default::default(),
+        ..Container::default()
     }
 }
 
+/// Why a container cannot start: the kubelet's reason, and its message.
+type Obstacle = (&'static str, String);
+
+const BACK_OFF: &str = "CrashLoopBackOff";
+
 impl World {
     pub fn run_kubelet(&mut self) {
+        self.freeze_configs();
         // Really the work of any replica.
         for puller in self.pullers().into_iter().map(Object::Pod) {
             if self.stored.workload_behind(&puller).is_some_and(|key| !self.stored.is_managed(&key))
@@ -57,15 +55,21 @@ impl World {
             if self.is_on_dead_node(&puller) {
                 continue;
             }
-            for Container { image, state, .. } in &mut Arc::make_mut(&mut puller).containers {
-                match &**image {
-                    name if name == MISSPELT
-                        || (self.staging.lacks_digests && name.contains('@')) =>
-                    {
-                        state.trouble = Some("ErrImagePull".into());
-                        state.detail = Some(arcstr::format!("{image}: not found"));
+            let seen = puller.clone();
+            for Container { name, image, state, .. } in &mut Arc::make_mut(&mut puller).containers {
+                let is_missing =
+                    image == MISSPELT || (self.staging.lacks_digests && image.contains('@'));
+                let pulled = if is_missing {
+                    Err(format!("{image}: not found"))
+                } else {
+                    self.pull(&seen, name, image)
+                };
+                match pulled {
+                    Ok(_) => state.image_id = Some(image.clone()),
+                    Err(why) => {
+                        (state.trouble, state.detail) =
+                            (Some("ErrImagePull".into()), Some(why.into()))
                     }
-                    _ => state.image_id = Some(image.clone()),
                 }
             }
             self.put(Object::Pod(puller));
@@ -81,8 +85,9 @@ impl World {
                     && self.now >= since + self.staging.termination
                 {
                     self.erase(Object::Pod(stored));
+                    self.freeze_configs();
                 }
-            } else if let Some(pod) = self.end_rerun(&stored) {
+            } else if let Some(pod) = self.advance_rerun(&stored) {
                 self.put(Object::Pod(pod.into()));
             } else if stored.scheduled && self.needs_sync(&stored) {
                 let mut pod = Arc::unwrap_or_clone(stored);
@@ -95,70 +100,61 @@ impl World {
         }
     }
 
-    fn end_rerun(&self, pod: &Pod) -> Option<Pod> {
+    fn advance_rerun(&mut self, pod: &Pod) -> Option<Pod> {
         let index = pod.reruns.iter().position(|it| it.exit.is_none())?;
-        let twin =
-            &self.staging.reruns[&(pod.meta.uid.clone(), pod.reruns[index].name.to_string())];
-        let code = match self.conduct(pod, twin) {
-            Conduct::Serves => 0,
-            Conduct::Crashes => 3,
-            Conduct::CannotPull if pod.reruns[index].trouble.is_none() => {
-                let mut pod = pod.clone();
-                pod.reruns[index].trouble = Some("ImagePullBackOff".into());
-                return Some(pod);
+        let mut run = pod.reruns[index].clone();
+        let (mut twin, values) =
+            self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())].clone();
+        if run.started.is_none() {
+            run.trouble = match self.conduct(pod, &twin) {
+                Conduct::CannotPull => Some("ImagePullBackOff".into()),
+                _ => self.lack(pod, &twin).map(|(reason, _)| reason.into()),
+            };
+            if run.trouble.is_none() {
+                self.pull(pod, &twin.name, &twin.image).unwrap();
+                self.note_start(pod, &twin, &values);
+                run.started = Some(self.now);
             }
-            _ => return None,
-        };
-        let mut pod = pod.clone();
-        pod.reruns[index].exit = Some((code, self.now));
-        Some(pod)
+        }
+        if run.started.is_some() {
+            twin.state.running_since = run.started;
+            run.exit = match self.conduct(pod, &twin) {
+                Conduct::Serves => Some((0, self.now)),
+                Conduct::Crashes => Some((3, self.now)),
+                _ => None,
+            };
+        }
+        (run != pod.reruns[index]).then(|| {
+            let mut pod = pod.clone();
+            pod.reruns[index] = run;
+            pod
+        })
     }
 
     fn sync(&mut self, pod: &mut Pod) {
-        let ids = Vec::from_iter(pod.containers.iter().map(|it| it.state.id.clone()));
-        self.advance(pod);
-        for (container, _) in pod.containers.iter().zip(ids).filter(|(it, id)| it.state.id != *id) {
-            self.note_start(pod, container, &Default::default());
-        }
-    }
-
-    fn advance(&mut self, pod: &mut Pod) {
         let unsettled = pod.containers.iter().position(|it| !self.has_settled(pod, it));
-        let conduct = self.conduct(pod, &pod.containers[unsettled.unwrap_or(0)]);
-        let container = &mut pod.containers[unsettled.unwrap_or(0)];
-        let state = &mut container.state;
         if pod.gate == Gate::Unset {
             // Really the work of any replica.
             pod.gate = Gate::Open;
         } else if !pod.spec_observed {
             pod.spec_observed = true;
-        } else if state.image != container.image
-            && state.running_since.is_some()
-            && self.by_chance()
-        {
-            (state.running_since, state.ready) = (None, false);
-        } else if state.image != container.image
-            || (state.running_since.is_none()
-                && (state.trouble.is_none() || conduct.trouble().is_none()))
-        {
-            let plain = plain_image(&container.image);
-            let repository = self.staging.image_id_prefix.map_or(format!("{plain}@"), Into::into);
-            *state = ContainerState {
-                restarts: state.restarts + u32::from(state.id.is_some()),
-                id: Some(self.next_version().to_string().into()),
-                image: container.image.clone(),
-                image_id: Some(arcstr::format!("{repository}sha256:{plain}")),
-                running_since: Some(self.now),
-                resources: Some(container.resources.clone()),
-                ..ContainerState::default()
-            };
-            pod.phase = PodPhase::Running;
-        } else if let Some(trouble) = conduct.trouble() {
-            (state.running_since, state.ready) = (None, false);
-            state.trouble = Some(trouble.into());
-        } else {
-            state.ready = conduct == Conduct::Serves;
-            state.resources = Some(container.resources.clone());
+        } else if let Some(index) = unsettled {
+            let (container, before) = (&pod.containers[index], &pod.containers[index].state);
+            let state = self.advance(pod, container);
+            if let Some(back_off) = &mut self.staging.back_off {
+                if state.id != before.id && before.id.is_some() {
+                    back_off.note_restart(pod, container, &container.image, self.now);
+                } else if state.running_since.is_none() && before.running_since.is_some() {
+                    back_off.note_stop(pod, container, self.now);
+                }
+            }
+            if state.running_since.is_some() && container.role != Role::Init {
+                pod.phase = PodPhase::Running;
+            }
+            pod.containers[index].state = state;
+        }
+        for index in 0..pod.containers.len() {
+            pod.containers[index].state.initializing = waits_for_init(pod, &pod.containers[index]);
         }
         pod.healthy = pod.containers.iter().all(|container| container.state.ready);
         if pod.ready != should_be_ready(pod) {
@@ -166,28 +162,139 @@ impl World {
         }
     }
 
+    /// The container's next state.
+    fn advance(&mut self, pod: &Pod, container: &Container) -> ContainerState {
+        let (state, conduct) = (&container.state, self.conduct(pod, container));
+        let stopped = ContainerState { running_since: None, ready: false, ..state.clone() };
+        if state.image != container.image && state.running_since.is_some() && self.by_chance() {
+            stopped
+        } else if is_due_to_start(container, conduct) {
+            match self.obstacle(pod, container) {
+                Some((reason, why)) => ContainerState {
+                    trouble: Some(reason.into()),
+                    detail: Some(why.into()),
+                    ..stopped
+                },
+                None => self.start(pod, container),
+            }
+        } else if let Some(trouble) = conduct.trouble() {
+            ContainerState { trouble: Some(trouble.into()), ..stopped }
+        } else if container.role == Role::Init && conduct == Conduct::Serves {
+            ContainerState { ready: true, ..stopped }
+        } else {
+            let resources = Some(container.resources.clone());
+            ContainerState { ready: conduct == Conduct::Serves, resources, ..state.clone() }
+        }
+    }
+
+    fn start(&mut self, pod: &Pod, container: &Container) -> ContainerState {
+        let Container { name, image, state, resources, .. } = container;
+        let digest = self.pull(pod, name, image).unwrap();
+        let prefix =
+            self.staging.image_id_prefix.map_or(format!("{}@", repository(image)), Into::into);
+        self.note_start(pod, container, &Default::default());
+        ContainerState {
+            restarts: state.restarts + u32::from(state.id.is_some()),
+            id: Some(self.next_version().to_string().into()),
+            image: image.clone(),
+            image_id: Some(arcstr::format!("{prefix}{digest}")),
+            running_since: Some(self.now),
+            resources: Some(resources.clone()),
+            ..ContainerState::default()
+        }
+    }
+
+    fn obstacle(&self, pod: &Pod, container: &Container) -> Option<Obstacle> {
+        let back_off = self.staging.back_off.as_ref();
+        if back_off
+            .and_then(|it| it.end(pod, container, self.now))
+            .is_some_and(|end| self.now < end)
+        {
+            return Some((
+                BACK_OFF,
+                format!("back-off restarting failed container={}", container.name),
+            ));
+        }
+        self.lack(pod, container)
+    }
+
+    /// Its image or its configuration.
+    fn lack(&self, pod: &Pod, Container { name, image, .. }: &Container) -> Option<Obstacle> {
+        let image = self.resolve(pod, name, image).err().map(|why| ("ErrImagePull", why));
+        image.or_else(|| Some(("CreateContainerConfigError", self.read_configs(pod, name).err()?)))
+    }
+
+    /// Counts the tries of the containers that have been crashing up to now, before anything can change that.
+    pub fn note_crash_loops(&mut self) {
+        let Some(mut back_off) = self.staging.back_off.take() else { return };
+        for pod in self.pods() {
+            let stopped = pod
+                .containers
+                .iter()
+                .filter(|it| it.state.trouble.is_some() && it.state.image == it.image);
+            for container in stopped.filter(|it| self.conduct(&pod, it) == Conduct::Crashes) {
+                back_off.note_crash_loop(&pod, container, self.now);
+            }
+        }
+        self.staging.back_off = Some(back_off);
+    }
+
     /// The container exits, and the next one has yet to become ready.
     pub fn crash_container(&mut self, pod: &str, container: &str) {
         self.note(format_args!("{container} of {pod} exits"));
+        let pod = Arc::unwrap_or_clone(self.pod(pod).unwrap());
+        self.stop_containers(pod, |it| it.name == container);
+    }
+
+    pub fn restart_sandbox(&mut self, pod: &str) {
+        self.note(format_args!("the sandbox of {pod} restarts"));
         let mut pod = Arc::unwrap_or_clone(self.pod(pod).unwrap());
-        let state = &mut pod.containers.iter_mut().find(|it| it.name == container).unwrap().state;
-        (state.running_since, state.ready) = (None, false);
+        for run in pod.reruns.iter_mut().filter(|it| it.started.is_some()) {
+            run.exit.get_or_insert((137, self.now));
+        }
+        self.stop_containers(pod, |_| true);
+    }
+
+    fn stop_containers(&mut self, mut pod: Pod, stops: impl Fn(&Container) -> bool) {
+        let before = pod.clone();
+        for container in pod.containers.iter_mut().filter(|it| stops(it)) {
+            if let Some(back_off) = &mut self.staging.back_off {
+                back_off.note_stop(&before, container, self.now);
+            }
+            (container.state.running_since, container.state.ready) = (None, false);
+        }
         (pod.healthy, pod.ready, pod.ready_since) = (false, false, Some(self.now));
         self.put(Object::Pod(pod.into()));
         self.disturb();
     }
 
-    /// When the next slow container is through with its start.
+    /// When the next slow container is through with its start, or the next back-off ends.
     pub fn next_start(&self) -> Option<Timestamp> {
-        let pods = self.pods();
-        let containers = pods.iter().flat_map(|pod| pod.containers.iter().map(move |it| (pod, it)));
-        let ends = containers.filter_map(|(pod, container)| match self.conduct(pod, container) {
-            Conduct::Takes(seconds) => {
-                Some(container.state.running_since? + SignedDuration::from_secs(seconds))
+        let mut ends = Vec::new();
+        for pod in self.pods() {
+            let reruns = pod.reruns.iter().filter(|it| it.exit.is_none()).map(|run| {
+                let (twin, _) = &self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())];
+                let state = ContainerState { running_since: run.started, ..Default::default() };
+                Container { state, ..twin.clone() }
+            });
+            for container in
+                pod.containers.iter().chain(&Vec::from_iter(reruns)).filter(|it| !it.state.ready)
+            {
+                ends.push(match (self.conduct(&pod, container), container.state.running_since) {
+                    (Conduct::Takes(seconds), Some(since)) => {
+                        Some(since + SignedDuration::from_secs(seconds))
+                    }
+                    (conduct, None) if is_due_to_start(container, conduct) => {
+                        let back_off = self.staging.back_off.as_ref();
+                        back_off
+                            .and_then(|it| it.end(&pod, container, self.now))
+                            .filter(|end| *end > self.now)
+                    }
+                    _ => None,
+                });
             }
-            _ => None,
-        });
-        ends.min()
+        }
+        ends.into_iter().flatten().min()
     }
 
     fn conduct(&self, pod: &Pod, container: &Container) -> Conduct {
@@ -200,27 +307,47 @@ impl World {
                 .running_since
                 .is_some_and(|at| self.now.duration_since(at).as_secs() >= seconds)
         };
-        match self.staging.conduct.as_ref().map_or(Conduct::Serves, |rule| rule(pod, container)) {
+        let by_container = || self.staging.conduct.as_ref().map(|rule| rule(pod, container));
+        match self.conduct_by_start(pod, container).or_else(by_container).unwrap_or(Conduct::Serves)
+        {
             Conduct::Takes(seconds) if has_run_for(seconds) => Conduct::Serves,
             conduct => conduct,
         }
     }
 
+    /// By what it has started with, or would start with if it is not running.
+    fn conduct_by_start(&self, pod: &Pod, container: &Container) -> Option<Conduct> {
+        let rule = self.staging.program.as_ref();
+        if rule.is_none() && self.staging.configs.stored.is_empty() {
+            return None;
+        }
+        let start = match container.state.running_since {
+            Some(_) => self.last_start(pod, &container.name)?,
+            None => &self.start_now(pod, container, &Default::default())?,
+        };
+        if start.config.values().any(|value| value.starts_with(CRASHING)) {
+            return Some(Conduct::Crashes);
+        }
+        rule.map(|rule| rule(start)).filter(|it| *it != Conduct::Serves)
+    }
+
     fn has_settled(&self, pod: &Pod, container: &Container) -> bool {
         let state = &container.state;
-        if container.role == Role::Init && state.ready {
+        if (container.role == Role::Init && state.ready) || waits_for_init(pod, container) {
             return true;
         }
-        state.image == container.image
-            && match self.conduct(pod, container) {
-                Conduct::Serves => {
-                    state.ready && state.resources.as_ref() == Some(&container.resources)
-                }
-                Conduct::KeepsStarting | Conduct::Takes(_) => {
-                    state.running_since.is_some() && !state.ready
-                }
-                Conduct::Crashes | Conduct::CannotPull => state.trouble.is_some(),
+        let conduct = self.conduct(pod, container);
+        if is_due_to_start(container, conduct) {
+            let shown = state.trouble.as_deref();
+            return shown.is_some() && self.obstacle(pod, container).map(|(it, _)| it) == shown;
+        }
+        match conduct {
+            Conduct::Serves => {
+                state.ready && state.resources.as_ref() == Some(&container.resources)
             }
+            Conduct::KeepsStarting | Conduct::Takes(_) => !state.ready,
+            Conduct::Crashes | Conduct::CannotPull => state.trouble.is_some(),
+        }
     }
 
     fn needs_sync(&self, pod: &Pod) -> bool {
@@ -234,4 +361,15 @@ impl World {
 
 fn should_be_ready(pod: &Pod) -> bool {
     pod.healthy && matches!(pod.gate, Gate::Open | Gate::Absent)
+}
+
+/// One that keeps crashing counts as settled, though a real kubelet would go on trying.
+fn is_due_to_start(Container { image, state, .. }: &Container, conduct: Conduct) -> bool {
+    let keeps_failing = state.trouble.is_some() && conduct.trouble().is_some();
+    state.image != *image || (state.running_since.is_none() && !keeps_failing)
+}
+
+fn waits_for_init(pod: &Pod, container: &Container) -> bool {
+    let mut earlier = pod.containers.iter().take_while(|it| it.name != container.name);
+    earlier.any(|it| it.role == Role::Init && !it.state.ready)
 }

@@ -5,10 +5,14 @@
 
 mod actions;
 mod api;
+mod back_off;
+mod configuration;
 mod controllers;
+mod creation;
 mod invariants;
 mod kubelet;
 mod nodes;
+mod registry;
 mod replica;
 mod scenarios;
 mod script;

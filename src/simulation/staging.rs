@@ -1,11 +1,17 @@
 //! What a script has arranged in the world, and what it wants to be told. A random run leaves all of it empty.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::specs::Start;
+use super::{
+    back_off::BackOff, configuration::Configs, creation::CreationRules, registry::Registry,
+    specs::Start,
+};
 use crate::{
     api::Preview,
     snapshot::{Object, RefusalKind},
@@ -35,6 +41,7 @@ impl Conduct {
 }
 
 pub type ContainerRule = Box<dyn Fn(&Pod, &Container) -> Conduct>;
+pub type ProgramRule = Box<dyn Fn(&Start) -> Conduct>;
 /// Someone else's admission rule: why it refuses that state of a pod.
 pub type AdmissionRule = fn(&Pod) -> Option<&'static str>;
 /// What a dry run shows of a pod whose `app` has that image. A real one gets its pull secrets and QoS class.
@@ -58,12 +65,18 @@ pub struct Staging {
     /// The replica takes its watches in, and makes no new plan.
     pub is_starved: bool,
     pub conduct: Option<ContainerRule>,
+    pub program: Option<ProgramRule>,
     pub refuses: Option<AdmissionRule>,
     /// Of what that refuses, if not `Denied`.
     pub refusal_kind: Option<RefusalKind>,
     pub creates: Option<CreationRule>,
-    /// A quota: the most pods that there may be.
-    pub most_pods: Option<usize>,
+    pub creation: CreationRules,
+    pub registry: Registry,
+    pub configs: Configs,
+    /// Without it, a container starts again at once.
+    pub back_off: Option<BackOff>,
+    /// If Deployments report their progress, the UIDs of the ReplicaSets whose creation has counted as that.
+    pub progressed_sets: Option<BTreeSet<String>>,
     /// The paths that answer 2xx, each with its pod's UID.
     pub answers: BTreeSet<(String, String)>,
     /// The pods, by name, that a finalizer keeps once they are deleted.
@@ -76,9 +89,13 @@ pub struct Staging {
 
     /// Each pod's manifest, by UID.
     pub specs: BTreeMap<String, Value>,
-    /// What each ephemeral container runs, by its pod's UID and its name.
-    pub reruns: BTreeMap<(String, String), Container>,
+    /// What each ephemeral container runs and with which values, by its pod's UID and its name.
+    pub reruns: BTreeMap<(String, String), (Container, BTreeMap<String, String>)>,
+    /// The message of each ReplicaSet's `ReplicaFailure` condition, by UID.
+    pub replica_failures: BTreeMap<String, String>,
     pub starts: Vec<Start>,
+    /// By pod UID and init container, its latest run.
+    pub init_runs: BTreeMap<(String, String), Arc<Start>>,
     /// Each write, and whether the object exists after it.
     pub log: Vec<(Object, bool)>,
     /// Pitstop's, to anyone.

@@ -22,10 +22,16 @@ impl World {
             .filter(|pod| pod.is_live() && pod.meta.is_owned_by(&set.meta))
             .collect();
         let ReplicaSet { size, counted, observed_generation, .. } = counts(set);
+        let mut refusal = None;
         if owned.len() < size {
             let name = format!("{}-p{}", view.context.workload.meta.name, self.next_version());
             let node = self.schedule();
-            self.create_pod("replicaset", set, owner("ReplicaSet", &set.meta), &name, &node).ok();
+            let owner = owner("ReplicaSet", &set.meta);
+            if let Err(Failure::Denied(why)) =
+                self.create_pod("replicaset", set, owner, &name, &node)
+            {
+                refusal = Some(why);
+            }
         } else if let Some(victim) =
             owned.iter().min_by_key(|pod| pod.ready).filter(|_| owned.len() > size)
         {
@@ -43,6 +49,7 @@ impl World {
                 Revision { set: Some(status), ..Revision::clone(set) }.into(),
             ));
         }
+        self.report_replica_failure(set, refusal);
     }
 
     fn write_set(&mut self, seen: Option<&Arc<Revision>>, wanted: Revision) -> Sync {
@@ -88,7 +95,7 @@ impl World {
         if workload.paused {
             return Ok(());
         }
-        let target = view.context.target().and_then(|target| view.context.revision(&target.id));
+        let target = view.context.applied().and_then(|target| view.context.revision(&target.id));
         if let Some(target) = target
             && let Some(newest) =
                 sets.iter().map(|set| set.number).max().filter(|it| *it > target.number)

@@ -1,6 +1,7 @@
 //! Kubernetes' own controllers. They act on a stale cache, and apart from the ReplicaSet's they are taken to be
 //! in endless back-off: after a refusal only an event wakes them.
 
+mod conditions;
 mod deployment;
 mod ownership;
 mod slots;
@@ -105,6 +106,9 @@ impl World {
                     !may_sync || matches!(self.sync_workload(view), Err(Failure::Transient));
                 self.controllers.is_awake |= goes_on;
             }
+            if is_deployment {
+                self.report_progress(view);
+            }
         }
     }
 
@@ -207,7 +211,7 @@ impl World {
             ungated.meta.labels.remove(marks::GATED);
         }
         self.annotate(Arc::make_mut(&mut pod), &Default::default());
-        self.admit_new(Arc::make_mut(&mut pod))?;
+        self.admit_new(Arc::make_mut(&mut pod)).map_err(Failure::Denied)?;
         if self.pod(name).is_some() {
             return Err(Failure::Transient);
         }

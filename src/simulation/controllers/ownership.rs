@@ -63,7 +63,7 @@ impl World {
     pub(super) fn prune(&mut self, view: &Rollout) {
         let (context, workload) = (&view.context, &view.context.workload);
         let Some(limit) = self.staging.history_limits.get(&workload.meta.name) else { return };
-        let Some(target) = context.target() else { return };
+        let Some(target) = context.applied() else { return };
         let mut in_use =
             BTreeSet::from_iter(view.pods.iter().filter_map(|pod| context.known_as(pod)));
         in_use.insert(&target.id);

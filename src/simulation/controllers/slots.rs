@@ -31,7 +31,7 @@ fn controller(view: &Rollout) -> &'static str {
 impl World {
     pub(super) fn sync_slots(&mut self, view: &Rollout) -> Sync {
         let (context, workload) = (&view.context, &view.context.workload);
-        let Some(target) = context.target() else {
+        let Some(target) = context.applied() else {
             let revision = self.new_revision(view);
             let Revision { meta, .. } = &revision;
             if self.stored.get(Resource::ControllerRevisions, &meta.namespace, &meta.name).is_none()

@@ -59,6 +59,7 @@ mod sidecars;
 mod stand_ins;
 mod stateful_sets;
 mod stops;
+mod surroundings;
 mod turns;
 mod unready_pods;
 mod values;

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Script, Start, Subject, and};
+use super::{Script, Subject, and};
 use crate::{
     api::{LedgerSpec, Phase, marks},
     simulation::{
@@ -133,12 +133,6 @@ impl Script {
         self.world.staging.refuses_sets = true;
     }
 
-    /// Each time that the container has started in the pod.
-    pub fn starts(&self, pod: &Pod, container: &str) -> Vec<Start> {
-        let all = self.world.staging.starts.iter();
-        all.filter(|it| it.uid == pod.meta.uid && it.container == container).cloned().collect()
-    }
-
     /// How many objects have been written since `forget`.
     pub fn writes(&self) -> usize {
         self.world.staging.log.len() - self.remembers_from
@@ -163,10 +157,6 @@ impl Script {
     /// Deleted pods are gone only after that time.
     pub fn terminate_slowly(&mut self, time: &str) {
         self.world.staging.termination = time.parse().unwrap();
-    }
-
-    pub fn quota(&mut self, pods: Option<usize>) {
-        self.world.staging.most_pods = pods;
     }
 
     /// As if no node had ever had room for it.

@@ -9,6 +9,7 @@ mod history;
 mod manifests;
 mod pods;
 mod steering;
+mod surroundings;
 mod user;
 mod waiting;
 
@@ -23,6 +24,7 @@ pub use self::{
 };
 use super::world::World;
 pub use super::{
+    configuration::ConfigKind,
     specs::{CHECKSUM, Start},
     staging::Conduct,
 };
@@ -43,7 +45,7 @@ pub enum Actor {
 /// A namespace with the workload `web`, and the means to act on it as a user would.
 pub struct Script {
     pub subject: Subject,
-    world: World,
+    pub(super) world: World,
     driver: driver::Driver,
     /// What the user last applied, by resource and name.
     applied: BTreeMap<(Resource, String), Value>,

@@ -136,6 +136,7 @@ impl Script {
                 self.world.disturb();
             }
             Action::DeletePod { pod, .. } => self.world.remove_pod(pod),
+            Action::DeleteReplicaSet(set) => self.world.erase(Object::Revision(set)),
             other => unreachable!("no user sends {other:?}"),
         }
     }
@@ -254,6 +255,9 @@ fn action(old: Option<Object>, new: Object) -> Option<Action> {
                     replicas: if old.kind == Kind::DaemonSet { old.replicas } else { new.replicas },
                     is_held: old.is_held,
                     is_marked_failed: old.is_marked_failed,
+                    counts: old.counts,
+                    last_progress: old.last_progress,
+                    has_progressed: old.has_progressed,
                     observed_generation: old.observed_generation,
                     current_revision: old.current_revision.clone(),
                     ..Arc::unwrap_or_clone(new)

@@ -40,6 +40,7 @@ impl Script {
             let wake_at = wake_at.unwrap_or(Timestamp::MAX).max(self.world.now + ROUND);
             pause = pause.min(PATIENCE);
             self.world.now = (self.world.now + pause).min(wake_at).min(deadline);
+            self.world.note_crash_loops();
         }
         false
     }
@@ -54,6 +55,10 @@ impl Script {
             }
             Actor::Kubelet => self.world.run_kubelet(),
         }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.world.now
     }
 
     /// For a time such as `90s` or `1h`.
