@@ -13,8 +13,10 @@ replicaCount: 2
 #   - {group: example.com, version: v1, kind: Database, resource: databases}
 customWorkloads: []
 
-# Either right could run any pod in an enabled namespace, so read docs/security.md first.
 rights:
+  # To read the ConfigMaps that pods refer to. Without it, a restart for new configuration replaces such pods.
+  podConfigMaps: true
+  # Either of the next two could run any pod in an enabled namespace, so read docs/security.md first.
   # To upgrade the only pod of a Recreate Deployment in place.
   createReplicaSets: false
   # For change rules with treatAs: Rerun.

@@ -2,6 +2,7 @@
 
 mod answer;
 mod custom;
+mod echo;
 mod envelope;
 mod freshness;
 mod patch;
@@ -47,6 +48,7 @@ impl Decision {
 pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
     let outcome = match (hook, &request.action) {
         (Hook::Mutate, Action::CreatePod(pod)) => pod_create::review(request, pod, view),
+        (Hook::Validate, Action::CreatePod(_)) => Ok(echo::review(request, view)),
         (Hook::Mutate, Action::UpdatePod { old, new }) => pod_update::keep_books(old, new, view),
         (Hook::Validate, Action::UpdatePod { old, new }) => {
             pod_update::gate(request, old, new, view)

@@ -51,6 +51,8 @@ pub const SIZED: &str = "pitstop.dev/sized";
 /// Custom workload annotation: Pitstop has the partition, and this is what to give back.
 pub const PARTITION_HOLD: &str = "pitstop.dev/partition";
 pub const FIELD_MANAGER: &str = "pitstop";
+/// The field manager of a dry run whose pod Pitstop's webhook is to hand back, and the field of the cause that has it.
+pub const ECHO: &str = "pitstop-echo";
 /// A value of `controller-revision-hash` that names no revision.
 pub const NO_REVISION: &str = "pitstop-in-flight";
 

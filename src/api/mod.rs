@@ -29,7 +29,7 @@ pub use ledger::{
     SidecarTurn, StandIn,
 };
 pub use policy::*;
-pub use preview::{Creation, Preview, QosClass};
+pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};
 pub use release::*;
 pub use rights::Rights;
 pub use rules::*;

@@ -25,6 +25,30 @@ pub struct Preview {
     // Kubernetes refuses a null for an enum, even a nullable one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub qos_class: Option<QosClass>,
+    /// A quota refused a dry run, but both pods were compared all the same, and it allows one in the other's place.
+    pub past_quota: bool,
+    /// Those that the target's containers read.
+    pub config_maps: Vec<SeenConfigMap>,
+}
+
+/// What Pitstop keeps of a ConfigMap. That is none of its content.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SeenConfigMap {
+    /// Its name.
+    pub name: String,
+    /// Missing also if it lacks a key that a pod needs to start.
+    pub state: ConfigMapState,
+    /// When it was created.
+    #[schemars(with = "Option<String>")]
+    pub created: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ConfigMapState {
+    Mutable,
+    Immutable,
+    Missing,
+    Unread,
 }
 
 /// How the dry run of a pod's creation ended.

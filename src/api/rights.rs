@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The rights that could run any pod, and so are off until the chart's values grant them.
+/// The rights that Pitstop has only if the chart's values grant them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rights {
@@ -9,8 +9,11 @@ pub struct Rights {
     pub create_replica_sets: bool,
     /// The chart's value rights.rerunInitContainers.
     pub rerun_init_containers: bool,
+    /// The chart's value rights.podConfigMaps.
+    pub pod_config_maps: bool,
 }
 
 impl Rights {
-    pub const ALL: Self = Self { create_replica_sets: true, rerun_init_containers: true };
+    pub const ALL: Self =
+        Self { create_replica_sets: true, rerun_init_containers: true, pod_config_maps: true };
 }

@@ -44,6 +44,9 @@ pub(super) struct Arguments {
     /// Follow Rerun rules, which needs the right to add ephemeral containers
     #[arg(long)]
     rerun_init_containers: bool,
+    /// Read the ConfigMaps that pods refer to, which needs the right to get them
+    #[arg(long)]
+    pod_config_maps: bool,
     /// The providers of analyses, as a JSON map from each name to its type, url and folder of credentials
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = providers)]
     analysis_providers: Providers,
@@ -76,6 +79,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         identity,
         create_replica_sets,
         rerun_init_containers,
+        pod_config_maps,
         analysis_providers,
         standalone,
         files,
@@ -96,7 +100,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         admin_listen: admin_listen.unwrap_or((host, 8080).into()),
         client_ca,
         providers: analysis_providers.into(),
-        rights: Rights { create_replica_sets, rerun_init_containers },
+        rights: Rights { create_replica_sets, rerun_init_containers, pod_config_maps },
         tls_files: tls_cert.zip(tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
     };
     block_on(async {

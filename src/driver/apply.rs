@@ -96,7 +96,9 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
             (Resource::Ledgers, Some(answer))
         }
         Write::Preview { ledger, like, old: (revision, old), target, change } => {
-            let preview = preview(client, like, old, target, change).await?;
+            let rights = driver.cache.read().snapshot.server.as_ref().and_then(|it| it.rights);
+            let preview =
+                preview(client, like, old, target, change, rights.unwrap_or_default()).await?;
             // With no precondition: it holds whatever else has happened, and the dry runs need not be repeated.
             let body = Patch::Merge(json!({"spec": {"previews": {revision: preview}}}));
             let ledgers = api(client, Resource::Ledgers, &ledger.meta.namespace);

@@ -1,9 +1,9 @@
 //! Asks the API server what pod it would create from a template.
 
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, api::PostParams, core::Status};
 use serde_json::{Value, json};
 
-use super::error::{creation, first_line};
+use super::error::{creation, first_line, is_over_quota};
 use crate::{
     api::{Creation, marks},
     change::{Created, Template, items},
@@ -28,9 +28,13 @@ pub(super) struct Controller {
     like: Value,
 }
 
+pub(super) type Answer = Result<Created, NotCreated>;
+
+#[derive(Clone)]
 pub(super) struct NotCreated {
     pub creation: Creation,
     pub message: String,
+    pub is_over_quota: bool,
 }
 
 impl Controller {
@@ -41,16 +45,37 @@ impl Controller {
     }
 
     /// The outer error is for an API server that does not answer.
-    pub async fn create(&self, template: &Template) -> kube::Result<Result<Created, NotCreated>> {
-        let params = PostParams { dry_run: true, field_manager: None };
+    pub async fn create(&self, template: &Template) -> kube::Result<Answer> {
+        self.send(template, None).await
+    }
+
+    /// Gets the pod from Pitstop's own webhook, which the API server calls before it asks a quota.
+    pub async fn echo(&self, template: &Template) -> kube::Result<Answer> {
+        self.send(template, Some(marks::ECHO.into())).await
+    }
+
+    async fn send(
+        &self,
+        template: &Template,
+        field_manager: Option<String>,
+    ) -> kube::Result<Answer> {
+        let params = PostParams { dry_run: true, field_manager };
         match self.pods.create(&params, &Raw::new(&manifest(template.json(), &self.like))?).await {
             Ok(pod) => Ok(Ok(Created::new(&json!(pod)))),
-            Err(kube::Error::Api(status)) => {
-                Ok(Err(NotCreated { creation: creation(&status), message: first_line(&status) }))
-            }
+            Err(kube::Error::Api(status)) => Ok(echoed(&status).ok_or_else(|| NotCreated {
+                creation: creation(&status),
+                message: first_line(&status),
+                is_over_quota: is_over_quota(&status),
+            })),
             Err(error) => Err(error),
         }
     }
+}
+
+fn echoed(status: &Status) -> Option<Created> {
+    let cause = status.details.as_ref()?.causes.iter().find(|it| it.field == marks::ECHO)?;
+    let pod: Value = serde_json::from_str(&cause.message).ok()?;
+    pod["spec"].is_object().then(|| Created::new(&pod))
 }
 
 fn text(value: &Value) -> &str {

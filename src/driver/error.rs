@@ -6,6 +6,7 @@ use crate::{api::Creation, snapshot::RefusalKind};
 
 /// The API server takes no more of an event, and a ledger should stay small.
 const LONGEST_MESSAGE: usize = 1000;
+const OVER_QUOTA: &str = "exceeded quota";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApplyError {
@@ -56,6 +57,11 @@ fn is_a_rule(status: &Status) -> bool {
     ["denied the request", "denied request"].iter().any(|it| status.message.contains(it))
 }
 
+/// A quota is asked last, so all else has accepted the request.
+pub(super) fn is_over_quota(status: &Status) -> bool {
+    status.message.contains(OVER_QUOTA) && !is_a_rule(status)
+}
+
 /// What follows it can be a diff of the pod's spec, env values included.
 pub(super) fn first_line(status: &Status) -> String {
     let line = status.message.lines().next().unwrap_or_default();
@@ -70,11 +76,11 @@ pub(super) fn creation(status: &Status) -> Creation {
         let name = account.split_once(':').map_or("", |(_, name)| name);
         name.split(|it: char| !it.is_alphanumeric() && it != '-').next() == Some("pitstop")
     });
-    // The pod that it replaces still counts against the quota.
-    let about_quota = ["exceeded quota", "status unknown for quota"];
     match status.code {
         500.. => Creation::Unavailable,
-        _ if names_pitstop || about_pitstop.iter().chain(&about_quota).any(says) => {
+        _ if says(&"status unknown for quota") => Creation::Unavailable,
+        // The pod that it replaces still counts against the quota.
+        _ if names_pitstop || about_pitstop.iter().any(says) || says(&OVER_QUOTA) => {
             Creation::Unknown
         }
         _ if is_a_rule(status) => Creation::Refused,
@@ -131,6 +137,7 @@ mod tests {
             (500, DOWN, Creation::Unavailable),
             (429, "too many requests", Creation::Unavailable),
             (403, "pods \"web\" is forbidden: exceeded quota: pods", Creation::Unknown),
+            (403, "pods \"web\" is forbidden: status unknown for quota: q", Creation::Unavailable),
             (403, "User \"me\" cannot create resource \"pods\"", Creation::Unknown),
             (422, "ValidatingAdmissionPolicy 'pitstop-pullers' denied request", Creation::Unknown),
             (

@@ -6,6 +6,7 @@
 mod apply;
 mod bodies;
 mod calls;
+mod config_maps;
 mod copies;
 mod derived;
 mod dry_run;
@@ -23,6 +24,7 @@ mod preview;
 mod provider;
 mod puller;
 mod questions;
+mod quota;
 mod shared;
 mod status;
 mod tasks;

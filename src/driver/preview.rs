@@ -6,11 +6,13 @@ use serde_json::json;
 
 use super::{
     bodies::{self, params},
-    dry_run::{Controller, NotCreated},
+    config_maps,
+    dry_run::{Answer, Controller, NotCreated},
     error::first_line,
+    quota,
 };
 use crate::{
-    api::{Creation, Preview},
+    api::{Creation, Preview, Rights},
     change::{Change, Created, Difference, Template},
     cluster::api,
     rollout::{PodEdit, engine::record},
@@ -28,8 +30,11 @@ pub(super) async fn preview(
     old: &Template,
     target: &Revision,
     change: &Change,
+    rights: Rights,
 ) -> kube::Result<Preview> {
-    let mut preview = Preview { target: target.id.clone(), ..Preview::default() };
+    let config_maps =
+        config_maps::read(client, &like.meta.namespace, &target.template, rights).await?;
+    let mut preview = Preview { target: target.id.clone(), config_maps, ..Preview::default() };
     match Controller::of(client, like).await {
         Ok(controller) => {
             let runs = DryRuns { client, controller, like, old, target: &target.template, change };
@@ -59,27 +64,49 @@ impl DryRuns<'_> {
         let old = self.controller.create(self.old).await?;
         let new = self.controller.create(self.target).await?;
         preview.old = old.as_ref().map_or_else(|it| it.creation, |_| Creation::Accepted);
-        let compared = match (old, new) {
-            (_, Err(refusal)) => Err(refusal),
-            (old, Ok(new)) => {
-                (preview.pull_secrets, preview.qos_class) = (new.pull_secrets(), new.qos_class);
-                match old {
-                    Ok(old) => self.differences(&old, new).await?,
-                    Err(refusal) => uncompared(refusal),
-                }
+        preview.new = Creation::Accepted;
+        if let Err(refusal) = &new {
+            note(preview, refusal.clone());
+        }
+        let new = match self.past_quota(new, self.target).await? {
+            Ok(new) => new,
+            Err(refusal) => {
+                note(preview, refusal);
+                return Ok(());
             }
+        };
+        (preview.pull_secrets, preview.qos_class) = (new.pull_secrets(), new.qos_class);
+        let compared = match self.past_quota(old, self.old).await? {
+            Ok(old) => self.differences(&old, new).await?,
+            Err(refusal) if refusal.creation == Creation::Unavailable => Err(refusal),
+            Err(_) => return Ok(()),
         };
         match compared {
             Ok(found) => {
-                preview.new = Creation::Accepted;
                 preview.differences =
                     found.iter().take(MOST_DIFFERENCES).map(ToString::to_string).collect();
+                preview.past_quota = if preview.new == Creation::Accepted {
+                    preview.old != Creation::Accepted
+                } else {
+                    let namespace = &self.like.meta.namespace;
+                    quota::allows_a_successor(self.client, namespace, &preview.message).await?
+                };
             }
-            Err(NotCreated { creation, message }) => {
-                (preview.new, preview.message) = (creation, message)
-            }
+            Err(refusal) => note(preview, refusal),
         }
         Ok(())
+    }
+
+    /// The pod of `template`, even if a quota was all that refused it in `answer`.
+    async fn past_quota(&self, answer: Answer, template: &Template) -> kube::Result<Answer> {
+        match answer {
+            Err(refusal) if refusal.is_over_quota => self.controller.echo(template).await,
+            answer => Ok(answer),
+        }
+    }
+
+    async fn pod_of(&self, template: &Template) -> kube::Result<Answer> {
+        self.past_quota(self.controller.create(template).await?, template).await
     }
 
     async fn differences(
@@ -87,18 +114,22 @@ impl DryRuns<'_> {
         old: &Created,
         mut new: Created,
     ) -> kube::Result<Result<Vec<Difference>, NotCreated>> {
-        let Self { controller, change, target, .. } = self;
+        let Self { change, target, .. } = self;
         // What follows from a silent difference is as silent as that.
         let outcome = change.outcome(self.old, target);
         if outcome != **target {
-            new = match controller.create(&outcome).await? {
+            new = match self.pod_of(&outcome).await? {
                 Ok(pod) => pod,
-                Err(refusal) => return Ok(uncompared(refusal)),
+                // No controller would create this pod, so its refusal says nothing of the target's.
+                Err(refusal) if refusal.creation == Creation::Refused => {
+                    return Ok(Err(NotCreated { creation: Creation::Unknown, ..refusal }));
+                }
+                Err(refusal) => return Ok(Err(refusal)),
             };
         }
         let mut found = old.differences(&new, change, target);
         if !found.is_empty() {
-            match controller.create(self.old).await? {
+            match self.pod_of(self.old).await? {
                 Ok(again) => found = old.without_noise(&again, found),
                 Err(refusal) if refusal.creation == Creation::Unavailable => {
                     return Ok(Err(refusal));
@@ -137,7 +168,6 @@ impl DryRuns<'_> {
     }
 }
 
-/// A pod to compare with is missing. After an outage that is tried again, and otherwise there is no telling.
-fn uncompared(refusal: NotCreated) -> Result<Vec<Difference>, NotCreated> {
-    if refusal.creation == Creation::Unavailable { Err(refusal) } else { Ok(Vec::new()) }
+fn note(preview: &mut Preview, refusal: NotCreated) {
+    (preview.new, preview.message) = (refusal.creation, refusal.message);
 }

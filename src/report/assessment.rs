@@ -122,7 +122,7 @@ fn name_sidecars_rightly(rule: &mut ChangeRule, workload: &Workload) {
 }
 
 fn own_caveats(context: &WorkloadContext) -> Vec<String> {
-    let mut found = Vec::from_iter(context.balancer_warning());
+    let mut found = Vec::new();
     if let Some(owner) = &context.workload.meta.owner {
         found.push(format!(
             "a {} controls it, and some operators answer a restart by recreating pods",

@@ -47,7 +47,6 @@ pub fn forecast(
             }
             Method::InPlace(change) => {
                 caveats = change.warnings(new);
-                caveats.extend(context.balancer_warning().filter(|_| !change.restarts.is_empty()));
                 caveats.extend(
                     context.is_lone_recreate().then(|| assumed("rights.createReplicaSets")),
                 );

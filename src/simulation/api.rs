@@ -235,10 +235,7 @@ impl World {
             Write::Preview { ledger, old, target, .. } => {
                 let stored = self.stored.get(Resource::Ledgers, NAMESPACE, &ledger.meta.name);
                 let mut stored = stored.cloned()?.into_ledger()?;
-                let (before, after) =
-                    (self.dry_run(old.1.json()), self.dry_run(target.template.json()));
-                let preview =
-                    Preview { target: target.id.clone(), at: self.now, old: before.new, ..after };
+                let preview = self.preview(&old.1, target);
                 self.note(format_args!("{replica}: previews {} beside {}", target.id, old.0));
                 Arc::make_mut(&mut stored).spec.previews.insert(old.0.clone(), preview);
                 Some(self.put(Object::Ledger(stored)))

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::world::{NAMESPACE, World};
+use super::{
+    configuration::ConfigKind,
+    world::{NAMESPACE, World},
+};
 use crate::{
-    api::{Creation, Preview},
-    change::{items, plain_image},
-    workload::Pod,
+    api::{ConfigMapState, Creation, Preview, SeenConfigMap},
+    change::{Template, items, plain_image},
+    workload::{ConfigMapUse, Pod, Revision},
 };
 
 #[derive(Default)]
@@ -51,6 +54,36 @@ fn failed(new: Creation, message: String) -> Preview {
 }
 
 impl World {
+    /// What the driver makes of its dry runs and of the ConfigMaps.
+    pub fn preview(&self, old: &Template, target: &Revision) -> Preview {
+        let (before, mut after) = (self.dry_run(old.json()), self.dry_run(target.template.json()));
+        let is_shown = |it: &Preview| it.new == Creation::Accepted || it.past_quota;
+        after.past_quota =
+            (before.past_quota || after.past_quota) && is_shown(&before) && is_shown(&after);
+        after.config_maps.extend(self.read_config_maps(&target.template));
+        Preview { target: target.id.clone(), at: self.now, old: before.new, ..after }
+    }
+
+    fn read_config_maps(&self, template: &Template) -> Vec<SeenConfigMap> {
+        let rights = self.stored.server.as_ref().and_then(|it| it.rights).unwrap_or_default();
+        let read = |used: &ConfigMapUse| {
+            if !rights.pod_config_maps {
+                return Some(used.unread());
+            }
+            let key = (ConfigKind::ConfigMap, used.name.clone());
+            let Some(config) = self.staging.configs.stored.get(&key)? else {
+                return used.seen(None);
+            };
+            let state = if config.is_immutable {
+                ConfigMapState::Immutable
+            } else {
+                ConfigMapState::Mutable
+            };
+            Some(SeenConfigMap { name: key.1, state, created: Some(config.created) })
+        };
+        ConfigMapUse::all_in(template).iter().filter_map(read).collect()
+    }
+
     /// What Pitstop's dry run shows of that manifest.
     pub fn dry_run(&self, pod: &Value) -> Preview {
         match self.staging.creation.only_controllers {
@@ -89,9 +122,29 @@ impl World {
             None => Preview { new: Creation::Accepted, pull_secrets, ..Preview::default() },
         };
         match self.check_quota(1, cpu_request(pod)) {
-            Err(why) if preview.new == Creation::Accepted => failed(Creation::Unknown, why),
+            Err(message) if preview.new == Creation::Accepted => Preview {
+                new: Creation::Unknown,
+                message,
+                past_quota: self.is_within_quota(),
+                ..preview
+            },
             _ => preview,
         }
+    }
+
+    fn is_within_quota(&self) -> bool {
+        let CreationRules { most_pods, most_cpu, .. } = self.staging.creation;
+        most_pods.is_none_or(|most| self.used_pods() <= most)
+            && most_cpu.is_none_or(|most| self.used_cpu() <= most)
+    }
+
+    fn used_pods(&self) -> usize {
+        self.pods().len() + self.pullers().len()
+    }
+
+    fn used_cpu(&self) -> u64 {
+        let pods = self.pods();
+        pods.iter().filter_map(|pod| self.staging.specs.get(&pod.meta.uid)).map(cpu_request).sum()
     }
 
     /// Whether there is room for that much more. A pod counts until it is gone.
@@ -103,15 +156,13 @@ impl World {
             ))
         };
         if let Some(most) = most_pods.filter(|_| more_pods > 0) {
-            let used = self.pods().len() + self.pullers().len();
+            let used = self.used_pods();
             if used + more_pods > most {
                 return exceeded("pods", more_pods.to_string(), used.to_string(), most.to_string());
             }
         }
         if let Some(most) = most_cpu.filter(|_| more_cpu > 0) {
-            let pods = self.pods();
-            let specs = pods.iter().filter_map(|pod| self.staging.specs.get(&pod.meta.uid));
-            let used: u64 = specs.map(cpu_request).sum();
+            let used = self.used_cpu();
             if used + more_cpu > most {
                 let [more, used, most] = [more_cpu, used, most].map(|it| format!("{it}m"));
                 return exceeded("requests.cpu", more, used, most);

@@ -146,7 +146,7 @@ impl World {
             minor: 34,
             serves_resize: true,
             own_namespace: None,
-            rights: Some(Rights::default()),
+            rights: Some(Rights { pod_config_maps: true, ..Rights::default() }),
             providers: None,
         });
         Self {

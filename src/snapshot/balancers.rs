@@ -1,4 +1,4 @@
-//! The cloud load balancers that go on sending to a pod which is not Ready, as Services and Ingresses show them.
+//! What sends requests to pods, as Services and Ingresses show it. Some cloud load balancers ignore Ready.
 
 use std::{fmt, sync::Arc};
 
@@ -22,9 +22,14 @@ pub struct Balancer {
 pub struct Balancers(Vec<Balancer>);
 
 impl Balancers {
-    /// One that is sure to ignore Ready.
+    /// One that ignores Ready, or else one that may.
+    pub fn ignoring_ready(&self, pod_labels: &Labels) -> Option<&Balancer> {
+        let direct = self.selecting(pod_labels).filter(|it| it.targets != Targets::Nodes);
+        direct.min_by_key(|it| it.targets != Targets::Pods)
+    }
+
     pub fn sure_for(&self, pod_labels: &Labels) -> Option<&Balancer> {
-        self.selecting(pod_labels).find(|it| it.targets == Targets::Pods)
+        self.ignoring_ready(pod_labels)
     }
 
     /// For pods that have only one which may.
@@ -33,6 +38,11 @@ impl Balancers {
         (doubtful.targets == Targets::Unknown).then(|| format!(
             "the load balancer of {doubtful} ignores Ready if it is in IP mode, and a restart then drops requests; state its target type, or add a beforeStop hook"
         ))
+    }
+
+    /// The first, whether it follows Ready or not.
+    pub fn sending_to(&self, pod_labels: &Labels) -> Option<&Balancer> {
+        self.selecting(pod_labels).next()
     }
 
     fn selecting(&self, labels: &Labels) -> impl Iterator<Item = &Balancer> {
@@ -45,7 +55,11 @@ impl Balancers {
 impl fmt::Display for Balancer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Service {:?}", self.service.meta.name)?;
-        self.ingress.iter().try_for_each(|it| write!(f, " behind Ingress {:?}", it.meta.name))
+        self.ingress.iter().try_for_each(|it| write!(f, " behind Ingress {:?}", it.meta.name))?;
+        if self.targets == Targets::Unknown {
+            f.write_str(", unless it is given the target type instance")?;
+        }
+        Ok(())
     }
 }
 
@@ -55,7 +69,7 @@ impl Snapshot {
         let mut found = Vec::new();
         let mut add = |service: &Arc<Service>, ingress: Option<&Arc<Ingress>>| {
             let targets = ingress.map_or(service.targets, |it| it.targets_for(service));
-            if targets != Targets::Nodes && service.may_select(pods) {
+            if service.may_select(pods) {
                 found.push(Balancer {
                     service: service.clone(),
                     ingress: ingress.cloned(),

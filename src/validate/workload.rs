@@ -62,7 +62,6 @@ pub fn check_template_change(
         Method::InPlace(change) => {
             if !change.restarts.is_empty() {
                 found.warnings.extend(plan.and_then(|plan| plan.undrained.clone()));
-                found.warnings.extend(context.balancer_warning());
             }
             found.warnings.extend(change.warnings(&context.workload.template));
         }

@@ -3,6 +3,7 @@
 
 mod autoscaler;
 mod cluster_policy;
+mod config_maps;
 mod custom;
 mod custom_wire;
 mod disruption_budget;
@@ -28,6 +29,7 @@ mod view_wire;
 
 pub use autoscaler::Autoscaler;
 pub use cluster_policy::ClusterPolicy;
+pub use config_maps::ConfigMapUse;
 pub use custom::{Custom, PartitionHold};
 pub use disruption_budget::DisruptionBudget;
 pub use kind::{CustomKind, Kind, Shape, WorkloadKey};

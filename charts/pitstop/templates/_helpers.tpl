@@ -91,6 +91,11 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* Empty if the right is withheld. An upgrade with --reuse-values may lack the value, and gets its default. */}}
+{{- define "pitstop.podConfigMaps" -}}
+{{- if ne (toString (.Values.rights).podConfigMaps) "false" }}true{{ end }}
+{{- end }}
+
 {{/* The custom kinds that a policy can name, as a JSON list. */}}
 {{- define "pitstop.customKinds" -}}
 {{- $kinds := .Values.customWorkloads }}

@@ -19,7 +19,7 @@ rules:
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 # Creating is for image pullers and dry runs, and puller-policy.yaml confines it. own-writes-policy.yaml confines the other writes.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
-- {apiGroups: [""], resources: [limitranges], verbs: [list]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/status, pods/resize], verbs: [patch]}
@@ -42,6 +42,10 @@ rules:
   {{- range include "pitstop.customKinds" . | fromJsonArray }}
   - {{ printf "%s.%s" .resource .group | quote }}
   {{- end }}
+{{- if include "pitstop.podConfigMaps" . }}
+# To see which of a pod's ConfigMaps a restart would not read again.
+- {apiGroups: [""], resources: [configmaps], verbs: [get]}
+{{- end }}
 # rights-policies.yaml confines these.
 {{- if (.Values.rights).createReplicaSets }}
 - {apiGroups: [apps], resources: [replicasets], verbs: [create]}

@@ -35,6 +35,9 @@ spec:
         - {{ printf "--log=%s" .Values.log.level | quote }}
         - --output={{ .Values.log.format }}
         {{- include "pitstop.customArguments" . | indent 8 }}
+        {{- if include "pitstop.podConfigMaps" . }}
+        - --pod-config-maps
+        {{- end }}
         {{- if (.Values.rights).createReplicaSets }}
         - --create-replica-sets
         {{- end }}

@@ -48,8 +48,7 @@ webhooks:
   {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
   rules: [{apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [DELETE], scope: Namespaced}]
   matchConditions:
-  {{- include "pitstop.fromController" (list "deployment-controller") | nindent 2 }}
-  # Without per-controller credentials, the garbage collector has the same user name.
+  # The garbage collector sends a precondition.
   - name: not-a-clean-up
     expression: "!request.?options.?preconditions.hasValue()"
 - name: bookkeeping.pitstop.dev
@@ -98,6 +97,15 @@ webhooks:
       request.?name.orValue('') != '' && !has(oldObject.metadata.deletionTimestamp) &&
       !request.?options.?preconditions.hasValue() && request.?options.?gracePeriodSeconds.orValue(1) != 0 &&
       !oldObject.status.?conditions.orValue([]).exists(c, c.type == 'DisruptionTarget' && c.status == 'True')
+# This hands Pitstop the pod of its own dry run, before a quota refuses that. It matches nobody else's request.
+- name: previews.pitstop.dev
+  {{- include "pitstop.heldCall" . | nindent 2 }}
+  {{- include "pitstop.pods" "CREATE" | nindent 2 }}
+  matchConditions:
+  - name: from-pitstop
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:pitstop'
+  - name: asks-for-its-pod
+    expression: request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'pitstop-echo'
 - name: workloads.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
   rules:

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::mock::{Admission, Cluster};
+use super::mock::{Admission, Cluster, NAMESPACE};
 use crate::{
-    api::{Creation, Preview},
+    api::{ConfigMapState, Creation, Preview, Rights},
     change::{Features, Template, classify},
-    driver::{error::ApplyError, pod_write::write_pod, preview::preview},
+    driver::{config_maps, error::ApplyError, pod_write::write_pod, preview::preview},
     rollout::{PodEdit, PodWrite},
     snapshot::RefusalKind,
     workload::{Pod, Revision},
@@ -32,12 +32,16 @@ fn running_pod(admission: Admission) -> (Arc<Cluster>, Pod) {
 
 async fn preview_of(target: Value, rules: Value, admission: Admission) -> Preview {
     let (cluster, pod) = running_pod(admission);
+    preview_in(&cluster, &pod, target, rules).await
+}
+
+async fn preview_in(cluster: &Arc<Cluster>, pod: &Pod, target: Value, rules: Value) -> Preview {
     let revision = json!({"metadata": {"name": "b"}, "data": {"spec": {"template": target}}});
     let (old, target): (_, Revision) =
         (Template::new(template("app:1")), serde_json::from_value(revision).unwrap());
     let rules: Vec<_> = serde_json::from_value(rules).unwrap();
     let change = classify(&old, &target.template, &rules, Features::default());
-    preview(&cluster.client(), &pod, &old, &target, &change).await.unwrap()
+    preview(&cluster.client(), pod, &old, &target, &change, Rights::ALL).await.unwrap()
 }
 
 async fn preview_under(admission: Admission) -> Preview {
@@ -84,6 +88,93 @@ async fn a_preview_is_made_whatever_the_api_server_answers() {
         let preview = preview_under(admission).await;
         assert_eq!(((preview.old, preview.new), &*preview.message), (creations, message));
     }
+}
+
+async fn preview_at_quota(status: Value, admission: Admission) -> Preview {
+    let (cluster, pod) = running_pod(admission);
+    cluster.fill_quota(status);
+    preview_in(&cluster, &pod, template("app:2"), json!([])).await
+}
+
+#[tokio::test]
+async fn a_full_quota_hides_neither_the_pods_nor_another_refusal() {
+    let full = json!({"hard": {"pods": "1"}, "used": {"pods": "1"}});
+    let preview = preview_at_quota(full.clone(), |mut pod| {
+        let app = &mut pod["spec"]["containers"][0];
+        app["env"] = json!([{"name": "IMAGE", "value": app["image"]}]);
+        pod["spec"]["imagePullSecrets"] = json!([{"name": "key"}]);
+        Ok(pod)
+    });
+    let Preview { old, new, message, past_quota, differences, pull_secrets, .. } = preview.await;
+    assert_eq!((old, new, past_quota), (Creation::Unknown, Creation::Unknown, true));
+    assert!(message.starts_with("exceeded quota"), "{message}");
+    assert_eq!(differences, ["spec.containers[app].env[IMAGE].value changes"]);
+    assert_eq!(pull_secrets, ["key"]);
+
+    let bans_new: Admission = |pod| if is_new(&pod) { Err((403, "unsigned")) } else { Ok(pod) };
+    let preview = preview_at_quota(full.clone(), bans_new).await;
+    assert_eq!((preview.new, preview.past_quota), (Creation::Refused, false));
+    let bans_old: Admission = |pod| if is_new(&pod) { Ok(pod) } else { Err((403, "unsigned")) };
+    let preview = preview_at_quota(full, bans_old).await;
+    assert_eq!((preview.old, preview.past_quota), (Creation::Refused, false));
+}
+
+#[tokio::test]
+async fn a_quota_that_is_exceeded_already_allows_no_successor() {
+    let cases = [
+        ("requests.nvidia.com/gpu", "1", "1", true),
+        ("requests.nvidia.com/gpu", "1", "2", false),
+        ("requests.memory", "1Gi", "1024Mi", true),
+        ("limits.cpu", "1", "1100m", false),
+        ("count/pods", "0", "1", false),
+        ("secrets", "1", "2", true),
+        ("requests.storage", "1Gi", "2Gi", true),
+    ];
+    for (resource, hard, used, allows) in cases {
+        let status = json!({"hard": {resource: hard}, "used": {resource: used}});
+        assert_eq!(preview_at_quota(status, Ok).await.past_quota, allows, "{resource} {used}");
+    }
+}
+
+#[tokio::test]
+async fn the_config_maps_that_a_pod_needs_are_read_only_with_the_right() {
+    use ConfigMapState::{Immutable, Missing, Mutable, Unread};
+    let (cluster, _) = running_pod(Ok);
+    let metadata = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
+    for (name, immutable) in [("env", false), ("files", true), ("keys", false)] {
+        let object = json!({"metadata": metadata, "immutable": immutable, "data": {"a": ""}});
+        cluster.add_config_map(name, object);
+    }
+    let key = |name, key| json!({"name": "A", "valueFrom": {"configMapKeyRef": {"name": name, "key": key}}});
+    let app = json!({
+        "name": "app",
+        "env": [key("env", "a"), key("keys", "b")],
+        "envFrom": [{"configMapRef": {"name": "gone"}}, {"configMapRef": {"name": "spare", "optional": true}}],
+        "volumeMounts": [{"name": "all"}, {"name": "odd"}],
+    });
+    let volumes = json!([
+        {"name": "all", "projected": {"sources": [{"configMap": {"name": "files", "items": [{"key": "a"}]}}]}},
+        {"name": "odd", "configMap": {"name": "../configmaps/env"}},
+        {"name": "unmounted", "configMap": {"name": "unused"}},
+    ]);
+    let template = Template::new(json!({"spec": {"containers": [app], "volumes": volumes}}));
+    let read = async |rights| {
+        config_maps::read(&cluster.client(), NAMESPACE, &template, rights).await.unwrap()
+    };
+
+    let seen = read(Rights::ALL).await;
+    assert_eq!(
+        Vec::from_iter(seen.iter().map(|it| (&*it.name, it.state))),
+        [
+            ("../configmaps/env", Missing),
+            ("env", Mutable),
+            ("files", Immutable),
+            ("gone", Missing),
+            ("keys", Missing)
+        ]
+    );
+    assert_eq!(json!(seen[1].created), metadata["creationTimestamp"]);
+    assert_eq!(Vec::from_iter(read(Rights::default()).await.iter().map(|it| it.state)), [Unread]);
 }
 
 #[tokio::test]

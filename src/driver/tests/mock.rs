@@ -17,6 +17,7 @@ use tokio::{
 };
 
 use crate::{
+    api::marks,
     cluster::Cache,
     driver::drive,
     snapshot::{Object, Resource},
@@ -31,6 +32,10 @@ pub struct Cluster {
     objects: Mutex<BTreeMap<(String, String), Value>>,
     cache: Arc<Cache>,
     admission: Mutex<Option<Admission>>,
+    /// It refuses every new pod that admission accepts.
+    full_quota: Mutex<Option<Value>>,
+    /// By name.
+    config_maps: Mutex<BTreeMap<String, Value>>,
 }
 
 /// Takes a pod that is created or patched as a whole, to the one that is admitted or to a refusal.
@@ -59,13 +64,32 @@ impl Cluster {
         *self.admission.lock() = Some(admission);
     }
 
+    pub fn fill_quota(&self, status: Value) {
+        *self.full_quota.lock() = Some(json!({"metadata": {"name": "team"}, "status": status}));
+    }
+
+    pub fn add_config_map(&self, name: &str, object: Value) {
+        self.config_maps.lock().insert(name.into(), object);
+    }
+
     fn admit(&self, pod: Value) -> (StatusCode, Json<Value>) {
         match self.admission.lock().unwrap_or(Ok)(pod) {
             Ok(pod) => (StatusCode::OK, Json(pod)),
-            Err((code, message)) => {
-                let status = json!({"status": "Failure", "code": code, "message": message});
-                (StatusCode::from_u16(code).unwrap(), Json(status))
+            Err((code, message)) => failure(code, message, Value::Null),
+        }
+    }
+
+    /// In the API server's order: other admission, Pitstop's webhook, the quota.
+    fn admit_new(&self, pod: Value, query: &str) -> (StatusCode, Json<Value>) {
+        match self.admit(pod) {
+            (StatusCode::OK, Json(pod)) if query.contains(marks::ECHO) => {
+                let cause = json!({"field": marks::ECHO, "message": pod.to_string()});
+                failure(403, "admission webhook denied the request", json!({"causes": [cause]}))
             }
+            (StatusCode::OK, _) if self.full_quota.lock().is_some() => {
+                failure(403, "exceeded quota: team, requested: pods=1", Value::Null)
+            }
+            answer => answer,
         }
     }
 
@@ -108,6 +132,12 @@ impl Cluster {
     }
 }
 
+fn failure(code: u16, message: &str, details: Value) -> (StatusCode, Json<Value>) {
+    let reason = if code == 404 { "NotFound" } else { "" };
+    let status = json!({"status": "Failure", "code": code, "reason": reason, "message": message, "details": details});
+    (StatusCode::from_u16(code).unwrap(), Json(status))
+}
+
 async fn serve(
     State(cluster): State<Arc<Cluster>>,
     method: Method,
@@ -120,10 +150,17 @@ async fn serve(
     let version = &body["metadata"]["resourceVersion"];
     let is_dry_run = uri.query().is_some_and(|it| it.contains("dryRun"));
     let answer = match (method, cluster.get(plural, name)) {
+        (Method::GET, _) if plural == "configmaps" => match cluster.config_maps.lock().get(name) {
+            Some(object) => object.clone(),
+            None => return failure(404, "not found", Value::Null),
+        },
+        (Method::GET, _) if name == "resourcequotas" => {
+            json!({"metadata": {}, "items": Vec::from_iter(cluster.full_quota.lock().clone())})
+        }
         // Watches. The cache is told of each change directly.
         (Method::GET, None) => future::pending().await,
         (Method::POST, _) if name == "events" => body,
-        (Method::POST, _) if is_dry_run => return cluster.admit(body),
+        (Method::POST, _) if is_dry_run => return cluster.admit_new(body, uri.query().unwrap()),
         (Method::POST, _) => cluster.put(body),
         (Method::GET, Some(stored)) => stored,
         (_, Some(it)) if version.is_string() && *version != it["metadata"]["resourceVersion"] => {

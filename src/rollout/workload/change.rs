@@ -8,7 +8,7 @@ use super::{
     edit::{self, Pace},
     method::Method,
     pods::Pods,
-    refresh, rerun,
+    preview, refresh, rerun,
 };
 use crate::{
     api::marks,
@@ -48,7 +48,8 @@ pub fn task(pods: &Pods, member: &Member) -> Task {
         Method::Replace(_) if input.is_manual => undrained(None),
         Method::Replace(cause) => {
             let is_relieved = !member.serving || input.kept().count() > input.size;
-            let successor = (!is_relieved).then(|| target.template.clone());
+            let confirms = !is_relieved && preview::can_confirm_successor(pods, member);
+            let successor = confirms.then(|| target.template.clone());
             let write = PodWrite::Replace { successor, why: cause.to_string() };
             Task { drains: pods.context.runs_before_stop(), ..undrained(Some(write)) }
         }

@@ -33,8 +33,10 @@ pub enum Cause {
     /// The path of a setting that a newer Kubernetes has.
     Unknown(String),
     DisruptionBudget(String),
-    /// A dry run has shown what the templates do not.
+    /// In place is not shown to end as a new pod would.
     NewPod(String),
+    /// With why no puller could run.
+    UntriedPull(String),
     /// This pod cannot take what others could.
     OwnState(String),
     /// In place has failed.
@@ -108,7 +110,7 @@ impl WorkloadContext {
 
     /// By the Services and Ingresses.
     pub fn balancer_of(&self, pod_labels: &Labels) -> Option<Cause> {
-        Some(Cause::Balancer(self.balancers.sure_for(pod_labels)?.to_string()))
+        Some(Cause::Balancer(self.balancers.ignoring_ready(pod_labels)?.to_string()))
     }
 
     /// Why this pod cannot take the restarts and values of `change`.
@@ -265,6 +267,7 @@ impl fmt::Display for Cause {
             Self::DisruptionBudget(name) => {
                 write!(f, "PodDisruptionBudget {name:?} allows no disruption even at full health")
             }
+            Self::UntriedPull(why) => write!(f, "pre-pull could not be tried: {why}"),
             Self::NewPod(why) | Self::OwnState(why) | Self::Fallback(why) => f.write_str(why),
         }
     }

@@ -1,20 +1,107 @@
-//! Whether a pod that goes in place would end as a new one does.
+//! Whether a pod that goes in place is shown to end as a new one does. In doubt, it is replaced.
 
-use super::method::Cause;
-use crate::{api::Preview, change::Change, workload::Pod};
+use super::{method::Cause, pods::Pods, preview};
+use crate::{
+    api::{ConfigMapState, Preview, SeenConfigMap},
+    change::Change,
+    rollout::engine::{self, Member, slot, some_pods},
+    workload::{Gate, Kind, OwnStrategy, Pod},
+};
+
+/// Why `change` may leave this pod, or its clients, worse off than replacing it would.
+pub fn doubt(pods: &Pods, pod: &Pod, revision: Option<&str>, change: &Change) -> Option<Cause> {
+    let by_preview = revision.and_then(|id| pods.preview(id)).and_then(|preview| {
+        let stale = |it| stale_config_map(it, pod, change);
+        preview::inconclusive(pods, preview)
+            .or_else(|| difference(preview, pod, change))
+            .or_else(|| preview.config_maps.iter().find_map(stale))
+    });
+    let by_service = || {
+        let service = undrainable_service(pods, pod).filter(|_| !change.restarts.is_empty())?;
+        Some(format!("{service} sends to them, and {NO_GATE}"))
+    };
+    by_preview.or_else(by_service).map(Cause::NewPod).or_else(|| untried_pull(pods, pod))
+}
 
 /// What a new pod would have, and this one cannot get by `change`.
-pub fn unlike_a_new_pod(preview: Option<&Preview>, pod: &Pod, change: &Change) -> Option<Cause> {
-    let preview = preview?;
+fn difference(preview: &Preview, pod: &Pod, change: &Change) -> Option<String> {
     let pulls = !change.images.is_empty() || !change.init_images.is_empty();
     let mut secrets = preview.pull_secrets.iter().filter(|_| pulls);
-    let why = if let Some(difference) = preview.differences.first() {
-        format!("in a new pod, {difference}")
+    if let Some(difference) = preview.differences.first() {
+        Some(format!("in a new pod, {difference}"))
     } else if let Some(secret) = secrets.find(|it| !pod.pull_secrets.contains(it)) {
-        format!("a new pod gets the pull secret {secret:?}, which the running ones lack")
+        Some(format!("a new pod gets the pull secret {secret:?}, which the running ones lack"))
     } else {
         let (old, new) = pod.qos_class.zip(preview.qos_class).filter(|(old, new)| old != new)?;
-        format!("the QoS class of a new pod is {new:?}, not {old:?}")
-    };
-    Some(Cause::NewPod(why))
+        Some(format!("the QoS class of a new pod is {new:?}, not {old:?}"))
+    }
+}
+
+/// A kubelet stops watching an immutable ConfigMap, and keeps its copy for as long as a pod on the node refers to it.
+fn stale_config_map(seen: &SeenConfigMap, pod: &Pod, change: &Change) -> Option<String> {
+    let (name, rereads) = (&seen.name, !change.rereads.is_empty());
+    let is_younger = seen.created.zip(pod.meta.created).is_some_and(|(its, pods)| its > pods);
+    match seen.state {
+        ConfigMapState::Immutable if rereads => {
+            Some(format!("ConfigMap {name:?} is immutable, so a restart would not read it again"))
+        }
+        ConfigMapState::Unread if rereads => Some(format!(
+            "ConfigMap {name:?} may be immutable, and Pitstop reads it only with the chart's value rights.podConfigMaps"
+        )),
+        _ if is_younger => Some(format!(
+            "ConfigMap {name:?} was created after them, so their nodes may keep an immutable one of that name"
+        )),
+        _ => None,
+    }
+}
+
+const NO_GATE: &str = "they cannot be drained without the readiness gate that new pods get; set drain.enabled to false to restart them undrained";
+
+/// One that would go on sending to the pod while it restarts.
+fn undrainable_service(pods: &Pods, pod: &Pod) -> Option<String> {
+    let drains = !pods.input.is_manual && pods.input.spec.drain.wait().is_some();
+    if !drains || pod.gate != Gate::Absent {
+        return None;
+    }
+    pods.context.balancers.sending_to(&pod.meta.labels).map(ToString::to_string)
+}
+
+/// The warning about the pods that have no readiness gate, and are not being replaced already.
+pub fn undrained(pods: &Pods) -> Option<String> {
+    let is_selected = |it: &&Member| undrainable_service(pods, it.pod).is_some();
+    let (selected, others): (Vec<_>, Vec<_>) =
+        pods.input.kept().filter(|it| !it.is_replaced()).partition(is_selected);
+    if selected.is_empty() {
+        return engine::undrained(&pods.input, others.into_iter());
+    }
+    let which = some_pods(&selected);
+    Some(format!(
+        "{which} will be replaced once instead of restarted, since a Service sends to them, and {NO_GATE}"
+    ))
+}
+
+/// The kubelet stops a container before it pulls. That risk is taken only where Kubernetes would stop a pod first
+/// too, where a stand-in has run the image by then, or where the policy accepts an outage of the only replica.
+fn untried_pull(pods: &Pods, pod: &Pod) -> Option<Cause> {
+    let (context, workload) = (pods.context, &pods.context.workload);
+    let surges_first = workload.kind == Kind::Deployment
+        && workload.strategy != OwnStrategy::Recreate
+        && workload.max_unavailable() == 0;
+    let would_stop_first = context.max_unavailable_with_surge() > 0 && workload.replicas > 1;
+    if !surges_first || !would_stop_first || pods.input.is_rollback || pods.input.is_manual {
+        return None;
+    }
+    let failure = pods.input.pulls?.get(&slot(pod)?)?.failure.as_ref()?;
+    let is_blocked = failure.tried || pods.input.spec.pre_pull.required == Some(true);
+    let cause = Cause::UntriedPull(failure.message.clone());
+    (!is_blocked && !context.forbids(&cause)).then_some(cause)
+}
+
+/// How many pods may be unavailable while these are replaced. Only a successor can prove an image that was not pulled.
+pub fn max_unavailable(pods: &Pods, candidates: &[&Member]) -> usize {
+    let mut causes = candidates.iter().filter_map(|member| pods.method(member)?.cause());
+    if causes.any(|it| matches!(it, Cause::UntriedPull(_))) {
+        return 0;
+    }
+    pods.context.max_unavailable_with_surge()
 }

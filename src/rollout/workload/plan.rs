@@ -10,7 +10,7 @@ use super::{
     deployment::{self, Sets},
     fallback, ledger,
     method::{Cause, Method},
-    outage,
+    new_pod, outage,
     pods::Pods,
     preview,
     shares::Share,
@@ -124,8 +124,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         wanted == DrivenBy::Pitstop || is_aborting || !turns.is_empty() || sets.are_moving();
     let quiet_since = if is_busy { None } else { sets.quiet_since(&pods) };
     let driven_by = if is_busy || quiet_since.is_some() { DrivenBy::Pitstop } else { wanted };
-    let undrained =
-        context.policy.as_ref().and_then(|_| engine::undrained(&pods.input, pods.input.kept()));
+    let undrained = context.policy.as_ref().and_then(|_| new_pod::undrained(&pods));
     let mut stand_ins = stand_ins::StandIns::default();
     if driven_by == DrivenBy::Pitstop {
         stand_ins = stand_ins::decide(&pods, &decision.queue, decision.pulled, mode);

@@ -12,8 +12,7 @@ use super::{
     edit::strays,
     input::input,
     method::{Cause, Method, forbidden, keeping_their_image},
-    new_pod::unlike_a_new_pod,
-    rerun,
+    new_pod, rerun,
     roster::roster,
 };
 use crate::{
@@ -295,7 +294,7 @@ impl<'a> Pods<'a> {
         let method = method?;
         let Some(change) = method.in_place() else { return Some(method) };
         let cause = setback.filter(|it| it.replaces_all).map(|it| Cause::Fallback(it.why.clone()));
-        let cause = cause.or_else(|| unlike_a_new_pod(self.preview(revision?), pod, change));
+        let cause = cause.or_else(|| new_pod::doubt(self, pod, revision, change));
         let cause = cause.or_else(|| self.context.unfit(pod, change, self.input.clock));
         let cause = cause.or_else(|| self.unpulled_digest(pod, change));
         let cause = cause.or_else(|| rerun::obstacle(self, pod, change).map(Cause::OwnState));

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use super::pods::Pods;
 use crate::{
-    api::{Creation, Preview},
+    api::{ConfigMapState, Creation, Preview},
     rollout::{
         engine::{Member, Queue, Wait},
         write::Write,
@@ -16,21 +16,52 @@ use crate::{
 /// A hold can outlast a change to a ServiceAccount or to a webhook.
 const GOOD_FOR: SignedDuration = SignedDuration::from_mins(2);
 const RETRY: SignedDuration = SignedDuration::from_secs(15);
+/// For a controller to create a pod, once it may.
+const TO_CREATE: SignedDuration = SignedDuration::from_secs(10);
 
-/// Kubernetes alone would not get the target's pods either. If it is the same for the old version, the refusal
-/// may be about who asks. A rollback must not wait for either.
-fn stands_in_the_way(pods: &Pods, preview: &Preview) -> bool {
-    !pods.input.is_rollback
-        && match preview.new {
-            Creation::Refused => preview.old != Creation::Refused,
-            Creation::Unavailable => true,
-            Creation::Accepted | Creation::Unknown => false,
-        }
+/// The refusal may be about who asks, so only the controller's own attempt can tell.
+fn refuses_both(preview: &Preview) -> bool {
+    (preview.old, preview.new) == (Creation::Refused, Creation::Refused)
 }
 
-fn is_stale(pods: &Pods, preview: &Preview) -> bool {
-    let life = if stands_in_the_way(pods, preview) { RETRY } else { GOOD_FOR };
-    pods.input.clock.elapsed(preview.at, life)
+/// Kubernetes alone would not get the target's pods either. A rollback must not wait for that.
+fn stands_in_the_way(pods: &Pods, preview: &Preview) -> bool {
+    let is_refused = matches!(preview.new, Creation::Refused | Creation::Unavailable);
+    is_refused && !refuses_both(preview) && !pods.input.is_rollback
+}
+
+/// Why the dry runs do not show what a pod in place would lack. A rollback goes on in place, since a pod that it
+/// deleted might not come back.
+pub fn inconclusive(pods: &Pods, preview: &Preview) -> Option<String> {
+    if preview.past_quota || pods.input.is_rollback || stands_in_the_way(pods, preview) {
+        None
+    } else if preview.new != Creation::Accepted {
+        Some(format!("a dry run could not show what a new pod would be: {}", preview.message))
+    } else if preview.old != Creation::Accepted {
+        Some(
+            "a dry run of their own version is refused, so a new pod cannot be compared with them"
+                .into(),
+        )
+    } else {
+        None
+    }
+}
+
+fn missing_config_map(preview: &Preview) -> Option<&str> {
+    let missing = preview.config_maps.iter().find(|it| it.state == ConfigMapState::Missing)?;
+    Some(&missing.name)
+}
+
+fn is_stale(pods: &Pods, member: &Member, preview: &Preview) -> bool {
+    let is_inconclusive = inconclusive(pods, preview).is_some();
+    let is_blocked = stands_in_the_way(pods, preview) || missing_config_map(preview).is_some();
+    // The pod's successor may be up already, so the decision to replace it stands.
+    if is_inconclusive && !is_blocked && member.obstacle.is_none() {
+        return false;
+    }
+    pods.input
+        .clock
+        .elapsed(preview.at, if is_inconclusive || is_blocked { RETRY } else { GOOD_FOR })
 }
 
 /// The revision to compare the target with, if its template is known.
@@ -47,18 +78,34 @@ pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
         Some(preview) if stands_in_the_way(pods, preview) => {
             Some(Wait::Failed(format!("a new pod could not be created: {}", preview.message)))
         }
-        Some(preview) if !is_stale(pods, preview) => None,
+        Some(preview)
+            if member.serving
+                && let Some(name) = missing_config_map(preview) =>
+        {
+            Some(Wait::Failed(format!(
+                "a new pod would not start: ConfigMap {name:?} is missing, or lacks a key that it needs"
+            )))
+        }
+        Some(preview) if !is_stale(pods, member, preview) => None,
         _ if pods.rollout.is_offline => None,
         _ => Some(Wait::For("asking the API server what a new pod would be".into())),
     }
 }
 
-/// Where the dry runs have told nothing, the templates alone decide.
-pub fn warning(pods: &Pods) -> Option<String> {
-    let in_place = pods.sources.iter().filter(|(_, method)| method.in_place().is_some());
-    let mut previews = in_place.filter_map(|(id, _)| pods.preview((*id)?));
-    let why = &previews.find(|preview| preview.new == Creation::Unknown)?.message;
-    Some(format!("what other webhooks would give a new pod is not known, because {why}"))
+/// A dry run can tell whether the pod's successor would be refused.
+pub fn can_confirm_successor(pods: &Pods, member: &Member) -> bool {
+    !source(pods, member).and_then(|id| pods.preview(id)).is_some_and(refuses_both)
+}
+
+/// The refusal of both versions, once the controller has had its chance and has created no pod of the target either.
+pub fn confirmed_refusal(pods: &Pods) -> Option<String> {
+    let input = &pods.input;
+    let mut previews = pods.sources.keys().filter_map(|id| pods.preview((*id)?));
+    let why = &previews.find(|it| refuses_both(it))?.message;
+    let is_waiting = input.members.iter().all(|it| pods.detail(it).revision != pods.target_id())
+        && pods.rollout.pods.iter().all(|pod| !pod.meta.terminating)
+        && input.clock.elapsed(input.stage.since, TO_CREATE);
+    is_waiting.then(|| format!("a new pod could not be created: {why}"))
 }
 
 /// One for each old revision that has none yet, or whose next pod needs a fresh one.
@@ -71,7 +118,9 @@ pub fn writes(pods: &Pods, queue: &Queue) -> Vec<Write> {
     let next = queue.next.iter().chain(&queue.overtaking).filter(|it| !it.is_granted_target);
     for member in next.chain(queue.not_upgradable.iter().filter(|it| !it.stranded)) {
         let id = source(pods, member);
-        if let Some(id) = id.filter(|id| pods.preview(id).is_none_or(|it| is_stale(pods, it))) {
+        if let Some(id) =
+            id.filter(|id| pods.preview(id).is_none_or(|it| is_stale(pods, member, it)))
+        {
             due.entry(id).or_insert(member.pod);
         }
     }

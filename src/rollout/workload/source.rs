@@ -9,6 +9,7 @@ use super::{
     edit::strays,
     fallback,
     method::{Method, keeping_their_image},
+    new_pod,
     pods::Pods,
     preview, rerun, stand_ins,
 };
@@ -72,7 +73,10 @@ impl Source for Pods<'_> {
         let (workload, down) =
             (&context.workload, input.kept().filter(|it| it.uses_budget()).count());
         let (allowed, used) = if self.surge(candidates) > 0 {
-            (context.max_unavailable_with_surge() + input.kept().count(), workload.replicas + down)
+            (
+                new_pod::max_unavailable(self, candidates) + input.kept().count(),
+                workload.replicas + down,
+            )
         } else {
             let gone = input.missing.max(self.vacated.len());
             let allowed = if workload.surges_per_node() {

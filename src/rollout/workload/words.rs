@@ -59,8 +59,7 @@ pub fn report(
         progress.message = format!("{}; {why}", progress.message);
     }
     let uncovered = stand_ins::warning(pods).filter(|it| !progress.message.contains(it));
-    let balancer = context.policy.as_ref().and_then(|_| context.balancer_warning());
-    let notes = [decision.pull_warning.take(), uncovered, preview::warning(pods), balancer];
+    let notes = [decision.pull_warning.take(), uncovered];
     for note in undrained.into_iter().chain(notes.iter().flatten()) {
         progress.message = format!("{}; {note}", progress.message);
     }
@@ -91,6 +90,10 @@ fn beyond_the_engine(pods: &Pods, stand_ins: &StandIns, phase: Phase) -> Option<
     let awaits_place = input.missing > 0 && pods.context.workload.kind != Kind::Deployment;
     if phase == Phase::Blocked || phase == Phase::Complete {
         None
+    } else if phase != Phase::Held
+        && let Some(why) = preview::confirmed_refusal(pods)
+    {
+        Some((Phase::Blocked, why))
     } else if let Some(setback) =
         pods.setback().filter(|it| !it.replaces_all && fallback::is_on_trial(pods))
     {

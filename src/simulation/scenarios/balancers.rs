@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::Phase::Complete,
     simulation::script::{Script, Subject, and, app_with},
     snapshot::Resource,
 };
@@ -13,7 +12,7 @@ const NLB_TARGETS: &str = "service.beta.kubernetes.io/aws-load-balancer-nlb-targ
 const ALB_TARGETS: &str = "alb.ingress.kubernetes.io/target-type";
 const NEG: &str = "cloud.google.com/neg";
 
-fn service(annotations: Value) -> Value {
+pub fn service(annotations: Value) -> Value {
     let metadata = json!({"name": "front", "annotations": annotations});
     json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": {"app": "web"}}})
 }
@@ -85,16 +84,16 @@ fn pods_behind_anything_else_go_in_place_unwarned() {
 }
 
 #[test]
-fn a_balancer_whose_mode_is_its_controllers_default_draws_a_warning() {
+fn a_balancer_whose_mode_is_its_controllers_default_has_them_roll_natively() {
     let cases = [
         vec![of_class("service.k8s.aws/nlb")],
         vec![service(json!({})), ingress(Some("alb"), json!({}))],
     ];
     for routes in cases {
         let mut script = behind(Subject::Deployment, &routes, json!({}));
-        script.set_image("v2").assert_warns("ignores Ready if it is in IP mode");
-        script.finishes_in_place_on("v2", 1);
-        script.says(Complete, "if it is in IP mode");
+        script.set_image("v2").assert_warns("unless it is given the target type instance");
+        script.finishes_on("v2");
+        assert_eq!(script.history().deleted().len(), 3, "{routes:?}");
     }
 }
 
@@ -131,7 +130,8 @@ fn every_gate_of_the_aws_controllers_counts() {
 #[test]
 fn a_hook_lets_them_go_in_place() {
     let hooks = json!({"hooks": {"beforeStop": {"condition": "example.com/drained"}}});
-    let mut script = behind(Subject::StatefulSet, &[service(json!({NLB_TYPE: "nlb-ip"}))], hooks);
+    let routes = [service(json!({NLB_TYPE: "nlb-ip"})), ingress(Some("alb"), json!({}))];
+    let mut script = behind(Subject::StatefulSet, &routes, hooks);
     script.set_image("v2").assert_no_warning_of("load balancer");
     for name in ["web-2", "web-1", "web-0"] {
         script.pod_where("the drain", |pod| pod.name() == name && pod.is_gated());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         Creation,
-        Phase::{Blocked, Held, Recreating, Upgrading},
+        Phase::{Blocked, Held, Recreating},
         Preview, QosClass,
     },
     simulation::script::{PodState, Script, Subject, Subject::StatefulSet, and, app_with},
@@ -21,11 +21,11 @@ for_every_kind![
     a_container_that_reads_its_revision_reads_the_new_one,
 ];
 
-fn accepted() -> Preview {
+pub fn accepted() -> Preview {
     Preview { new: Creation::Accepted, ..Preview::default() }
 }
 
-fn failed(new: Creation) -> Preview {
+pub fn failed(new: Creation) -> Preview {
     Preview { new, message: "not signed".into(), ..Preview::default() }
 }
 
@@ -110,28 +110,6 @@ fn a_rollback_waits_for_no_webhook_on_creation(subject: Subject) {
     script.creates(|_| failed(Creation::Unavailable));
     script.undo();
     script.finishes_in_place_on("v1", 1);
-}
-
-#[test]
-fn where_no_pod_can_be_created_in_place_goes_on_and_no_ready_pod_is_deleted() {
-    let mut script = Script::start(StatefulSet, json!({"steps": [{"upgrade": 1}]}));
-    script.creates(|_| failed(Creation::Refused));
-    script.set_image("v2");
-    script.finishes_on("v2");
-
-    script.edit_app(json!({"args": ["--new"]}));
-    script.wait("10m");
-    script.says(Blocked, "not signed");
-    script.history().assert_in_place();
-}
-
-#[test]
-fn a_dry_run_that_tells_nothing_is_warned_of() {
-    let mut script = Script::start(StatefulSet, json!({}));
-    script.creates(|_| Preview { message: "exceeded quota".into(), ..Preview::default() });
-    script.set_image("v2");
-    script.says(Upgrading, "is not known, because exceeded quota");
-    script.finishes_in_place_on("v2", 1);
 }
 
 fn limited_to(memory: &str) -> Value {

@@ -1,0 +1,38 @@
+//! Reads the ConfigMaps of a rollout's target. They are not watched, since a cluster has many and they can be large.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use serde_json::json;
+
+use crate::{
+    api::{Rights, SeenConfigMap},
+    change::Template,
+    workload::{ConfigMapUse, is_object_name},
+};
+
+/// Bounds the reads that one template can cause.
+const MOST_READS: usize = 100;
+
+pub(super) async fn read(
+    client: &Client,
+    namespace: &str,
+    template: &Template,
+    rights: Rights,
+) -> kube::Result<Vec<SeenConfigMap>> {
+    let (api, mut seen) = (Api::<ConfigMap>::namespaced(client.clone(), namespace), Vec::new());
+    for (index, used) in ConfigMapUse::all_in(template).iter().enumerate() {
+        if !rights.pod_config_maps || index == MOST_READS {
+            seen.push(used.unread());
+            break;
+        }
+        // A volume may name anything, and the name becomes part of a path.
+        let answer =
+            if is_object_name(&used.name) { api.get_opt(&used.name).await } else { Ok(None) };
+        match answer {
+            Ok(object) => seen.extend(used.seen(object.map(|it| json!(it)).as_ref())),
+            Err(kube::Error::Api(status)) if status.code == 403 => seen.push(used.unread()),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(seen)
+}
