@@ -9,6 +9,8 @@ spec:
     maxUnavailable: 1
   changeRules:
   - {initContainers: [migrate], treatAs: Rerun}
+  # With this, a new value runs it again too.
+  - {initContainers: [migrate], field: env, names: [SCHEMA], treatAs: Restart}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -8,7 +8,7 @@ spec:
   updateStrategy:
     maxUnavailable: 1
   changeRules:
-  # Reloader sets the second kind whenever a ConfigMap or Secret changes.
+  # Reloader sets the second kind whenever a ConfigMap changes. Its STAKATER_…_SECRET has to be among the names.
   - {containers: [app], field: env, names: [GIT_SHA], prefixes: [STAKATER_], treatAs: Restart}
   - {containers: [app], field: args, prefixes: [--level=], treatAs: Restart}
 ---

@@ -1,6 +1,8 @@
 //! Renders an edit as a JSON patch for the object under review.
 
-use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
+use json_patch::{
+    AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf,
+};
 use serde_json::{Value, json};
 
 use super::{request::Action, verdict::Patch};
@@ -67,65 +69,49 @@ impl Operations {
         );
     }
 
-    fn in_container(&mut self, pod: &Pod, name: &str, field: &[&str], value: Option<Value>) {
-        if let Some(path) = pointer(pod, name, field) {
-            self.set_at(path, value);
-        }
+    fn in_container(&mut self, container: &Container, field: &[&str], value: Option<Value>) {
+        self.set_at(pointer(container, field), value);
     }
 
-    fn resources(&mut self, pod: &Pod, container: &Container, edits: &[ResourceEdit]) {
+    fn resources(&mut self, container: &Container, edits: &[ResourceEdit]) {
         let edits = || edits.iter().filter(|edit| edit.container == container.name);
         if container.has_bounds == [false; 2] && edits().next().is_some() {
-            self.in_container(pod, &container.name, &["resources"], Some(json!({})));
+            self.in_container(container, &["resources"], Some(json!({})));
         }
         for (bound, exists) in ["requests", "limits"].into_iter().zip(container.has_bounds) {
             for (index, edit) in edits().filter(|edit| edit.key.bound() == bound).enumerate() {
                 if index == 0 && !exists {
-                    self.in_container(pod, &container.name, &["resources", bound], Some(json!({})));
+                    self.in_container(container, &["resources", bound], Some(json!({})));
                 }
-                self.in_container(
-                    pod,
-                    &container.name,
-                    &["resources", bound, edit.key.resource()],
-                    edit.amount.clone(),
-                );
+                let field = ["resources", bound, edit.key.resource()];
+                self.in_container(container, &field, edit.amount.clone());
             }
         }
     }
 
-    fn settings(
-        &mut self,
-        pod: &Pod,
-        Container { name: own, settings, .. }: &Container,
-        edits: &[SettingEdit],
-    ) {
-        let mut has_env = settings.has_env();
+    fn settings(&mut self, container: &Container, edits: &[&SettingEdit]) {
+        let mut has_env = container.settings.has_env();
         for edit in edits {
             match edit {
-                SettingEdit::Command { container, command } if container == own => {
-                    self.in_container(pod, own, &["command"], Some(json!(command)))
+                SettingEdit::Command { command, .. } => {
+                    self.in_container(container, &["command"], Some(json!(command)))
                 }
-                SettingEdit::Args { container, args } if container == own => {
-                    self.in_container(pod, own, &["args"], Some(json!(args)))
+                SettingEdit::Args { args, .. } => {
+                    self.in_container(container, &["args"], Some(json!(args)))
                 }
-                SettingEdit::Env { container, name, variable } if container == own => {
+                SettingEdit::Env { name, variable, .. } => {
                     if !std::mem::replace(&mut has_env, true) {
-                        self.in_container(pod, own, &["env"], Some(json!([])));
+                        self.in_container(container, &["env"], Some(json!([])));
                     }
-                    // An `add` to a list inserts, so the old entry is then the one after it.
-                    let position = settings.position(name);
-                    self.in_container(
-                        pod,
-                        own,
-                        &["env", &position.map_or("-".into(), |it| it.to_string())],
-                        Some(variable.clone()),
-                    );
-                    let stale =
-                        position.and_then(|it| pointer(pod, own, &["env", &(it + 1).to_string()]));
-                    self.0
-                        .extend(stale.map(|path| PatchOperation::Remove(RemoveOperation { path })));
+                    let value = variable.clone();
+                    match container.settings.position(name) {
+                        Some(index) => {
+                            let path = pointer(container, &["env", &index.to_string()]);
+                            self.0.push(PatchOperation::Replace(ReplaceOperation { path, value }));
+                        }
+                        None => self.in_container(container, &["env", "-"], Some(value)),
+                    }
                 }
-                _ => {}
             }
         }
     }
@@ -133,12 +119,13 @@ impl Operations {
     fn edit(&mut self, pod: &Pod, edit: &PodEdit) {
         self.entries("labels", !pod.meta.labels.is_empty(), &edit.labels);
         self.entries("annotations", pod.has_annotations, &edit.all_annotations());
-        for (name, image) in &edit.images {
-            self.in_container(pod, name, &["image"], Some(image.as_str().into()));
-        }
+        let mut settings = edit.last_settings();
         for container in &pod.containers {
-            self.resources(pod, container, &edit.resources);
-            self.settings(pod, container, &edit.settings);
+            if let Some(image) = edit.images.get(&*container.name) {
+                self.in_container(container, &["image"], Some(image.as_str().into()));
+            }
+            self.resources(container, &edit.resources);
+            self.settings(container, &settings.remove(&*container.name).unwrap_or_default());
         }
         for Addition { list, position, starts_list, entry } in &edit.additions {
             match (starts_list, position) {
@@ -156,9 +143,6 @@ impl Operations {
     }
 }
 
-fn pointer(pod: &Pod, container: &str, field: &[&str]) -> Option<PointerBuf> {
-    let container = pod.container(container)?;
-    Some(PointerBuf::from_tokens(
-        [&["spec", container.role.list(), &container.index.to_string()], field].concat(),
-    ))
+fn pointer(Container { role, index, .. }: &Container, field: &[&str]) -> PointerBuf {
+    PointerBuf::from_tokens([&["spec", role.list(), &index.to_string()], field].concat())
 }

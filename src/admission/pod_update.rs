@@ -1,6 +1,8 @@
 //! The gate: an image changes only in the pod's turn, whoever asks.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
+
+use arcstr::ArcStr;
 
 use super::{
     freshness::Freshness,
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Violation, marks},
-    change::Change,
+    change::{Change, Role},
     rollout::{
         Method, Report,
         engine::{Clock, record},
@@ -28,11 +30,18 @@ struct Update<'a> {
     upgrade: Option<Arc<Method>>,
 }
 
+/// The lasting containers whose image differs, before and after. An update cannot add, remove or reorder any.
+fn with_new_images<'a, 'b>(
+    old: &'a Pod,
+    new: &'b Pod,
+) -> impl Iterator<Item = (&'a Container, &'b Container)> {
+    let pairs = old.containers.iter().zip(&new.containers);
+    pairs.filter(|(old, new)| old.role != Role::Init && old.image != new.image)
+}
+
 fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'a>>> {
-    let new_image =
-        |container: &Container| new.container(&container.name).map_or("", |it| &it.image);
-    let containers: Vec<_> =
-        old.lasting_containers().filter(|it| it.image != new_image(it)).collect();
+    let (containers, new_images): (Vec<_>, Vec<_>) =
+        with_new_images(old, new).map(|(old, new)| (old, (&old.name, &*new.image))).unzip();
     if containers.is_empty() || old.is_ignored() {
         return Ok(None);
     }
@@ -43,14 +52,16 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
     if old.open_turn().is_some_and(|turn| turn.workload_version > context.workload.meta.version) {
         view.require(Freshness::Live, &case.key, None)?;
     }
-    let is_target_image = |container: &&Container| {
+    let wanted = BTreeMap::from_iter(
+        context.workload.template.containers().map(|it| (it.name, &it.json["image"])),
+    );
+    let is_target_image = |(name, image): (&ArcStr, &str)| {
         // Another webhook may have put a mirror in front.
-        let wanted = context.workload.template.image(&container.name);
-        let prefix = wanted.and_then(|wanted| new_image(container).strip_suffix(wanted));
+        let prefix = wanted.get(&**name).and_then(|wanted| image.strip_suffix(wanted.as_str()?));
         prefix.is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/'))
     };
     let source =
-        if containers.iter().any(is_target_image) { context.revision_of(old) } else { None };
+        if new_images.into_iter().any(is_target_image) { context.revision_of(old) } else { None };
     // One patch cannot run an init container first.
     let is_one_patch = |change: &Change| {
         change.reruns.is_empty() && context.unfit(old, change, &Clock::new(view.now)).is_none()
@@ -85,6 +96,16 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
         containers.iter().copied().filter(|it| !edit.images.contains_key(&*it.name)).collect();
     if let Some(record) = &mut edit.record {
         record::note_hotfixes(record, unplanned.into_iter(), view.now);
+        // The resize comes after this patch, so a container that is to read its new limit restarts once more.
+        for resize in edit::resizes_left(old, record, &target.template) {
+            if change.rereads.contains(&resize.container) && resize.key.bound() == "limits" {
+                for left in
+                    [&mut record.images_left, &mut record.rereads_left, &mut record.restarts_left]
+                {
+                    left.insert(resize.container.clone());
+                }
+            }
+        }
     }
     edit.images.retain(|name, _| containers.iter().all(|container| container.name != *name));
     let also = edit
@@ -159,12 +180,11 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
 /// The driver notes in the record each container whose image it sets. Any other has no new entry there, or the
 /// mutating webhook has taken it for a hotfix.
 fn unmeant_restart<'a>(old: &'a Pod, new: &Pod) -> Option<&'a Container> {
-    old.lasting_containers().find(|container| {
+    with_new_images(old, new).map(|(old, _)| old).find(|container| {
         let name = &container.name;
         let [before, after] = [old, new].map(|pod| pod.record.as_ref()?.replaced.get(name));
         let is_hotfix = new.record.as_ref().is_some_and(|it| it.hotfixed.contains(&**name));
-        new.container(name).is_some_and(|it| it.image != container.image)
-            && (before == after || is_hotfix)
+        before == after || is_hotfix
     })
 }
 

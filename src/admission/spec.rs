@@ -10,8 +10,8 @@ use super::{
 use crate::{
     validate::{
         Findings, check_claims, check_cluster_policy, check_policy, check_policy_edit,
-        check_sidecar, check_sidecar_edit, check_sidecar_limits, check_sidecar_release,
-        check_template_change, check_workload,
+        check_sidecar, check_sidecar_edit, check_sidecar_release, check_template_change,
+        check_workload,
     },
     workload::{ClusterPolicy, Kind, Meta, Policy, Sidecar, Workload, WorkloadKey},
 };
@@ -46,7 +46,6 @@ pub(super) fn review_sidecar(old: Option<&Sidecar>, new: &Sidecar, view: &View) 
     let mut found = check_sidecar(new, view.snapshot);
     found.warnings.extend(check_sidecar_release(old, new));
     found.warnings.extend(old.and_then(|old| check_sidecar_edit(old, new)));
-    found.warnings.extend(old.into_iter().flat_map(|old| check_sidecar_limits(old, new)));
     Ok(verdict(format!("SidecarUpgrade {:?} is invalid", new.meta.name), found))
 }
 

@@ -4,6 +4,10 @@ use serde_json::Value;
 
 use super::{Difference, Template, template::entries};
 
+pub fn is_too_large(template: &Template) -> bool {
+    excess(template).is_some()
+}
+
 /// What the template has too many of, far beyond any real pod's needs.
 pub(super) fn excess(template: &Template) -> Option<Difference> {
     let (metadata, spec) = (&template.json()["metadata"], &template.json()["spec"]);

@@ -37,7 +37,8 @@ pub fn classify(
     take_images(&mut comparison);
     resources::take(&mut comparison);
     metadata::take(&mut comparison);
-    restart::add_notes(&mut comparison);
+    restart::follow_reruns(&mut comparison);
+    restart::refuse_stale_images(&mut comparison);
 
     let Comparison { mut rest, mut change, .. } = comparison;
     rest.iter_mut().for_each(drop_absent);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Change, Difference, Quantity, Template,
     difference::{ADDED, CHANGES, REMOVED, differences},
-    fixed,
+    fixed, set_values,
     template::{LISTS, entries},
 };
 use crate::api::{QosClass, marks};
@@ -167,9 +167,8 @@ impl Change {
             let containers = template.get_mut("spec").and_then(|spec| spec.get_mut(list));
             for container in containers.and_then(Value::as_array_mut).into_iter().flatten() {
                 let name = &container["name"].as_str().unwrap_or_default().to_owned();
-                for value in self.values.iter().filter(|it| it.container == *name) {
-                    value.slot.set(container, &value.new);
-                }
+                let values = self.values.iter().filter(|it| it.container == *name);
+                set_values(container, values.map(|it| (&it.slot, &*it.new)));
                 let mut patch = json!({});
                 if self.images.contains(name) || self.init_images.contains(name) {
                     patch["image"] = json!(target.image(name));

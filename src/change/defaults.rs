@@ -193,7 +193,7 @@ fn fill_in_pull_policies(side: &mut Value, other: &Value) {
     }
 }
 
-fn pull_policy(image: &str) -> &'static str {
+pub(super) fn pull_policy(image: &str) -> &'static str {
     let name = image.split('@').next().unwrap_or_default();
     match name.rsplit('/').next().and_then(|last| last.split_once(':')) {
         Some((_, "latest")) => "Always",

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     Change, Difference, Quantity, ResourceKey, Role, Template,
     difference::MOST_DIFFERENCES,
+    rerun::followers,
     template::{TemplateContainer, entries},
 };
 use crate::api::{clipped, marks};
@@ -98,7 +99,7 @@ fn volumes(template: &Template) -> &[Value] {
 fn readings(template: &Template) -> Vec<Reading<'_>> {
     let mut found = Vec::new();
     for TemplateContainer { name: container, json, .. } in template.containers() {
-        for variable in entries(&json["env"]) {
+        for variable in entries(&json["env"]).iter().filter(|it| it["valueFrom"].is_object()) {
             found.push(Reading { container, source: &variable["valueFrom"], route: Route::Env });
         }
         for mount in entries(&json["volumeMounts"]) {
@@ -153,6 +154,16 @@ pub(super) fn obstacles(old: &Template, new: &Template, change: &Change) -> Vec<
         if READ_AT_CREATION.iter().any(|prefix| key.starts_with(prefix)) {
             let why = "changes, and is read only when a pod is created";
             found.push(Difference::new(format!("metadata.annotations[{key}]"), why));
+        }
+    }
+    for (container, volume) in followers(new, &change.reruns) {
+        if !change.restarts.contains(container.name)
+            && !change.reruns.iter().any(|it| it == container.name)
+        {
+            let why = format!(
+                "would not start again after an init container has written to volume {volume:?}"
+            );
+            found.push(Difference::new(container.path(), why));
         }
     }
     found.extend(restart_rules(old, change));
@@ -232,14 +243,6 @@ impl Change {
             return Vec::new();
         }
         let mut warnings = self.notes.clone();
-        for (TemplateContainer { name, json, .. }, key) in resized(new, self) {
-            let resource = key.resource();
-            let is_chosen =
-                entries(&json["resizePolicy"]).iter().any(|it| it["resourceName"] == resource);
-            if key.bound() == "limits" && !is_chosen && !self.restarts.contains(name) {
-                warnings.push(unseen_limit(name, resource));
-            }
-        }
         for reading in readings(new).iter().filter(|it| self.restarts.contains(it.container)) {
             if let Some(label) = reading.key_in("labels").filter(|it| REVISION_LABELS.contains(it))
                 && warnings.len() < MOST_DIFFERENCES
@@ -253,10 +256,4 @@ impl Change {
         warnings.dedup();
         warnings
     }
-}
-
-pub fn unseen_limit(container: &str, resource: &str) -> String {
-    format!(
-        "container {container:?} gets its new {resource} limit with no restart, and a program that reads it once, as a JVM does, keeps the old one; set its resizePolicy for {resource} to RestartContainer, or to NotRequired if that is fine"
-    )
 }

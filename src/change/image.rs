@@ -37,6 +37,11 @@ pub fn plain_image(image: &str) -> Cow<'_, str> {
     unspelt(image).map_or(image.into(), |(plain, _)| plain.into())
 }
 
+/// It has a digest, besides any that Pitstop has given it.
+pub fn is_pinned(image: &str) -> bool {
+    plain_image(image).contains('@')
+}
+
 pub fn spelling_number(image: &str) -> u32 {
     unspelt(image).map_or(0, |(_, number)| number)
 }

@@ -162,7 +162,7 @@ fn configuration_mounts<'a>(
     mounts.filter(|mount| holds_configuration(template, &mount["name"]))
 }
 
-pub(super) fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
+fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
     let is_configuration = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
     let volumes = entries(&template.json()["spec"]["volumes"]).iter();
     volumes.filter(|volume| volume["name"] == *volume_name).any(|volume| {

@@ -14,9 +14,11 @@ mod fixed;
 mod image;
 mod metadata;
 mod quantity;
+mod rerun;
 mod resources;
 mod restart;
 mod rules;
+mod secrets;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -30,13 +32,14 @@ use serde::Serialize;
 use crate::api::Rights;
 
 pub use amounts::{Amounts, ResourceKey, Resources};
+pub use bounds::is_too_large;
 pub use classify::classify;
 pub use created::Created;
 pub use difference::Difference;
-pub use fixed::{has_own_restart_rules, unseen_limit};
+pub use fixed::has_own_restart_rules;
 pub use image::{
-    has_foreign_digest, names_digest_of, plain_image, repository_digest, respelt, same_image,
-    spelling_number,
+    has_foreign_digest, is_pinned, names_digest_of, plain_image, repository_digest, respelt,
+    same_image, spelling_number,
 };
 pub use metadata::RESTARTED_AT;
 pub use quantity::Quantity;
@@ -44,7 +47,9 @@ pub use resources::qos_of;
 pub use rules::{ReloadTarget, reload_target};
 pub use template::{Role, Template, TemplateContainer, fingerprint, items};
 pub use validate::{check_request_path, rule_warnings, validate_rules};
-pub use values::{NewValue, Slot, can_move, movable_values, values_to_prepare};
+pub use values::{
+    NewValue, Slot, can_move, may_show, movable_values, set_values, values_to_prepare, variables,
+};
 
 /// What the cluster can do to a running pod.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{
     Quantity, ResourceKey, Resources, Role, Template,
     comparison::Comparison,
+    restart::restart,
     template::{TemplateContainer, entries},
 };
 use crate::api::QosClass;
@@ -62,6 +63,18 @@ pub(super) fn take(comparison: &mut Comparison) {
             comparison.change.resize_restarts = true;
         }
     }
+    for (container, key) in &resized {
+        // A program may read its limits only once, as a JVM does.
+        let is_unseen = key.bound() == "limits" && policy(*container, *key) != Some("NotRequired");
+        let by_kubelet = comparison.old.container(container.name).is_some_and(|before| {
+            comparison.change.resizes[container.name]
+                .iter()
+                .any(|key| restarts_on_resize(before, *key))
+        });
+        if is_unseen && !by_kubelet && container.role != Role::Init {
+            restart(*container, &container.resource_path(*key), comparison);
+        }
+    }
     for (container, key) in resized {
         if let Some(why) = obstacle(comparison, container, key) {
             comparison.refuse(container.resource_path(key), why);
@@ -69,10 +82,14 @@ pub(super) fn take(comparison: &mut Comparison) {
     }
 }
 
+/// As it is written. The API server gives a template no default.
+fn policy(container: TemplateContainer<'_>, key: ResourceKey) -> Option<&str> {
+    let mut policies = entries(&container.json["resizePolicy"]).iter();
+    policies.find(|it| it["resourceName"] == key.resource())?["restartPolicy"].as_str()
+}
+
 fn restarts_on_resize(container: TemplateContainer, key: ResourceKey) -> bool {
-    entries(&container.json["resizePolicy"]).iter().any(|policy| {
-        policy["resourceName"] == key.resource() && policy["restartPolicy"] == "RestartContainer"
-    })
+    policy(container, key) == Some("RestartContainer")
 }
 
 fn obstacle(

@@ -1,13 +1,16 @@
-//! Applies the rules that restart a container on the image that it has, or run an init container again.
+//! Applies the rules that restart a container on the image that it has.
 
 use serde_json::Value;
 
 use super::{
-    NewValue, RESTARTED_AT, Role, Slot, Template,
+    NewValue, RESTARTED_AT, Role, Slot,
     comparison::Comparison,
+    defaults::pull_policy,
+    is_pinned,
     metadata::{self, Map, reads_configuration},
+    rerun::{followers, rerun},
     template::{TemplateContainer, entries},
-    values::movable_values,
+    values::{can_take_values, may_show, movable_values, set_values},
 };
 use crate::api::{ChangeRule, Treatment};
 
@@ -64,9 +67,7 @@ pub(super) fn follow_configuration(comparison: &mut Comparison) -> Option<String
         if !reads_configuration(new, container) {
             continue;
         }
-        let reruns =
-            |it: &ChangeRule| it.treat_as == Some(Treatment::Rerun) && it.covers(container);
-        if comparison.rules.iter().any(reruns) {
+        if comparison.rules.iter().any(|it| it.reruns(container)) {
             rerun(container, comparison);
         } else {
             obstacle.get_or_insert(format!(
@@ -78,14 +79,15 @@ pub(super) fn follow_configuration(comparison: &mut Comparison) -> Option<String
     obstacle
 }
 
-/// For a `Restart` or `Rerun` rule that covers the container.
-pub(super) fn take_container(
+/// For a `Restart` rule that covers the container.
+pub(super) fn take_values(
     rule: &ChangeRule,
     [before, after]: [TemplateContainer; 2],
     comparison: &mut Comparison,
 ) {
-    let is_rerun = rule.treat_as == Some(Treatment::Rerun);
-    if before.role != after.role || is_rerun != (after.role == Role::Init) {
+    let rules = comparison.rules;
+    let is_same = before.json[&rule.field] == after.json[&rule.field];
+    if is_same || before.role != after.role || !can_take_values(rules, after) {
         return;
     }
     let Some([old_rest, new_rest]) = comparison.rest_of(after) else { return };
@@ -100,7 +102,7 @@ pub(super) fn take_container(
                 .iter()
                 .all(|it| length(it) == length(before.json));
         let is_left = old_left.get(&slot) == Some(&old) && new_left.get(&slot) == Some(&new);
-        if is_in_line && is_left && [old, new].iter().all(|it| rule.moves(after.role, &slot, it)) {
+        if is_in_line && is_left && [old, new].iter().all(|it| rule.selects_value(&slot, it)) {
             found.push(NewValue {
                 container: after.name.into(),
                 slot,
@@ -109,25 +111,28 @@ pub(super) fn take_container(
             });
         }
     }
-    for NewValue { slot, .. } in &found {
-        slot.set(old_rest, "");
-        slot.set(new_rest, "");
+    let Some(first) = found.first() else { return };
+    for rest in [old_rest, new_rest] {
+        set_values(rest, found.iter().map(|it| (&it.slot, "")));
     }
-    let has_new_image =
-        is_rerun && new_rest["image"].is_string() && old_rest["image"] != new_rest["image"];
-    if has_new_image {
-        old_rest["image"] = new_rest["image"].clone();
-        comparison.change.init_images.push(after.name.into());
+    let path = |value: &NewValue| format!("{}.{}", after.path(), value.slot.path());
+    let is_secret = |NewValue { slot, old, new, .. }: &&NewValue| {
+        !may_show(rules, before, slot, old) || !may_show(rules, after, slot, new)
+    };
+    if let Some(secret) = found.iter().find(is_secret) {
+        let why =
+            "changes, and looks like a secret, which goes in place only if a rule names it exactly";
+        comparison.refuse(path(secret), why);
     }
-    if is_rerun && (has_new_image || !found.is_empty()) {
-        rerun(after, comparison);
-    } else if let Some(NewValue { slot, .. }) = found.first() {
-        restart(after, &format!("{}.{}", after.path(), slot.path()), comparison);
-    }
+    restart(after, &path(first), comparison);
     comparison.change.values.extend(found);
 }
 
-fn restart(container: TemplateContainer, path: &str, comparison: &mut Comparison) {
+/// An init container runs again instead.
+pub(super) fn restart(container: TemplateContainer, path: &str, comparison: &mut Comparison) {
+    if container.role == Role::Init {
+        return rerun(container, comparison);
+    }
     if container.role == Role::Sidecar && !comparison.features.restarts_sidecars {
         comparison.refuse(path, "changes, and a native sidecar restarts only from Kubernetes 1.32");
     }
@@ -135,79 +140,29 @@ fn restart(container: TemplateContainer, path: &str, comparison: &mut Comparison
     comparison.change.restarts.insert(container.name.into());
 }
 
-fn rerun(container: TemplateContainer, comparison: &mut Comparison) {
-    if comparison.change.reruns.iter().any(|name| name == container.name) {
-        return;
-    }
-    if !comparison.features.rights.rerun_init_containers {
-        let why =
-            "would have to run again, which needs the chart's value rights.rerunInitContainers";
-        comparison.refuse(container.path(), why);
-    } else if let Some(what) = beyond_an_ephemeral_container(container.json) {
-        comparison.refuse(
-            container.path(),
-            format!("would have to run again, and only a new pod gives it {what}"),
-        );
-    }
-    let position = |name: &String| comparison.new.containers().position(|it| it.name == name);
-    comparison.change.reruns.push(container.name.into());
-    comparison.change.reruns.sort_by_key(position);
-}
-
-fn beyond_an_ephemeral_container(container: &Value) -> Option<&'static str> {
-    let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
-    let (mounts, resources) = (entries(&container["volumeMounts"]), &container["resources"]);
-    let asked = ["requests", "limits"].iter().filter_map(|it| resources[it].as_object()).flatten();
-    let mut asked = asked.map(|(name, _)| name.as_str());
-    let reads_own = |it: &Value| it["valueFrom"]["resourceFieldRef"].is_object();
-    if mounts.iter().any(|it| is_set(&it["subPath"]) || is_set(&it["subPathExpr"])) {
-        Some("its subPath mount")
-    } else if resources["claims"].is_array()
-        || asked.any(|name| !["cpu", "memory", "ephemeral-storage"].contains(&name))
-    {
-        Some("its devices")
-    } else if entries(&container["env"]).iter().any(reads_own) {
-        Some("the resources that it reads")
-    } else {
-        container.get("restartPolicy").map(|_| "its restartPolicy")
-    }
-}
-
-impl Template {
-    /// The names of those that the container can leave something in.
-    pub fn written_volumes(&self, container: &str) -> Vec<&Value> {
-        let mounts =
-            self.container(container).into_iter().flat_map(|it| entries(&it.json["volumeMounts"]));
-        let names = mounts.filter(|it| it["readOnly"] != true).map(|it| &it["name"]);
-        names.filter(|name| !metadata::holds_configuration(self, name)).collect()
-    }
-}
-
-/// What may differ from a new pod all the same.
-pub(super) fn add_notes(comparison: &mut Comparison) {
-    let (new, change) = (comparison.new, &mut comparison.change);
-    let written = Vec::from_iter(change.reruns.iter().flat_map(|name| new.written_volumes(name)));
-    for TemplateContainer { name, json, role } in new.containers() {
-        let is_pinned = json["image"].as_str().is_some_and(|it| it.contains('@'));
-        let has_new_image = change.images.iter().any(|it| it == name);
-        if change.rereads.contains(name) && !has_new_image && !is_pinned && pulls_always(json) {
-            change.notes.push(format!(
-                "container {name:?} restarts on the image that it runs, although a new pod would pull its tag again"
-            ));
-        }
-        let shares =
-            || entries(&json["volumeMounts"]).iter().any(|it| written.contains(&&it["name"]));
-        if role != Role::Init && !change.restarts.contains(name) && shares() {
-            change.notes.push(format!(
-                "container {name:?} does not restart, so it must notice by itself what an init container writes to their volume"
-            ));
+/// Has the containers start again that may have read what a rerun writes.
+pub(super) fn follow_reruns(comparison: &mut Comparison) {
+    for (container, _) in followers(comparison.new, &comparison.change.reruns) {
+        let has_new_image = comparison.change.images.iter().any(|it| it == container.name);
+        if !has_new_image && can_take_values(comparison.rules, container) {
+            restart(container, &container.path(), comparison);
         }
     }
 }
 
-fn pulls_always(container: &Value) -> bool {
-    let image = container["image"].as_str().unwrap_or_default();
-    let is_latest =
-        image.ends_with(":latest") || image.rsplit('/').next().is_some_and(|it| !it.contains(':'));
-    container["imagePullPolicy"].as_str().map_or(is_latest, |policy| policy == "Always")
+/// A restart ties a container to the digest that it runs. Under `Always` a new pod gets what the tag names now, and
+/// the kubelet asks the registry at every start, for a digest that it may have dropped.
+pub(super) fn refuse_stale_images(comparison: &mut Comparison) {
+    for container @ TemplateContainer { name, json, .. } in comparison.new.containers() {
+        let (change, image) = (&comparison.change, json["image"].as_str().unwrap_or_default());
+        let keeps_image =
+            change.rereads.contains(name) && !change.images.iter().any(|it| it == name);
+        let policy = json["imagePullPolicy"].as_str().unwrap_or(pull_policy(image));
+        if keeps_image && policy == "Always" && !is_pinned(image) {
+            comparison.refuse(
+                format!("{}.imagePullPolicy", container.path()),
+                "is Always, and a restart would keep the image that runs; only a new pod pulls the tag again",
+            );
+        }
+    }
 }

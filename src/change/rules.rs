@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 
 use super::{
-    Difference, Reload, Role, Template,
+    Difference, Reload, Role, Slot, Template,
     comparison::Comparison,
     difference::differences,
     metadata::{self, Map},
-    restart,
+    rerun, restart,
     template::{TemplateContainer, drop_absent, entries},
 };
 use crate::api::{ChangeRule, HttpMethod, Only, Treatment, marks};
@@ -29,7 +29,13 @@ pub(super) fn apply(rule: &ChangeRule, comparison: &mut Comparison) {
             continue;
         }
         if rule.prepares() {
-            restart::take_container(rule, [before, container], comparison);
+            restart::take_values(rule, [before, container], comparison);
+            continue;
+        }
+        if rule.treat_as == Some(Treatment::Rerun) {
+            if rule.reruns(before) && rule.reruns(container) {
+                rerun::take_image(container, comparison);
+            }
             continue;
         }
         let reload = rule.reload(container);
@@ -197,10 +203,14 @@ impl ChangeRule {
         }
     }
 
-    /// The container's value of the setting, one entry a line. `None` if the kubelet has a part in it.
+    /// The container's value of the setting, one entry a line. `None` if the kubelet has a part in it, or it
+    /// looks like a secret.
     fn reload(&self, container: TemplateContainer) -> Option<Reload> {
         let name = self.reload.as_ref()?.name.clone();
         let (part, _) = self.split(lookup(container.json, &self.field));
+        if self.selects_a_secret(container.json) {
+            return None;
+        }
         let names_one = self.names.len() == 1 && self.prefixes.is_empty();
         let text = container.json.to_string();
         let expanded = text.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
@@ -219,6 +229,18 @@ impl ChangeRule {
             return None;
         }
         Some(Reload { container: container.name.into(), name, value })
+    }
+
+    fn selects_a_secret(&self, container: &Value) -> bool {
+        entries(&container[&self.field]).iter().enumerate().any(|(index, entry)| {
+            let Some(name) = name_of(entry).filter(|it| self.selects(it)) else { return false };
+            let (slot, text) = match &*self.field {
+                "command" => (Slot::Command(index), name),
+                "args" => (Slot::Args(index), name),
+                _ => (Slot::Env(name.into()), entry["value"].as_str().unwrap_or_default()),
+            };
+            !self.may_show(container, &slot, text)
+        })
     }
 
     fn declared_port(&self, container: TemplateContainer) -> Option<u16> {

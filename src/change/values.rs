@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Role, fingerprint,
+    secrets::looks_secret,
     template::{TemplateContainer, entries},
 };
 use crate::api::{ChangeRule, Treatment, marks};
@@ -60,23 +61,58 @@ impl Slot {
         format!("{}{}", marks::VALUE_PREFIX, fingerprint(&json!([container, self.variable()])))
     }
 
-    pub fn reference(&self, container: &str) -> Value {
-        let path = format!("metadata.annotations['{}']", self.annotation(container));
+    /// The variable that reads the value from that annotation.
+    pub fn reference(&self, annotation: &str) -> Value {
+        let path = format!("metadata.annotations['{annotation}']");
         json!({"name": self.variable(), "valueFrom": {"fieldRef": {"fieldPath": path}}})
     }
 
-    /// Does nothing to a container that has no such entry.
-    pub fn set(&self, container: &mut Value, text: &str) {
-        let list = container.get_mut(self.field()).and_then(Value::as_array_mut);
-        let entry = list.and_then(|list| match self {
-            Self::Env(name) => list.iter_mut().find(|it| it["name"] == **name),
-            Self::Command(index) | Self::Args(index) => list.get_mut(*index),
-        });
-        match (self, entry) {
-            (_, None) => {}
-            (Self::Env(name), Some(entry)) if text.is_empty() => *entry = json!({"name": name}),
-            (Self::Env(name), Some(entry)) => *entry = json!({"name": name, "value": text}),
-            (_, Some(entry)) => *entry = text.into(),
+    /// What a rule picks the value by. An argument is its own name.
+    fn name<'a>(&'a self, text: &'a str) -> &'a str {
+        if let Self::Env(name) = self { name } else { text }
+    }
+
+    /// What says what the value is: its variable's name, or the argument before it.
+    fn label<'a>(&'a self, container: &'a Value) -> &'a str {
+        let before = match self {
+            Self::Env(name) => return name,
+            Self::Command(0) => None,
+            Self::Args(0) => entries(&container["command"]).last(),
+            Self::Command(index) | Self::Args(index) => container[self.field()].get(index - 1),
+        };
+        before.and_then(Value::as_str).unwrap_or_default()
+    }
+}
+
+/// A container's, by name. Of two with one name, the last counts.
+pub fn variables(container: &Value) -> BTreeMap<&str, &Value> {
+    let mut found = BTreeMap::new();
+    found.extend(
+        entries(&container["env"]).iter().filter_map(|it| Some((it["name"].as_str()?, it))),
+    );
+    found
+}
+
+/// Passes over the entries that the container does not have.
+pub fn set_values<'a>(container: &mut Value, values: impl Iterator<Item = (&'a Slot, &'a str)>) {
+    let mut variables = BTreeMap::new();
+    for (slot, text) in values {
+        match slot {
+            Slot::Env(name) => drop(variables.insert(name.as_str(), text)),
+            Slot::Command(index) | Slot::Args(index) => {
+                if let Some(entry) =
+                    container.get_mut(slot.field()).and_then(|it| it.get_mut(index))
+                {
+                    *entry = text.into();
+                }
+            }
+        }
+    }
+    for entry in container.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten() {
+        match entry["name"].as_str().and_then(|name| variables.remove_entry(name)) {
+            Some((name, "")) => *entry = json!({"name": name}),
+            Some((name, text)) => *entry = json!({"name": name, "value": text}),
+            None => {}
         }
     }
 }
@@ -118,20 +154,44 @@ pub fn movable_values(container: &Value) -> BTreeMap<Slot, &str> {
 impl ChangeRule {
     /// It lets some container's values change in place.
     pub fn prepares(&self) -> bool {
-        self.treat_as == Some(Treatment::Rerun)
-            || (self.treat_as == Some(Treatment::Restart) && !self.field.starts_with("metadata."))
+        self.treat_as == Some(Treatment::Restart) && !self.field.starts_with("metadata.")
     }
 
-    pub(super) fn moves(&self, role: Role, slot: &Slot, text: &str) -> bool {
-        let name = if let Slot::Env(name) = slot { name } else { text };
-        match self.treat_as {
-            Some(Treatment::Rerun) => role == Role::Init,
-            Some(Treatment::Restart) => {
-                role != Role::Init && self.field == slot.field() && self.selects(name)
-            }
-            _ => false,
-        }
+    pub(super) fn selects_value(&self, slot: &Slot, text: &str) -> bool {
+        self.field == slot.field() && self.selects(slot.name(text))
     }
+
+    /// By its name, or for an argument such as `--flag=value` by a prefix that is the whole flag.
+    fn names_exactly(&self, slot: &Slot, text: &str) -> bool {
+        let flag = text.split_once('=').filter(|_| !matches!(slot, Slot::Env(_))).map(|it| it.0);
+        let is_flag = |prefix: &String| Some(prefix.trim_end_matches('=')) == flag;
+        self.field == slot.field()
+            && (self.names.iter().any(|it| it == slot.name(text))
+                || self.prefixes.iter().any(is_flag))
+    }
+
+    /// Whether this rule may copy the value to an annotation.
+    pub(super) fn may_show(&self, container: &Value, slot: &Slot, text: &str) -> bool {
+        !looks_secret(slot.label(container), text) || self.names_exactly(slot, text)
+    }
+}
+
+/// Whether the value may be in an annotation: it looks like no secret, or a `Restart` rule names it exactly.
+pub fn may_show(
+    rules: &[ChangeRule],
+    container: TemplateContainer,
+    slot: &Slot,
+    text: &str,
+) -> bool {
+    !looks_secret(slot.label(container.json), text)
+        || rules
+            .iter()
+            .any(|it| it.prepares() && it.covers(container) && it.names_exactly(slot, text))
+}
+
+/// A plain init container reads new values only if it runs again.
+pub(super) fn can_take_values(rules: &[ChangeRule], container: TemplateContainer) -> bool {
+    container.role != Role::Init || rules.iter().any(|it| it.reruns(container))
 }
 
 /// The values of a container that the rules have a new pod prepared for.
@@ -139,9 +199,16 @@ pub fn values_to_prepare<'a>(
     rules: &[ChangeRule],
     container: TemplateContainer<'a>,
 ) -> BTreeMap<Slot, &'a str> {
-    let applies = |it: &&ChangeRule| it.covers(container) && it.applies_to([container.json; 2]);
-    let rules = Vec::from_iter(rules.iter().filter(applies));
+    let applies = |it: &&ChangeRule| {
+        it.prepares() && it.covers(container) && it.applies_to([container.json; 2])
+    };
+    let own = Vec::from_iter(rules.iter().filter(applies));
+    if own.is_empty() || !can_take_values(rules, container) {
+        return BTreeMap::new();
+    }
     let mut values = movable_values(container.json);
-    values.retain(|slot, text| rules.iter().any(|rule| rule.moves(container.role, slot, text)));
+    values.retain(|slot, text| {
+        own.iter().any(|it| it.selects_value(slot, text)) && may_show(rules, container, slot, text)
+    });
     values
 }

@@ -10,27 +10,16 @@ use crate::{
     },
 };
 
-/// A value that a rule covers moves to an annotation, where a secret does not belong.
-const SECRETS: [&str; 5] = ["secret", "passw", "token", "key", "credential"];
-
 pub(super) fn rules_for(releases: &[(&Template, &Template)]) -> Vec<ChangeRule> {
     let mut needs = Needs::default();
     for (old, new) in releases {
         let [plain, ruled] = [Vec::new(), widest(old, new)]
             .map(|rules| classify(old, new, &rules, Features::default()));
-        if plain.mode() == ChangeMode::Recreate
-            && ruled.mode() != ChangeMode::Recreate
-            && !ruled.values.iter().any(is_secret)
-        {
-            needs.add(&plain, &ruled);
+        if plain.mode() == ChangeMode::Recreate && ruled.mode() != ChangeMode::Recreate {
+            needs.add(new, &plain, &ruled);
         }
     }
     needs.rules()
-}
-
-fn is_secret(value: &NewValue) -> bool {
-    let name = if let Slot::Env(name) = &value.slot { name } else { &value.new };
-    SECRETS.iter().any(|it| name.to_lowercase().contains(it))
 }
 
 fn rule(field: &str, treatment: Treatment, names: impl IntoIterator<Item = String>) -> ChangeRule {
@@ -42,7 +31,8 @@ fn rule(field: &str, treatment: Treatment, names: impl IntoIterator<Item = Strin
     }
 }
 
-/// All that a rule could take of the change. `kubectl rollout restart` is left to ask for new pods.
+/// All that a rule could take of the change, short of naming a secret. `kubectl rollout restart` is left to ask for
+/// new pods.
 fn widest(old: &Template, new: &Template) -> Vec<ChangeRule> {
     let mut rules = Vec::new();
     for (map, treatment) in [("labels", Treatment::InPlace), ("annotations", Treatment::Restart)] {
@@ -71,26 +61,28 @@ struct Needs {
     labels: BTreeSet<String>,
     annotations: BTreeSet<String>,
     reruns: BTreeSet<String>,
-    /// By container and field: the variables' names, or how the arguments start.
-    values: BTreeMap<(String, &'static str), BTreeSet<String>>,
+    /// By the container's list and name, and the field: the variables' names, or how the arguments start.
+    values: BTreeMap<(&'static str, String, &'static str), BTreeSet<String>>,
 }
 
 impl Needs {
-    fn add(&mut self, plain: &Change, ruled: &Change) {
+    fn add(&mut self, template: &Template, plain: &Change, ruled: &Change) {
         self.labels
             .extend(ruled.labels.keys().filter(|key| !plain.labels.contains_key(*key)).cloned());
         self.annotations.extend(ruled.annotations.keys().cloned());
         self.reruns.extend(ruled.reruns.iter().cloned());
-        for NewValue { container, slot, old, new } in
-            ruled.values.iter().filter(|it| !ruled.reruns.contains(&it.container))
-        {
+        for NewValue { container, slot, old, new } in &ruled.values {
             let flag = || {
                 new.split_inclusive('=')
                     .next()
                     .filter(|it| it.ends_with('=') && old.starts_with(it))
             };
             let name = if let Slot::Env(name) = slot { name } else { flag().unwrap_or_default() };
-            self.values.entry((container.clone(), slot.field())).or_default().insert(name.into());
+            let list = template.container(container).map_or(Role::Regular, |it| it.role).list();
+            self.values
+                .entry((list, container.clone(), slot.field()))
+                .or_default()
+                .insert(name.into());
         }
     }
 
@@ -100,9 +92,13 @@ impl Needs {
             rule("metadata.annotations", Treatment::Restart, self.annotations),
         ];
         rules.retain(|it| !it.names.is_empty());
-        for ((container, field), names) in self.values {
-            let mut own =
-                ChangeRule { containers: vec![container], ..rule(field, Treatment::Restart, []) };
+        for ((list, container, field), names) in self.values {
+            let mut own = rule(field, Treatment::Restart, []);
+            if list == Role::Regular.list() {
+                own.containers.push(container);
+            } else {
+                own.init_containers.push(container);
+            }
             match field {
                 "env" => own.names.extend(names),
                 _ if names.contains("") => {}

@@ -213,7 +213,7 @@ pub struct PodEdit {
     /// The ReplicaSet that takes the pod over.
     pub owner: Option<Owner>,
     pub add_gate: bool,
-    /// Only for a pod that is being created.
+    /// Only for a pod that is being created. Of two that set the same, the later one counts.
     pub settings: Vec<SettingEdit>,
     /// The same. They come last, since they move the entries of their lists.
     pub additions: Vec<Addition>,
@@ -246,7 +246,7 @@ pub struct ResourceEdit {
 
 impl SettingEdit {
     /// The container, and the field or variable that it sets.
-    pub fn subject(&self) -> (&str, &str, &str) {
+    fn subject(&self) -> (&str, &str, &str) {
         match self {
             Self::Command { container, .. } => (container, "command", ""),
             Self::Args { container, .. } => (container, "args", ""),
@@ -256,12 +256,17 @@ impl SettingEdit {
 }
 
 impl PodEdit {
-    /// It takes the place of an earlier edit of the same.
-    pub fn setting(&mut self, edit: SettingEdit) {
-        match self.settings.iter_mut().find(|it| it.subject() == edit.subject()) {
-            Some(earlier) => *earlier = edit,
-            None => self.settings.push(edit),
+    /// The settings that count, by container. Each has the place of the first one that set the same.
+    pub fn last_settings(&self) -> BTreeMap<&str, Vec<&SettingEdit>> {
+        let mut last = BTreeMap::new();
+        for edit in &self.settings {
+            last.insert(edit.subject(), edit);
         }
+        let mut by_container = BTreeMap::<_, Vec<_>>::new();
+        for edit in self.settings.iter().filter_map(|it| last.remove(&it.subject())) {
+            by_container.entry(edit.subject().0).or_default().push(edit);
+        }
+        by_container
     }
 
     pub fn label(&mut self, key: &str, value: Option<&str>) {

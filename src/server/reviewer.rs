@@ -48,18 +48,29 @@ impl Reviewer {
     }
 
     /// An unanswered call is admitted, so at the `deadline` the cache decides.
-    pub async fn review(&self, hook: Hook, request: &Request, deadline: Instant) -> Verdict {
+    pub async fn review(
+        &self,
+        hook: Hook,
+        request: &Request,
+        is_large: bool,
+        deadline: Instant,
+    ) -> Verdict {
+        let review_cached = |freshness| {
+            self.with_cache(request, is_large, |snapshot, plans| {
+                review(hook, request, &self.view(snapshot, plans, freshness))
+            })
+        };
         let Some(cluster) = &self.cluster else {
-            return self.review_cached(hook, request, Freshness::Live).or_allow();
+            return review_cached(Freshness::Live).or_allow();
         };
         let is_known = self.cache.read().knows(&request.meta().namespace);
         let freshness = if is_known { Freshness::Cached } else { Freshness::Partial };
-        let read = match self.review_cached(hook, request, freshness) {
+        let read = match review_cached(freshness) {
             Decision::Verdict(verdict) => return verdict,
             Decision::ReadLive(read) => read,
         };
         // Boxed, or every review would copy the room that these reads take.
-        let live = Box::pin(self.review_live(&cluster.client, hook, request, read));
+        let live = Box::pin(self.review_live(&cluster.client, hook, request, is_large, read));
         let outcome = timeout_at(deadline.into(), live).await;
         METRICS.read_live(matches!(outcome, Ok(Ok(_))));
         match outcome {
@@ -72,17 +83,27 @@ impl Reviewer {
                 "a live read took too long, so the cache decides"
             ),
         }
-        let state = self.cache.read();
-        review_unconfirmed(
-            hook,
-            request,
-            &self.view(&state.snapshot, &state.plans, Freshness::Live),
-        )
+        self.with_cache(request, is_large, |snapshot, plans| {
+            review_unconfirmed(hook, request, &self.view(snapshot, plans, Freshness::Live))
+        })
     }
 
-    fn review_cached(&self, hook: Hook, request: &Request, freshness: Freshness) -> Decision {
-        let state = self.cache.read();
-        review(hook, request, &self.view(&state.snapshot, &state.plans, freshness))
+    /// A large review works on a copy. A watch would have to wait for its lock, and every other review for that watch.
+    fn with_cache<T>(
+        &self,
+        request: &Request,
+        is_large: bool,
+        work: impl FnOnce(&Snapshot, &Plans) -> T,
+    ) -> T {
+        let (state, namespace) = (self.cache.read(), &request.meta().namespace);
+        if !is_large {
+            return work(&state.snapshot, &state.plans);
+        }
+        let plans = state.plans.iter().filter(|(key, _)| key.namespace == *namespace);
+        let plans = plans.map(|(key, plan)| (key.clone(), plan.clone())).collect();
+        let snapshot = state.snapshot.part(namespace);
+        drop(state);
+        work(&snapshot, &plans)
     }
 
     async fn review_live(
@@ -90,6 +111,7 @@ impl Reviewer {
         client: &Client,
         hook: Hook,
         request: &Request,
+        is_large: bool,
         read: LiveRead,
     ) -> kube::Result<Verdict> {
         let decide = |snapshot: &Snapshot, plans: Plans| {
@@ -102,20 +124,15 @@ impl Reviewer {
         let [workload, node] =
             cluster::read_workload_only(client, key, read.node.as_deref()).await?;
         let node = node.and_then(Object::into_node);
+        let confirmed = self.with_cache(request, is_large, |snapshot, plans| {
+            read.is_confirmed(snapshot, plans, workload.as_ref().map(Object::meta), node.as_deref())
+                .then(|| review(hook, request, &self.view(snapshot, plans, Freshness::Confirmed)))
+        });
+        if let Some(Decision::Verdict(verdict)) = confirmed {
+            return Ok(verdict);
+        }
         let mut snapshot = {
             let state = self.cache.read();
-            if read.is_confirmed(
-                &state.snapshot,
-                &state.plans,
-                workload.as_ref().map(Object::meta),
-                node.as_deref(),
-            ) && let Decision::Verdict(verdict) = review(
-                hook,
-                request,
-                &self.view(&state.snapshot, &state.plans, Freshness::Confirmed),
-            ) {
-                return Ok(verdict);
-            }
             let mut snapshot = state.snapshot.blank(&key.namespace);
             // That of a workload which this one was recreated from no longer changes.
             let uid = workload.as_ref().map(|it| &it.meta().uid);
@@ -234,4 +251,35 @@ fn plan_all(snapshot: &Snapshot) -> Plans {
     let rollouts =
         snapshot.managed(None).into_iter().filter_map(|key| Some((snapshot.rollout(&key)?, key)));
     rollouts.map(|(rollout, key)| (key, plan(&rollout, now).into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::admission::Envelope;
+
+    #[test]
+    fn a_large_review_sees_its_namespace_and_keeps_no_watch_waiting() {
+        let policy = |namespace: &str, name: &str| {
+            let metadata = json!({"namespace": namespace, "name": name});
+            let policy = json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": "UpgradePolicy", "metadata": metadata, "spec": {}});
+            Object::read(Resource::Policies, policy).unwrap()
+        };
+        let reviewer = Reviewer::standalone(Snapshot::default());
+        reviewer.cache.store(policy("shop", "first"));
+        reviewer.cache.store(policy("other", "first"));
+        let request = json!({"uid": "1", "kind": {"version": "v1", "kind": "Pod"}, "operation": "CREATE", "namespace": "shop", "object": {"metadata": {"namespace": "shop"}}});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string();
+        let request = Envelope::parse(review.as_bytes()).unwrap().request().unwrap();
+
+        let count = |snapshot: &Snapshot| snapshot.list(Resource::Policies, None).count();
+        let seen = reviewer.with_cache(&request, true, |snapshot, _| {
+            // Under the lock, this would never return.
+            reviewer.cache.store(policy("shop", "second"));
+            count(snapshot)
+        });
+        assert_eq!((seen, count(&reviewer.cache.read().snapshot)), (1, 3));
+    }
 }

@@ -118,7 +118,7 @@ async fn receive(
             Envelope::parse_weighed(&body.json, body.weight).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
         let Envelope { uid, kind, namespace, name, operation, .. } = &envelope;
         let span = tracing::debug_span!("review", ?hook, ?uid, ?operation, kind = ?kind.kind, ?namespace, ?name);
-        Ok(decide(hook, deadline, &reviewer, &envelope).instrument(span).await)
+        Ok(decide(hook, deadline, &reviewer, &envelope, body.is_large).instrument(span).await)
     })
     .await
 }
@@ -128,10 +128,11 @@ async fn decide(
     deadline: Instant,
     reviewer: &Reviewer,
     envelope: &Envelope<'_>,
+    is_large: bool,
 ) -> (ReviewResult, Answer) {
     let (request, verdict) = match envelope.request() {
         Ok(request) => {
-            let verdict = reviewer.review(hook, &request, deadline).await;
+            let verdict = reviewer.review(hook, &request, is_large, deadline).await;
             (Some(request), verdict)
         }
         Err(verdict) => (None, verdict),

@@ -29,7 +29,8 @@ struct Table {
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    tables: BTreeMap<String, BTreeMap<Resource, Table>>,
+    /// A copy shares each table until one side changes it.
+    tables: BTreeMap<String, BTreeMap<Resource, Arc<Table>>>,
     nodes: Arc<BTreeMap<String, Arc<Node>>>,
     oldest_kubelet: Option<u32>,
     /// Absent when the snapshot comes from files. What they leave out then constrains nothing.
@@ -87,6 +88,16 @@ impl Snapshot {
         blank
     }
 
+    /// That namespace and the cluster's own objects, or with no namespace everything. It copies no object.
+    pub fn part(&self, namespace: &str) -> Self {
+        if namespace.is_empty() {
+            return self.clone();
+        }
+        let copy = |name: &str| Some((name.to_owned(), self.tables.get(name)?.clone()));
+        let tables = ["", namespace].into_iter().filter_map(copy).collect();
+        Self { tables, nodes: self.nodes.clone(), server: self.server.clone(), ..*self }
+    }
+
     /// `None` says that the node is gone.
     pub fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) {
         let nodes = Arc::make_mut(&mut self.nodes);
@@ -118,6 +129,7 @@ impl Snapshot {
         }
         let table =
             self.tables.entry(meta.namespace.clone()).or_default().entry(resource).or_default();
+        let table = Arc::make_mut(table);
         table.newest = table.newest.max(meta.version);
         let known = table.by_name.get_key_value(&*meta.name);
         let name = known.map_or_else(|| (&meta.name).into(), |(name, _)| name.clone());
@@ -129,7 +141,7 @@ impl Snapshot {
     }
 
     pub fn remove(&mut self, resource: Resource, namespace: &str, name: &str) -> Option<Object> {
-        let table = self.tables.get_mut(namespace)?.get_mut(&resource)?;
+        let table = Arc::make_mut(self.tables.get_mut(namespace)?.get_mut(&resource)?);
         let object = table.by_name.remove(name)?;
         if let Some((_, parent)) = object.parent()
             && let Some(siblings) = table.by_parent_name.get_mut(parent)
@@ -160,12 +172,12 @@ impl Snapshot {
     /// Versions start lower again after a restore of etcd.
     pub fn forget_newest(&mut self, resource: Resource, namespace: &str) {
         if let Some(table) = self.tables.get_mut(namespace).and_then(|it| it.get_mut(&resource)) {
-            table.newest = Version::default();
+            Arc::make_mut(table).newest = Version::default();
         }
     }
 
     fn table(&self, resource: Resource, namespace: &str) -> Option<&Table> {
-        self.tables.get(namespace)?.get(&resource)
+        self.tables.get(namespace)?.get(&resource).map(Arc::as_ref)
     }
 
     pub fn get(&self, resource: Resource, namespace: &str, name: &str) -> Option<&Object> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::SidecarContainer,
-    change::{Quantity, Template},
+    change::{Quantity, Template, variables},
     snapshot::WorkloadContext,
 };
 
@@ -44,9 +44,9 @@ fn overridden(claim: &SidecarContainer, old: &Template, new: &Template) -> Vec<&
         let [before, after] = [old, new].map(|it| Quantity::from_json(it.resource(name, key)?));
         before != after && after != Quantity::from_json(&claimed)
     });
+    let sides = [before, after].map(variables);
     let env = claim.env.iter().any(|claimed| {
-        let [before, after] = [before, after]
-            .map(|it| it["env"].as_array()?.iter().rfind(|it| it["name"] == *claimed.name));
+        let [before, after] = sides.each_ref().map(|it| it.get(&*claimed.name).copied());
         before != after && after != Some(&json!(claimed))
     });
     let fields = [

@@ -19,5 +19,5 @@ pub use injections::{Injection, injections};
 pub use kruise::check_strategy;
 pub use policy::{check_cluster_policy, check_policy};
 pub use releases::check_sidecar_release;
-pub use sidecar::{check_sidecar, check_sidecar_limits};
+pub use sidecar::check_sidecar;
 pub use workload::{check_template_change, check_workload};

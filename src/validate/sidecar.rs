@@ -1,7 +1,6 @@
 use super::{findings::Findings, injections, releases::check_analysis};
 use crate::{
     api::{SidecarContainer, Violation},
-    change::unseen_limit,
     snapshot::{Object, Resource, Snapshot},
     workload::Sidecar,
 };
@@ -35,22 +34,4 @@ pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
     found.warnings.extend(injections::warnings(upgrade, snapshot));
     check_analysis(upgrade.spec.rollout_spec(), snapshot, &mut found);
     found
-}
-
-/// Warns of limits that an edit changes under a container whose image stays.
-pub fn check_sidecar_limits(old: &Sidecar, new: &Sidecar) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for container in &new.spec.containers {
-        let is_staying =
-            |it: &&SidecarContainer| it.name == container.name && it.image == container.image;
-        let Some(before) = old.spec.containers.iter().find(is_staying) else { continue };
-        for resource in ["cpu", "memory"] {
-            let amount = container.resources.limits.get(resource);
-            if amount.is_some() && amount != before.resources.limits.get(resource) {
-                let warning = unseen_limit(&container.name, resource);
-                warnings.push(format!("where it has no resizePolicy, {warning}"));
-            }
-        }
-    }
-    warnings
 }

@@ -111,6 +111,10 @@ pub struct Container {
     pub resources: Arc<Resources>,
     /// Whether a resize of cpu, and one of memory, restarts it.
     pub resize_restarts: [bool; 2],
+    /// Whether its `resizePolicy` has an entry for cpu, and one for memory.
+    pub has_resize_policy: [bool; 2],
+    /// Its `imagePullPolicy`, which admission may have set.
+    pub pulls_always: bool,
     /// Whether it has `resources.requests` and `resources.limits`, which a JSON patch must know.
     pub has_bounds: [bool; 2],
     pub settings: Arc<Settings>,
@@ -153,6 +157,11 @@ impl Container {
     /// Its image is that one, however Pitstop has spelt it for a restart.
     pub fn has_image(&self, image: &str) -> bool {
         self.image == image || plain_image(&self.image) == image
+    }
+
+    /// Its program may have read the old amount, and no `resizePolicy` says what to do about that.
+    pub fn would_miss(&self, key: ResourceKey) -> bool {
+        key.bound() == "limits" && !self.has_resize_policy[usize::from(key.resource() == "memory")]
     }
 
     pub fn restarts_for(&self, key: ResourceKey) -> bool {

@@ -64,6 +64,7 @@ struct ReadinessGate {
 struct ContainerSpec {
     name: ArcStr,
     image: ArcStr,
+    image_pull_policy: String,
     restart_policy: Option<String>,
     restart_policy_rules: Vec<RestartRule>,
     resources: Bounds,
@@ -236,6 +237,9 @@ fn containers(
                     it.resource_name == resource && it.restart_policy == "RestartContainer"
                 })
             }),
+            has_resize_policy: ["cpu", "memory"]
+                .map(|resource| spec.resize_policy.iter().any(|it| it.resource_name == resource)),
+            pulls_always: spec.image_pull_policy == "Always",
             settings: Settings::new(&spec.command, &spec.args, spec.env, annotations).into(),
             has_readiness_probe: spec.readiness_probe.is_some(),
             startup_allowance: spec

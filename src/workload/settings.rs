@@ -17,10 +17,19 @@ use crate::{
 pub struct Settings {
     command: Box<[u64]>,
     args: Box<[u64]>,
-    /// The digests of each variable's name and value, in the spec's order.
-    env: Box<[(u64, u64)]>,
-    /// The digests of the names of the variables that read Pitstop's annotations.
+    /// Sorted.
+    env: Box<[Entry]>,
+    /// The digests of the names of the variables that read Pitstop's annotations, sorted.
     prepared: Box<[u64]>,
+}
+
+/// A variable, by the digests of its name and value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Entry {
+    name: u64,
+    /// In the spec.
+    index: usize,
+    value: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,11 +94,16 @@ impl Settings {
             }
             None => it.digests(),
         };
+        let entry = |(index, (name, value))| Entry { name, index, value };
+        let mut env: Box<[Entry]> = env.into_iter().map(variable).enumerate().map(entry).collect();
+        let mut prepared: Box<[u64]> = moved.keys().map(digest).collect();
+        env.sort_unstable();
+        prepared.sort_unstable();
         Self {
             command: command.iter().map(argument).collect(),
             args: args.iter().map(argument).collect(),
-            env: env.into_iter().map(variable).collect(),
-            prepared: moved.keys().map(digest).collect(),
+            env,
+            prepared,
         }
     }
 
@@ -109,14 +123,20 @@ impl Settings {
         self.args.len()
     }
 
+    /// The last one of that name, which is the one that counts.
+    fn entry(&self, name: u64) -> Option<&Entry> {
+        let end = self.env.partition_point(|it| it.name <= name);
+        self.env[..end].last().filter(|it| it.name == name)
+    }
+
     /// The index of the entry that counts for the name.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let name = digest(name);
-        self.env.iter().rposition(|entry| entry.0 == name)
+        self.entry(digest(name)).map(|it| it.index)
     }
 
     pub fn has(&self, variable: Variable) -> bool {
-        self.position(&variable.name).is_some_and(|index| self.env[index] == variable.digests())
+        let (name, value) = variable.digests();
+        self.entry(name).is_some_and(|it| it.value == value)
     }
 
     pub fn has_value(&self, slot: &Slot, text: &str) -> bool {
@@ -133,7 +153,7 @@ impl Settings {
 
     /// That value can change while the pod runs.
     pub fn is_prepared(&self, slot: &Slot) -> bool {
-        self.prepared.contains(&digest(slot.variable()))
+        self.prepared.binary_search(&digest(slot.variable())).is_ok()
     }
 }
 

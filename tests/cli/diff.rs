@@ -134,7 +134,7 @@ fn the_arangodb_examples_cover_the_rules_that_have_no_vector() {
 }
 
 #[test]
-fn what_is_fixed_at_creation_recreates_or_warns() {
+fn what_is_fixed_at_creation_recreates_or_restarts() {
     let limited = |memory: &str, volumes: Value| {
         let app =
             json!({"name": "app", "image": "app:1", "resources": {"limits": {"memory": memory}}});
@@ -145,7 +145,7 @@ fn what_is_fixed_at_creation_recreates_or_warns() {
     };
     let report = raise(json!([]));
     assert_eq!(report["mode"], "InPlace");
-    assert!(report["warnings"][0].as_str().unwrap().contains("resizePolicy"), "{report}");
+    assert_eq!(report["actions"][1], json!({"type": "restart", "container": "app"}));
 
     let report = raise(json!([{"name": "shm", "emptyDir": {"medium": "Memory"}}]));
     assert_eq!((&report["mode"], &report["warnings"]), (&json!("Recreate"), &json!([])));

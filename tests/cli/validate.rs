@@ -264,7 +264,6 @@ fn an_analysis_and_a_rollback_window_are_checked() {
         "checks[3].min",
     ];
     assert_eq!(fields, expected);
-    assert!(report["results"][0]["warnings"].to_string().contains("there are no steps"));
 }
 
 #[test]

@@ -99,7 +99,8 @@ fn a_file_by_sub_path_is_fresh_only_after_a_restart() {
         ),
     ];
     for (source, edit, path) in cases {
-        let (by_sub_path, whole) = (file(source.clone(), Some("it")), file(source, None));
+        let [by_sub_path, whole] = [Some("it"), None]
+            .map(|sub_path| [&file(source.clone(), sub_path)[..], &[resizes_live()]].concat());
         let edits = [edit, new_app()];
         assert_recreates(change(&by_sub_path, &edits[..1]), path, "does not restart");
         assert_eq!(change(&whole, &edits[..1]).mode(), ChangeMode::InPlace);
@@ -146,20 +147,25 @@ fn an_anti_affinity_to_other_revisions_would_turn_against_its_own() {
 }
 
 #[test]
-fn a_limit_that_changes_under_a_running_program_is_warned_of() {
-    let [warning] = &warnings(&[], &[limit("1Gi")])[..] else { panic!("expected one warning") };
-    assert!(
-        warning.contains("\"app\"") && warning.contains("resizePolicy for memory"),
-        "{warning}"
-    );
-    let policy =
-        |it| [(APP, json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": it}]}))];
-    let quiet = [
-        warnings(&[], &[limit("1Gi"), new_app()]),
-        warnings(&[], &[(APP, json!({"resources": {"requests": {"cpu": "1"}}}))]),
-        warnings(&policy("RestartContainer"), &[limit("1Gi")]),
-        warnings(&policy("NotRequired"), &[limit("1Gi")]),
-        warnings(&[], &[limit("1Gi"), (APP, json!({"tty": true}))]),
-    ];
-    assert_eq!(quiet.concat(), [""; 0]);
+fn a_new_limit_restarts_its_container_unless_that_is_written_to_be_needless() {
+    let policy = |resource, it| {
+        [(APP, json!({"resizePolicy": [{"resourceName": resource, "restartPolicy": it}]}))]
+    };
+    let actions = |setup: &[(&str, Value)], edits: &[(&str, Value)]| {
+        Vec::from_iter(change(setup, edits).actions().iter().map(|it| it.kind))
+    };
+    let (resize, restart) = (ActionKind::Resize, ActionKind::Restart);
+    let cpu = |bound: &str| (APP, json!({"resources": {bound: {"cpu": "1"}}}));
+    assert_eq!(actions(&[], &[limit("100Mi")]), [resize, restart]);
+    assert_eq!(actions(&[], &[cpu("limits")]), [resize, restart]);
+    assert_eq!(actions(&policy("cpu", "NotRequired"), &[limit("1Gi")]), [resize, restart]);
+    assert_eq!(actions(&[], &[limit("1Gi"), new_app()]), [resize, ActionKind::Image]);
+
+    assert_eq!(actions(&[], &[cpu("requests")]), [resize]);
+    assert_eq!(actions(&policy("memory", "NotRequired"), &[limit("1Gi")]), [resize]);
+    let [written] = policy("memory", "NotRequired");
+    assert_eq!(actions(&[], &[limit("1Gi"), written]), [resize]);
+    // The kubelet's restart serves for both limits.
+    let by_kubelet = change(&policy("memory", "RestartContainer"), &[limit("1Gi"), cpu("limits")]);
+    assert!(by_kubelet.resize_restarts && by_kubelet.rereads.is_empty());
 }

@@ -1,6 +1,7 @@
 mod created;
 mod defaults;
 mod fixed;
+mod reruns;
 mod restarts;
 
 use fastrand::Rng;
@@ -66,6 +67,10 @@ fn limit(memory: impl Into<Value>) -> (&'static str, Value) {
     (APP, json!({"resources": {"limits": {"memory": memory.into()}}}))
 }
 
+fn resizes_live() -> (&'static str, Value) {
+    (APP, json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": "NotRequired"}]}))
+}
+
 #[test]
 fn actions_come_in_the_order_in_which_they_are_done() {
     let edits = [new_images(), vec![limit("256Mi"), ("/metadata/labels", json!({"version": "2"}))]]
@@ -111,7 +116,9 @@ fn a_checksum_is_in_place_only_if_the_whole_pod_reads_its_configuration_again() 
 
 #[test]
 fn what_an_env_var_reads_is_in_place_only_if_its_container_restarts() {
-    let reading = |source: Value| [(APP, json!({"env": [{"name": "IT", "valueFrom": source}]}))];
+    let reading = |source: Value| {
+        [(APP, json!({"env": [{"name": "IT", "valueFrom": source}]})), resizes_live()]
+    };
     let cases = [
         (
             json!({"fieldRef": {"fieldPath": "metadata.labels['version']"}}),
@@ -246,6 +253,7 @@ fn only_literal_values_that_nothing_else_reads_are_reloaded() {
     };
     assert_eq!(reloads("debug", json!([])), Some("LOG_A=debug".into()));
     assert_eq!(reloads("$(OTHER)", json!([])), None);
+    assert_eq!(reloads("https://app:hunter2@logs", json!([])), None);
     assert_eq!(reloads("debug", json!(["--level=$(LOG_A)"])), None);
 }
 

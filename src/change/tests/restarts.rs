@@ -92,3 +92,60 @@ fn a_rule_that_cannot_work_is_refused_by_field() {
         );
     }
 }
+
+#[test]
+fn what_looks_like_a_secret_goes_in_place_only_by_its_exact_name() {
+    let env = |name: &str, value: &str| json!({"env": [{"name": name, "value": value}]});
+    let cases: [(&dyn Fn(&str) -> Value, &str, Value); 4] = [
+        (&|it| env("DB_PASSWORD", it), "env", json!({"names": ["DB_PASSWORD"]})),
+        (&|it| env("DB", &format!("mysql://app:{it}@db")), "env", json!({"names": ["DB"]})),
+        (
+            &|it| json!({"args": [format!("--token={it}")]}),
+            "args",
+            json!({"prefixes": ["--token="]}),
+        ),
+        (
+            &|it| json!({"command": ["app", "--password"], "args": [it]}),
+            "args",
+            json!({"names": ["1", "2"]}),
+        ),
+    ];
+    for (fields, field, exact) in cases {
+        let wide = json!({"containers": ["app"], "field": field, "treatAs": "Restart"});
+        let near = edited(wide.clone(), &[("", json!({"prefixes": ["DB", "--t", "1", "2"]}))]);
+        let exact = edited(wide.clone(), &[("", exact)]);
+        let (setup, edits) = ([(APP, fields("1"))], [(APP, fields("2"))]);
+        let prepared = |rules: &Value| {
+            let template = Template::new(edited(base(), &setup));
+            let rules: Vec<ChangeRule> = serde_json::from_value(rules.clone()).unwrap();
+            values_to_prepare(&rules, template.container("app").unwrap()).len()
+        };
+        for rules in [json!([wide]), json!([near])] {
+            assert_eq!(prepared(&rules), 0, "{rules}");
+            let change = ruled(rules, &setup, &edits);
+            assert!(change.reasons[0].message.contains("looks like a secret"), "{change:?}");
+        }
+        let rules = json!([wide, exact]);
+        assert_eq!(prepared(&rules), 1, "{rules}");
+        assert_eq!(ruled(rules, &setup, &edits).mode(), ChangeMode::InPlace);
+    }
+}
+
+#[test]
+fn a_container_that_always_pulls_its_tag_gets_a_new_pod_instead_of_a_restart() {
+    let always = |image| json!({"image": image, "imagePullPolicy": "Always"});
+    for app in [always("app:1"), json!({"image": "app"}), json!({"image": "host:5000/app:latest"})]
+    {
+        for edit in [checksum(), limit("1Gi")] {
+            let change = ruled(json!([restart()]), &[(APP, app.clone())], &[edit]);
+            assert_recreates(change, "spec.containers[app].imagePullPolicy", "is Always");
+        }
+    }
+    let mode = |app, edits: &[_]| ruled(json!([restart()]), &[(APP, app)], edits).mode();
+    let modes = [
+        mode(always("app:1@sha256:1"), &[checksum()]),
+        mode(json!({"image": "app", "imagePullPolicy": "IfNotPresent"}), &[checksum()]),
+        mode(always("app:1"), &[checksum(), (APP, json!({"image": "app:2"}))]),
+    ];
+    assert_eq!(modes, [ChangeMode::InPlace; 3]);
+}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{clock::Clock, health};
 use crate::{
-    change::{ResourceKey, Role, repository_digest, respelt, spelling_number},
+    change::{ResourceKey, Role, is_pinned, repository_digest, respelt, spelling_number},
     rollout::write::PodEdit,
     strategy::PodPhase,
     workload::{Container, Instance, Pod, Record},
@@ -76,6 +76,9 @@ pub fn restart(pod: &Pod, container: &Container, clock: &Clock) -> Restart {
         |why| Restart::Never(format!("container {name:?} cannot restart on its image, {why}"));
     match repository_digest(image, image_id) {
         _ if !pod.scheduled => Restart::Needless,
+        _ if container.pulls_always && !is_pinned(image) => {
+            never("since its imagePullPolicy is Always and only a new pod pulls the tag again")
+        }
         Some(digest) => respelt(image, digest, number)
             .map_or_else(|| never("whose tag is too long"), Restart::As),
         None if image_id.is_some() => {

@@ -120,7 +120,7 @@ fn health<'a>(
         pod.is_live()
             && pod.injected.is_some()
             && !injected(pod, completed).is_empty()
-            && Difference::between(pod, completed.iter()).is_empty()
+            && Difference::between(pod, completed.iter(), &[]).is_empty()
             && definitions.first_difference(pod, completed.iter()).is_none()
     };
     let is_steady = |pod: &&Arc<Pod>| {

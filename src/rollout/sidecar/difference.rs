@@ -1,12 +1,19 @@
 //! What a pod lacks of a SidecarUpgrade's containers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::json;
 
 use crate::{
-    api::SidecarContainer,
-    change::{Entries, Features, Quantity, ResourceKey, Resources, Role, Slot, can_move, qos_of},
+    api::{ChangeRule, SidecarContainer},
+    change::{
+        Entries, Features, Quantity, ResourceKey, Resources, Role, Slot, TemplateContainer,
+        can_move, may_show, qos_of,
+    },
     rollout::{
         engine::{Clock, record},
         write::{Images, PodEdit, ResourceEdit, SettingEdit},
@@ -22,13 +29,20 @@ pub struct Difference {
     pub settings: Vec<SettingEdit>,
     /// By container, the annotations of the values that the pod was prepared for.
     pub values: BTreeMap<String, Entries>,
+    /// The containers that are to restart once they have their new limits.
+    pub rereads: BTreeSet<String>,
     /// The path of a field that the container was injected otherwise with.
     pub definition: Option<String>,
 }
 
 impl Difference {
-    pub fn between<'a>(pod: &Pod, wanted: impl Iterator<Item = &'a SidecarContainer>) -> Self {
-        let Self { mut images, mut resources, mut settings, mut values, definition } =
+    /// `rules` are those of the pod's policy.
+    pub fn between<'a>(
+        pod: &Pod,
+        wanted: impl Iterator<Item = &'a SidecarContainer>,
+        rules: &[ChangeRule],
+    ) -> Self {
+        let Self { mut images, mut resources, mut settings, mut values, mut rereads, definition } =
             Self::default();
         for wanted in wanted {
             let Some(has) = pod.lasting_container(&wanted.name) else { continue };
@@ -36,13 +50,26 @@ impl Difference {
             if let Some(image) = wanted.image.as_ref().filter(|it| !has_image(pod, has, it)) {
                 images.insert(name(), image.clone());
             }
+            let (mut misses_limit, mut by_kubelet) = (false, false);
             for (key, amount) in wanted.amounts() {
                 if has.resources.get(key) != Quantity::from_json(&amount) {
                     resources.push(ResourceEdit { container: name(), key, amount: Some(amount) });
+                    misses_limit |= has.would_miss(key);
+                    by_kubelet |= has.restarts_for(key);
                 }
             }
+            let noted = pod.record.as_ref().filter(|_| !pod.is_in_flight());
+            if (misses_limit && !by_kubelet)
+                || noted.is_some_and(|it| it.rereads_left.contains(&wanted.name))
+            {
+                rereads.insert(name());
+            }
+            let json = LazyCell::new(|| json!({"args": wanted.args}));
             let mut moves = |slot: Slot, text: &str| {
-                let is_prepared = has.settings.is_prepared(&slot) && can_move(text);
+                let own = || TemplateContainer { name: &has.name, role: has.role, json: &json };
+                let is_prepared = has.settings.is_prepared(&slot)
+                    && can_move(text)
+                    && may_show(rules, own(), &slot, text);
                 if is_prepared {
                     values
                         .entry(name())
@@ -71,7 +98,7 @@ impl Difference {
                 settings.push(SettingEdit::Env { container, name, variable });
             }
         }
-        Self { images, resources, settings, values, definition }
+        Self { images, resources, settings, values, rereads, definition }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,6 +106,7 @@ impl Difference {
             && self.resources.is_empty()
             && self.settings.is_empty()
             && self.values.is_empty()
+            && self.rereads.is_empty()
             && self.definition.is_none()
     }
 
@@ -89,16 +117,17 @@ impl Difference {
     }
 
     pub fn restarts(&self, pod: &Pod) -> bool {
-        !self.images.is_empty() || !self.values.is_empty() || self.resize_restarts(pod)
+        self.patched().next().is_some() || self.resize_restarts(pod)
     }
 
-    /// The containers that get an image or values.
+    /// The containers that restart by a patch of their image.
     pub fn patched(&self) -> impl Iterator<Item = &String> {
         self.images.keys().chain(self.keeping_their_image())
     }
 
     pub fn keeping_their_image(&self) -> impl Iterator<Item = &String> {
-        self.values.keys().filter(|name| !self.images.contains_key(*name))
+        let others = self.rereads.iter().filter(|name| !self.values.contains_key(*name));
+        self.values.keys().chain(others).filter(|name| !self.images.contains_key(*name))
     }
 
     /// Why the difference cannot be closed while the pod runs.
@@ -202,7 +231,7 @@ pub fn for_new_pod(upgrades: &[Arc<Sidecar>], pod: &Pod, edit: &mut PodEdit) {
             });
         }
         let Difference { images, resources, settings, values, .. } =
-            Difference::between(pod, completed());
+            Difference::between(pod, completed(), &[]);
         if !images.is_empty() {
             let own = || pod.record.as_deref().cloned().unwrap_or_default();
             edit.record.get_or_insert_with(own).sidecars.extend(images.clone());

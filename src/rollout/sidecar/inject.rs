@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::definition::{self, manifest};
 use crate::{
     api::{Inject, Position, SidecarContainer, Withheld, marks},
-    change::items,
+    change::{items, variables},
     rollout::write::{Addition, PodEdit, SettingEdit},
     workload::{Injected, Pod, Sidecar},
 };
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-/// Each is looked for among all of the pod's variables.
+/// Each is looked for in all of the pod's containers.
 const MOST_COPIED: usize = 200;
 
 /// Gives the pod the last completed containers that it lacks. `upgrades` cover its namespace, oldest first.
@@ -43,7 +43,7 @@ pub fn inject(
     if !json["spec"].is_object() {
         return;
     }
-    set_variables(&mut json["spec"], &edit.settings);
+    set_variables(&mut json["spec"], edit);
     let mut host = Host::new(&json["spec"]);
     for (withheld, containers) in due {
         let refusal = withheld.filter(|it| !(it.unless_restricted && is_restricted(&json["spec"])));
@@ -81,13 +81,17 @@ pub fn inject(
 }
 
 /// A pod that is put back to an earlier version is to have that version's values copied.
-fn set_variables(spec: &mut Value, settings: &[SettingEdit]) {
-    for setting in settings {
-        let SettingEdit::Env { container, variable, .. } = setting else { continue };
-        let containers = spec["containers"].as_array_mut().into_iter().flatten();
-        for own in containers.filter(|it| it["name"] == **container) {
-            own["env"] = items(&own["env"]).chain([variable]).cloned().collect();
-        }
+fn set_variables(spec: &mut Value, edit: &PodEdit) {
+    let mut edits = edit.last_settings();
+    for own in spec["containers"].as_array_mut().into_iter().flatten() {
+        let Some(edits) = own["name"].as_str().and_then(|name| edits.remove(name)) else {
+            continue;
+        };
+        let variables = edits.into_iter().filter_map(|it| match it {
+            SettingEdit::Env { variable, .. } => Some(variable),
+            _ => None,
+        });
+        own["env"] = items(&own["env"]).chain(variables).cloned().collect();
     }
 }
 
@@ -220,14 +224,14 @@ impl<'a> Host<'a> {
 
     /// The container's own mounts and variables win, and its variables can expand the copied ones.
     fn share(&self, inject: &Inject, container: &mut Value) {
-        let apps = || items(&self.own["containers"]);
+        let apps = Vec::from_iter(items(&self.own["containers"]).map(|it| (it, variables(it))));
         let mut mounts = Vec::from_iter(items(&container["volumeMounts"]).cloned());
         let mut wanted: Vec<(Option<&str>, &str)> = Vec::new();
         for copied in &inject.copy_env {
             wanted.extend(copied.names.iter().map(|name| (copied.container.as_deref(), &**name)));
         }
         let mut paths = BTreeSet::from_iter(inject.volume_mounts.iter().map(|it| &*it.mount_path));
-        for app in apps().filter(|_| inject.share_volume_mounts) {
+        for (app, variables) in apps.iter().filter(|_| inject.share_volume_mounts) {
             for mount in items(&app["volumeMounts"]) {
                 if !mount.is_object()
                     || !paths.insert(mount["mountPath"].as_str().unwrap_or_default())
@@ -240,7 +244,7 @@ impl<'a> Host<'a> {
                 let expanded = Vec::from_iter(expanded.map(|name| (app["name"].as_str(), name)));
                 // One that comes by `envFrom` cannot be copied, and the kubelet would not start the container without it.
                 if expanded.len() + wanted.len() > MOST_COPIED
-                    || expanded.iter().any(|(_, name)| variable(app, name).is_none())
+                    || expanded.iter().any(|(_, name)| !variables.contains_key(name))
                 {
                     continue;
                 }
@@ -255,11 +259,12 @@ impl<'a> Host<'a> {
         }
         let mut env: Vec<Value> = Vec::new();
         for (from, name) in wanted {
-            let mut sources = apps().filter(|app| from.is_none_or(|it| app["name"] == it));
+            let mut sources =
+                apps.iter().filter(|(app, _)| from.is_none_or(|it| app["name"] == it));
             let is_set = env.iter().chain(items(&container["env"])).any(|it| it["name"] == name);
             if !is_set
                 && let Some((app, found)) =
-                    sources.find_map(|app| Some((app, variable(app, name)?)))
+                    sources.find_map(|(app, variables)| Some((app, *variables.get(name)?)))
             {
                 let mut found = found.clone();
                 if let Some(Value::Object(source)) =
@@ -277,10 +282,6 @@ impl<'a> Host<'a> {
             }
         }
     }
-}
-
-fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a Value> {
-    items(&container["env"]).rfind(|it| it["name"] == name)
 }
 
 /// But for what the API server fills in, and for being optional.

@@ -55,11 +55,6 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
 
     let undrained = engine::undrained(&pods.input, decision.queue.order.iter().copied());
     let mut warnings = Vec::from_iter(decision.pull_warning.iter().cloned().chain(undrained));
-    if upgrade.spec.hooks.before_stop.is_none() {
-        let doubt =
-            |it: &&Member| fleet.groups[it.group].balancers.warning_for(&it.pod.meta.labels);
-        warnings.extend(decision.queue.order.iter().find_map(doubt));
-    }
     warnings.extend(coverage::warning(&withheld));
     let is_idle = decision.progress.phase == Some(Phase::Upgrading)
         && decision.queue.order.is_empty()

@@ -155,7 +155,9 @@ fn member<'a>(
         return None;
     }
     let definition = definitions.first_difference(pod, fleet.claimed(pod));
-    let difference = Difference { definition, ..Difference::between(pod, fleet.claimed(pod)) };
+    let rules = group.context.as_ref().map_or(&[][..], |it| it.rules());
+    let difference =
+        Difference { definition, ..Difference::between(pod, fleet.claimed(pod), rules) };
     let mut member = Member::new(pod, index, clock);
     if !difference.is_empty() {
         member.need = if difference.restarts(pod) { Need::Restart } else { Need::Edit };

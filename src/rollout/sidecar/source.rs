@@ -136,7 +136,12 @@ impl Source for Pods<'_> {
 
         // A resize that restarts nothing goes first and undrained, because it may never land.
         let resizes = difference.resources.clone();
-        let (drains, write) = if !resizes.is_empty() {
+        let (drains, write) = if !difference.rereads.is_subset(&record.rereads_left) {
+            // After the resize, nothing else would show that the container started under its old limit.
+            let mut noted = pod.record.as_deref().cloned().unwrap_or_default();
+            noted.rereads_left.extend(difference.rereads.iter().cloned());
+            (false, Some(PodWrite::Edit(PodEdit { record: Some(noted), ..PodEdit::default() })))
+        } else if !resizes.is_empty() {
             (difference.resize_restarts(pod), Some(PodWrite::Resize(resizes.clone())))
         } else if !has_landed(self.fleet, pod) {
             (false, None)
@@ -197,6 +202,7 @@ fn edit(
                 (None, Restart::Needless) => None,
                 (None, Restart::Later | Restart::Never(_)) => continue,
             };
+        record.rereads_left.remove(&name);
         edit.annotations.extend(difference.values.get(&name).cloned().unwrap_or_default());
         if let Some(image) = image {
             record::note_replacement(&mut record, container, now);

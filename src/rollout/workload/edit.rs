@@ -186,7 +186,7 @@ fn add_values(container: &str, template: &Template, record: &mut Record, edit: &
 }
 
 /// The recorded resizes that the pod's spec does not have yet.
-pub(super) fn resizes_left(pod: &Pod, record: &Record, template: &Template) -> Vec<ResourceEdit> {
+pub fn resizes_left(pod: &Pod, record: &Record, template: &Template) -> Vec<ResourceEdit> {
     let keys =
         record.resizes.iter().flat_map(|(name, keys)| keys.iter().map(move |key| (name, *key)));
     let edits = keys.filter_map(|(name, key)| {

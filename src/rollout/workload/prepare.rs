@@ -1,10 +1,16 @@
 //! The values of a pod that is being created. Those that a rule covers move to annotations, so that they can change later.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    change::{Change, NewValue, Slot, Template, TemplateContainer, values_to_prepare},
+    api::SidecarContainer,
+    change::{
+        Change, NewValue, Slot, Template, TemplateContainer, is_too_large, items, set_values,
+        values_to_prepare,
+    },
     rollout::write::{PodEdit, SettingEdit},
     snapshot::WorkloadContext,
     workload::{Container, Injected, Pod},
@@ -30,41 +36,48 @@ impl WorkloadContext {
 
 /// `template` is the one that the pod is made from, and `edit` has all else that is to be done to it.
 pub fn prepare(context: &WorkloadContext, template: &Template, pod: &Pod, edit: &mut PodEdit) {
-    let mut room = MOST_BYTES;
+    // Any change to such a template replaces the pod.
+    if is_too_large(template) {
+        return;
+    }
+    let selecting = context.sidecars.iter().filter(|upgrade| upgrade.selects(pod));
+    let mut claims = BTreeMap::new();
+    for claim in selecting.flat_map(|upgrade| upgrade.status.completed.iter().flatten()) {
+        claims.entry(&*claim.name).or_insert(claim);
+    }
+    let (mut room, mut settings, mut annotations) = (MOST_BYTES, Vec::new(), Vec::new());
+    let (injected, mut edits) = (pod.injections(), edit.last_settings());
     // The webhook's first call does not see those that it injects, and a second is to add nothing.
-    let injected = pod.injections();
     let is_own = |it: &&Container| !matches!(injected.get(&*it.name), Some(Injected::With(_)));
     for container in pod.containers.iter().filter(is_own) {
-        let (name, json) =
-            (&*container.name, known_settings(context, template, pod, container, edit));
-        let mut moved = json.clone();
-        let known = TemplateContainer { name, role: container.role, json: &json };
+        let (name, role) = (&*container.name, container.role);
+        let edits = edits.remove(name).unwrap_or_default();
+        let json = known_settings(template.container(name), claims.remove(name), &edits);
+        let (has, mut arguments) = (has_as_written(container, &json, &edits), Vec::new());
+        let known = TemplateContainer { name, role, json: &json };
         for (slot, text) in values_to_prepare(context.rules(), known) {
             let annotation = slot.annotation(name);
             let Some(left) = room.checked_sub(annotation.len() + text.len()) else { continue };
-            let is_edited = edit
-                .settings
-                .iter()
-                .any(|it| it.subject() == setting(name, &slot, &moved).subject());
-            if container.settings.is_prepared(&slot)
-                || !(is_edited || has_as_written(container, &slot, text, &json))
-            {
+            if container.settings.is_prepared(&slot) || !has(&slot, text) {
                 continue;
             }
             room = left;
-            edit.annotations.insert(annotation, Some(text.into()));
-            let variable = slot.reference(name);
-            edit.setting(SettingEdit::Env {
+            let variable = slot.reference(&annotation);
+            annotations.push((annotation, Some(text.into())));
+            settings.push(SettingEdit::Env {
                 container: name.into(),
                 name: slot.variable(),
                 variable,
             });
             if !matches!(slot, Slot::Env(_)) {
-                slot.set(&mut moved, &format!("$({})", slot.variable()));
-                edit.setting(setting(name, &slot, &moved));
+                arguments.push((format!("$({})", slot.variable()), slot));
             }
         }
+        let arguments = Vec::from_iter(arguments.iter().map(|(text, slot)| (slot, &**text)));
+        settings.extend(edits_for(known, &arguments));
     }
+    edit.annotations.extend(annotations);
+    edit.settings.extend(settings);
 }
 
 /// Gives the pod the old values of `change`, which leads to `template`. `None` if another webhook has changed one.
@@ -75,25 +88,41 @@ pub(super) fn put_back(
     change: &Change,
     edit: &mut PodEdit,
 ) -> Option<()> {
-    for container in template.containers() {
-        let mut earlier = container.json.clone();
-        let own = change.values.iter().filter(|it| it.container == container.name);
-        for NewValue { slot, old, new, .. } in own.filter(|it| !context.claims_value(pod, it)) {
-            has_as_written(pod.container(container.name)?, slot, new, container.json)
-                .then_some(())?;
-            slot.set(&mut earlier, old);
-            edit.setting(setting(container.name, slot, &earlier));
-        }
+    let mut by_container = BTreeMap::<_, Vec<_>>::new();
+    for value in change.values.iter().filter(|it| !context.claims_value(pod, it)) {
+        by_container.entry(&*value.container).or_default().push(value);
+    }
+    for (name, values) in by_container {
+        let own = template.container(name)?;
+        let has = has_as_written(pod.container(name)?, own.json, &[]);
+        values.iter().all(|it| has(&it.slot, &it.new)).then_some(())?;
+        let old = Vec::from_iter(values.iter().map(|it| (&it.slot, &*it.old)));
+        edit.settings.extend(edits_for(own, &old));
     }
     Some(())
 }
 
-/// No other webhook has changed the value, or for an argument anything in its list.
-fn has_as_written(container: &Container, slot: &Slot, text: &str, json: &Value) -> bool {
-    match slot {
-        Slot::Env(_) => container.settings.has_value(slot, text),
-        Slot::Command(_) => container.settings.has_command(&texts(&json["command"])),
-        Slot::Args(_) => container.settings.has_args(&texts(&json["args"])),
+/// Tells whether the container has a value as `json` does, or gets it by `edits`. Another webhook may have changed
+/// it, or for an argument anything in its list.
+fn has_as_written<'a>(
+    Container { settings, .. }: &'a Container,
+    json: &Value,
+    edits: &[&'a SettingEdit],
+) -> impl Fn(&Slot, &str) -> bool + use<'a> {
+    let mut has_command = settings.has_command(&texts(&json["command"]));
+    let mut has_args = settings.has_args(&texts(&json["args"]));
+    let mut edited = BTreeSet::new();
+    for edit in edits {
+        match edit {
+            SettingEdit::Command { .. } => has_command = true,
+            SettingEdit::Args { .. } => has_args = true,
+            SettingEdit::Env { name, .. } => drop(edited.insert(name)),
+        }
+    }
+    move |slot, text| match slot {
+        Slot::Env(name) => edited.contains(name) || settings.has_value(slot, text),
+        Slot::Command(_) => has_command,
+        Slot::Args(_) => has_args,
     }
 }
 
@@ -101,48 +130,56 @@ fn texts(list: &Value) -> Vec<String> {
     Vec::deserialize(list).unwrap_or_default()
 }
 
-/// The edit that makes the slot as it is in `json`.
-fn setting(container: &str, slot: &Slot, json: &Value) -> SettingEdit {
-    let container = container.into();
-    match slot {
-        Slot::Command(_) => SettingEdit::Command { container, command: texts(&json["command"]) },
-        Slot::Args(_) => SettingEdit::Args { container, args: texts(&json["args"]) },
-        Slot::Env(name) => {
-            let mut env = json["env"].as_array().into_iter().flatten();
-            let variable = env.find(|it| it["name"] == **name).cloned().unwrap_or_default();
-            SettingEdit::Env { container, name: name.clone(), variable }
+/// The edits that give the container those values.
+fn edits_for(own: TemplateContainer, values: &[(&Slot, &str)]) -> Vec<SettingEdit> {
+    let (container, mut edits) = (|| own.name.to_owned(), Vec::new());
+    let mut lists = json!({"command": own.json["command"], "args": own.json["args"]});
+    set_values(&mut lists, values.iter().copied());
+    let sets = |field| values.iter().any(|(slot, _)| slot.field() == field);
+    if sets("command") {
+        edits.push(SettingEdit::Command {
+            container: container(),
+            command: texts(&lists["command"]),
+        });
+    }
+    if sets("args") {
+        edits.push(SettingEdit::Args { container: container(), args: texts(&lists["args"]) });
+    }
+    for (slot, text) in values {
+        if let Slot::Env(name) = slot {
+            let variable = json!({"name": name, "value": text});
+            edits.push(SettingEdit::Env { container: container(), name: name.clone(), variable });
         }
     }
+    edits
 }
 
 /// A review keeps only digests of a pod's values, so the values come from wherever the pod has them from.
 fn known_settings(
-    context: &WorkloadContext,
-    template: &Template,
-    pod: &Pod,
-    container: &Container,
-    edit: &PodEdit,
+    own: Option<TemplateContainer>,
+    claim: Option<&SidecarContainer>,
+    edits: &[&SettingEdit],
 ) -> Value {
-    let own = template.container(&container.name).map(|it| it.json.clone());
-    let mut json = own.filter(Value::is_object).unwrap_or(json!({}));
-    let selecting = context.sidecars.iter().filter(|upgrade| upgrade.selects(pod));
-    let mut completed = selecting.flat_map(|upgrade| upgrade.status.completed.iter().flatten());
-    if let Some(claim) = completed.find(|it| it.name == container.name) {
+    let mut json = own.map(|it| it.json.clone()).filter(Value::is_object).unwrap_or(json!({}));
+    let mut variables = BTreeMap::new();
+    if let Some(claim) = claim {
         claim.args.iter().for_each(|args| json["args"] = json!(args));
-        claim.env.iter().for_each(|variable| set_variable(&mut json, json!(variable)));
+        variables.extend(claim.env.iter().map(|it| (&*it.name, json!(it))));
     }
-    for setting in edit.settings.iter().filter(|it| it.subject().0 == container.name) {
-        match setting {
+    for edit in edits {
+        match edit {
             SettingEdit::Command { command, .. } => json["command"] = json!(command),
             SettingEdit::Args { args, .. } => json["args"] = json!(args),
-            SettingEdit::Env { variable, .. } => set_variable(&mut json, variable.clone()),
+            SettingEdit::Env { name, variable, .. } => {
+                drop(variables.insert(name, variable.clone()))
+            }
         }
     }
+    if !variables.is_empty() {
+        let is_kept =
+            |it: &&Value| it["name"].as_str().is_none_or(|it| !variables.contains_key(it));
+        let kept = Vec::from_iter(items(&json["env"]).filter(is_kept).cloned());
+        json["env"] = kept.into_iter().chain(variables.into_values()).collect();
+    }
     json
-}
-
-fn set_variable(container: &mut Value, variable: Value) {
-    let env = container["env"].as_array().into_iter().flatten();
-    let others = env.filter(|it| it["name"] != variable["name"]).cloned();
-    container["env"] = Vec::from_iter(others).into_iter().chain([variable]).collect();
 }

@@ -5,19 +5,20 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        Phase::{Blocked, Held},
+        Phase::{Blocked, Complete, Held},
         marks,
     },
     change::Resources,
     simulation::script::{
         Conduct, PodState, Script,
         Subject::{self, Deployment, StatefulSet},
-        and, app_with,
+        and, app_with, meshed,
     },
 };
 
 for_every_kind![
-    a_resize_restarts_nothing,
+    a_resize_restarts_nothing_where_that_is_written,
+    a_new_limit_restarts_its_container_once_it_has_landed,
     an_env_change_keeps_the_order_and_stops_at_the_partition,
     an_env_change_and_a_restart_roll_natively,
     an_undo_that_fails_in_place_replaces_the_pod,
@@ -41,9 +42,80 @@ fn restart() -> Value {
     json!({"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": "now"}}}})
 }
 
-fn a_resize_restarts_nothing(subject: Subject) {
+fn resized_live(app: Value) -> Value {
+    let policy = |it| json!({"resourceName": it, "restartPolicy": "NotRequired"});
+    app_with(and(app, json!({"resizePolicy": (["cpu", "memory"].map(policy))})))
+}
+
+/// Every container that has restarted got its limits before its image was patched.
+#[track_caller]
+fn assert_resized_first(script: &Script, container: &str, wanted: &Value) {
+    let wanted = Resources::deserialize(&wanted["resources"]).unwrap();
+    let history = script.history();
+    let mut patched =
+        history.states().map(|pod| pod.of(container)).filter(|it| it.image.contains('@'));
+    assert!(patched.all(|it| it.state.resources.as_deref() == Some(&wanted)));
+}
+
+fn a_new_limit_restarts_its_container_once_it_has_landed(subject: Subject) {
     let mut script =
         Script::start_with(subject, app_with(resources("16Mi", "500m", "64Mi")), json!({}));
+    script.edit_app(resources("24Mi", "500m", "64Mi"));
+    script.finishes_in_place_on("v1", 0).assert_restarts("app", 0);
+
+    script.edit_app(resources("24Mi", "500m", "32Mi"));
+    script.finishes_in_place_on("v1", 1).assert_restarts("app", 1);
+    assert_resized_first(&script, "app", &resources("24Mi", "500m", "32Mi"));
+
+    script.edit_app(and(resources("24Mi", "500m", "48Mi"), json!({"image": "v2"})));
+    script.finishes_in_place_on("v2", 1).assert_restarts("app", 2);
+}
+
+#[test]
+fn a_new_limit_replaces_a_pod_whose_container_cannot_restart() {
+    let mut script = Script::empty(StatefulSet);
+    script.load_images_onto_nodes();
+    script.deploy(app_with(resources("16Mi", "500m", "64Mi")));
+    script.govern(json!({}));
+    script.edit_app(resources("16Mi", "500m", "32Mi"));
+    assert!(script.finishes_on("v1").iter().all(|pod| has(pod, resources("16Mi", "500m", "32Mi"))));
+    assert_eq!(script.history().created().len(), 3);
+}
+
+#[test]
+fn an_image_that_is_patched_by_hand_restarts_again_under_its_new_limit() {
+    let spec = and(app_with(resources("16Mi", "500m", "64Mi")), json!({"replicas": 1}));
+    let mut script = Script::start_with(StatefulSet, spec, json!({"trigger": "Manual"}));
+    script.edit_app(and(resources("16Mi", "500m", "32Mi"), json!({"image": "v2"})));
+    script.pod_where("its turn", PodState::has_turn);
+    script.try_patch_pod("web-0", "v2").assert_success();
+    script.finishes_in_place_on("v2", 1).assert_restarts("app", 2);
+    assert_resized_first(&script, "app", &resources("16Mi", "500m", "32Mi"));
+}
+
+#[test]
+fn a_sidecar_upgrades_new_limit_restarts_the_container_unless_that_is_written_to_be_needless() {
+    let live = resized_live(json!({}))["template"]["spec"]["containers"][0]["resizePolicy"].take();
+    for (policy, restarts) in [(Value::Null, 1), (live, 0)] {
+        let mut spec = meshed(3);
+        let own = and(resources("16Mi", "500m", "64Mi"), json!({"resizePolicy": policy}));
+        json_patch::merge(&mut spec["template"]["spec"]["containers"][1], &own);
+        let mut script = Script::start_with(StatefulSet, spec, json!({}));
+        let proxy = and(resources("16Mi", "500m", "32Mi"), json!({"name": "proxy"}));
+        script.apply(script.sidecar_upgrade("v1", json!({"containers": [proxy]})));
+        assert_eq!(script.sidecar_says(Complete, "").updated, 3);
+        script.wait("10m");
+        let history = script.history();
+        history.assert_in_place();
+        history.assert_restarts("proxy", restarts);
+        assert_eq!(history.most_down(), restarts as usize);
+        assert_resized_first(&script, "proxy", &proxy);
+    }
+}
+
+fn a_resize_restarts_nothing_where_that_is_written(subject: Subject) {
+    let mut script =
+        Script::start_with(subject, resized_live(resources("16Mi", "500m", "64Mi")), json!({}));
     let pods = script.pods();
     script.resize_pod(pods[1].name(), resources("24Mi", "500m", "64Mi"));
 
@@ -170,7 +242,7 @@ fn an_init_containers_image_recreates_unless_a_rule_accepts_it() {
 
 #[test]
 fn a_single_replica_is_replaced_with_a_surge_when_its_resize_is_refused() {
-    let spec = and(app_with(resources("16Mi", "500m", "64Mi")), json!({"replicas": 1}));
+    let spec = and(resized_live(resources("16Mi", "500m", "64Mi")), json!({"replicas": 1}));
     let mut script = Script::start_with(Deployment, spec, json!({"fallback": {"after": "3s"}}));
     // The pod now asks for more than the next template lets it have.
     script.resize_pod(script.pods()[0].name(), resources("60Mi", "500m", "64Mi"));

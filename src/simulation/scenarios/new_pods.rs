@@ -126,13 +126,6 @@ fn a_memory_backed_volume_gets_the_new_limit(subject: Subject) {
     assert_eq!(script.history().deleted().len(), 3);
 }
 
-#[test]
-fn a_limit_that_a_program_may_have_read_once_is_warned_of() {
-    let mut script = Script::start_with(StatefulSet, app_with(limited_to("64Mi")), json!({}));
-    script.edit_app(limited_to("128Mi")).assert_warns("resizePolicy");
-    script.finishes_in_place_on("v1", 0);
-}
-
 fn a_container_that_reads_its_revision_reads_the_new_one(subject: Subject) {
     let label = if subject == Subject::Deployment {
         "pod-template-hash"

@@ -119,7 +119,10 @@ fn an_undo_does_not_repeat_a_run_that_left_nothing_in_the_pod() {
 
 #[test]
 fn a_new_value_reruns_one_and_restarts_nothing() {
-    let mut script = Script::start_prepared(Deployment, spec(), rules());
+    let mut policy = rules();
+    let values = json!({"initContainers": ["seed"], "field": "env", "treatAs": "Restart"});
+    policy["changeRules"].as_array_mut().unwrap().push(values);
+    let mut script = Script::start_prepared(Deployment, spec(), policy);
     script.try_edit_containers(&[json!({"name": "seed", "env": [{"name": "TO", "value": "2"}]})]);
     script.finishes_in_place_on("v1", 0).assert_restarts("app", 0);
     for pod in script.pods() {

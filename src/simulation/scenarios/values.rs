@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Phase::{Blocked, Complete, Recreating},
+    change::Slot,
     simulation::script::{
-        Script, Start,
+        PodState, Script, Start,
         Subject::{self, Deployment, StatefulSet},
         and, app_with, meshed,
     },
@@ -158,4 +159,102 @@ fn a_sidecar_upgrades_values_go_in_place_in_prepared_pods() {
     script.sidecar_says(Complete, "");
     script.history().assert_in_place();
     assert!(last_starts(&script, "proxy").iter().all(|it| it.argv == ["error"]));
+}
+
+fn is_moved(script: &Script, container: &str, variable: &str) -> bool {
+    let slot = Slot::Env(variable.into());
+    script.pods().iter().any(|pod| pod.of(container).settings.is_prepared(&slot))
+}
+
+fn with_password(password: &str, level: &str) -> Value {
+    json!({"env": [{"name": "DB_PASSWORD", "value": password}, {"name": "LEVEL", "value": level}]})
+}
+
+#[test]
+fn a_rerun_rule_moves_no_value() {
+    let init = and(with_password("hunter2", "info"), json!({"name": "migrate", "image": "v1"}));
+    let spec = json!({"template": {"spec": {"initContainers": [init]}}});
+    let policy = json!({"changeRules": [{"initContainers": ["migrate"], "treatAs": "Rerun"}]});
+    let mut script = Script::start_prepared(StatefulSet, spec, policy);
+    assert!(!is_moved(&script, "migrate", "DB_PASSWORD") && !is_moved(&script, "migrate", "LEVEL"));
+    script
+        .try_edit_containers(&[and(with_password("hunter2", "warn"), json!({"name": "migrate"}))]);
+    script.finishes_on("v1");
+    assert_eq!(script.history().created().len(), 3);
+}
+
+#[test]
+fn a_secret_stays_in_the_spec_and_a_new_one_replaces_the_pod() {
+    let mut script =
+        Script::start_prepared(StatefulSet, app_with(with_password("1", "info")), rules());
+    assert!(is_moved(&script, "app", "LEVEL") && !is_moved(&script, "app", "DB_PASSWORD"));
+    script.edit_app(with_password("1", "warn"));
+    script.finishes_in_place_on("v1", 1);
+    script.edit_app(with_password("2", "warn")).assert_warns("looks like a secret");
+    script.finishes_on("v1");
+    assert_eq!(script.history().created().len(), 3);
+    assert!(last_starts(&script, "app").iter().all(|it| it.env[0].1 == "2"));
+}
+
+#[test]
+fn a_secret_that_was_moved_under_another_rule_goes_on_working_and_gets_no_successor() {
+    let named = json!({"containers": ["app"], "field": "env", "names": ["DB_PASSWORD", "LEVEL"], "treatAs": "Restart"});
+    let spec = app_with(with_password("1", "info"));
+    let mut script = Script::start_prepared(StatefulSet, spec, json!({"changeRules": [named]}));
+    assert!(is_moved(&script, "app", "DB_PASSWORD"));
+    script.amend(rules());
+    script.edit_app(with_password("1", "warn"));
+    script.finishes_in_place_on("v1", 1);
+    assert!(
+        last_starts(&script, "app").iter().all(|it| it.env[0].1 == "1" && it.env[1].1 == "warn")
+    );
+
+    script.edit_app(with_password("2", "warn"));
+    script.finishes_on("v1");
+    assert!(script.history().created().len() == 3 && !is_moved(&script, "app", "DB_PASSWORD"));
+}
+
+#[test]
+fn a_sidecar_upgrade_leaves_a_pod_alone_that_would_show_a_secret_or_miss_a_pull() {
+    let cases = [
+        ("IfNotPresent", "https://app:hunter2@logs", "env[TARGET] differs"),
+        ("Always", "b", "is Always"),
+    ];
+    for (pull_policy, value, why) in cases {
+        let proxy = |value| json!({"name": "proxy", "image": "v1", "env": [{"name": "TARGET", "value": value}]});
+        let mut spec = meshed(3);
+        let own = and(proxy("a"), json!({"imagePullPolicy": pull_policy}));
+        json_patch::merge(&mut spec["template"]["spec"]["containers"][1], &own);
+        let mut script = Script::start_prepared(StatefulSet, spec, rules());
+        script.apply(script.sidecar_upgrade("v1", json!({"containers": [proxy(value)]})));
+        let status = script.sidecar_says(Complete, why);
+        assert!(status.not_upgradable == 3 && status.message.contains("web-"), "{status:?}");
+        script.history().assert_restarts("proxy", 0);
+    }
+}
+
+#[test]
+fn a_container_that_always_pulls_its_tag_is_replaced_for_a_new_value() {
+    let spec = app_with(and(app("v1", "1"), json!({"imagePullPolicy": "Always"})));
+    let mut script = Script::start_prepared(StatefulSet, spec, rules());
+    script.edit_app(app("v1", "2")).assert_warns("imagePullPolicy is Always");
+    script.finishes_on("v1");
+    assert_eq!((script.history().created().len(), shas(&script)), (3, vec!["2".into(); 3]));
+    assert!(script.history().states().all(|pod| pod.of("app").image == "v1"));
+}
+
+#[test]
+fn a_container_restarts_to_read_the_file_of_an_init_container_that_ran_again() {
+    let source = json!({"fileKeyRef": {"volumeName": "env", "path": "app.env", "key": "MODE"}});
+    let init = json!({"name": "render", "image": "v1", "volumeMounts": [{"name": "env", "mountPath": "/env"}]});
+    let pod = json!({"initContainers": [init], "volumes": [{"name": "env", "emptyDir": {}}]});
+    let spec = app_with(json!({"env": [{"name": "MODE", "valueFrom": source}]}));
+    let policy = json!({"changeRules": [{"initContainers": ["render"], "treatAs": "Rerun"}]});
+    let mut script =
+        Script::start_prepared(StatefulSet, and(spec, json!({"template": {"spec": pod}})), policy);
+    script.try_edit_containers(&[json!({"name": "render", "image": "v2"})]).assert_success();
+    let history = script.finishes_in_place_on("v1", 1);
+    history.assert_restarts("app", 1);
+    let has_run = |pod: &PodState| pod.reruns.iter().any(|it| it.exit.is_some());
+    assert!(history.states().all(|pod| pod.restarts("app") == 0 || has_run(pod)));
 }

@@ -50,6 +50,17 @@ impl Answer {
     }
 }
 
+/// The API server's default. A script's images are bare tags, which it would take for names with no tag.
+fn with_pull_policies(mut manifest: Value) -> Value {
+    for list in ["initContainers", "containers"] {
+        let containers = manifest.pointer_mut(&format!("/spec/template/spec/{list}"));
+        for container in containers.and_then(Value::as_array_mut).into_iter().flatten() {
+            *container = and(json!({"imagePullPolicy": "IfNotPresent"}), container.take());
+        }
+    }
+    manifest
+}
+
 impl Script {
     /// A workload, a policy, a SidecarUpgrade, a PodDisruptionBudget or a pod.
     #[track_caller]
@@ -68,7 +79,7 @@ impl Script {
 
         let old = self.world.stored.get(resource, namespace, &key.1).cloned();
         let before = self.applied.get(&key).map_or(Value::Null, |it| it["spec"].clone());
-        let mut new = Object::read(resource, &manifest).unwrap();
+        let mut new = Object::read(resource, &with_pull_policies(manifest.clone())).unwrap();
         let Meta { uid, version, created, mut generation, .. } = match &old {
             Some(old) => old.meta().clone(),
             None => self.world.new_meta(&key.1),

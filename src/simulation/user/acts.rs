@@ -24,6 +24,7 @@ fn template(image: &str, version: &str, env: &str, annotations: Value) -> Templa
     let app = json!({
         "name": "app",
         "image": image,
+        "imagePullPolicy": "IfNotPresent",
         "ports": [{"containerPort": 80}],
         "readinessProbe": {"tcpSocket": {"port": 80}},
     });
