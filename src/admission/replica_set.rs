@@ -7,7 +7,7 @@ use super::{
     view::{Case, Outcome, View},
 };
 use crate::{
-    api::{DrivenBy, Stage},
+    api::DrivenBy,
     workload::{ReplicaSet, Revision},
 };
 
@@ -89,21 +89,22 @@ pub(super) fn confirm(
     })
 }
 
-/// Scaled down to its canary, a held Deployment looks complete to its controller, which then prunes its history.
-pub(super) fn keep(request: &Request, set: &Revision, view: &View) -> Outcome {
-    let Some(case) = controllers_case(request, set, view)? else { return Ok(Verdict::allow()) };
-    let is_needed = case.context.policy.is_some()
-        && case.context.stored().is_some_and(|ledger| {
-            ledger.completed.as_ref() == Some(&set.id)
-                && (ledger.stage.as_ref().is_some_and(Stage::is_held)
-                    || case.context.aborted().is_some())
-        });
+/// Once the last completed version's set is empty, the Deployment's controller or a clean-up job may prune it. Pods
+/// can go back, or be added, only to a set that exists.
+pub(super) fn keep(_: &Request, set: &Revision, view: &View) -> Outcome {
+    let Some(key) = view.managed_owner(&set.meta) else { return Ok(Verdict::allow()) };
+    let Some(case) = view.case(key)? else { return Ok(Verdict::allow()) };
+    let context = &case.context;
+    let is_needed = context.policy.is_some()
+        && case.is_engaged()
+        && context.stored().is_some_and(|ledger| ledger.completed.as_ref() == Some(&set.id))
+        && context.applied().is_none_or(|applied| applied.id != set.id);
     if !is_needed {
         return Ok(Verdict::allow());
     }
     Ok(Verdict::deny(format!(
-        "ReplicaSet {:?} has the version that new pods get during a hold under {}. This refusal is expected",
+        "ReplicaSet {:?} has the last completed version, which the release under {} may go back to. This refusal is expected",
         set.meta.name,
-        case.context.governor(),
+        context.governor(),
     )))
 }

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     validate::{
-        Findings, check_claims, check_cluster_policy, check_policy, check_policy_edit,
-        check_sidecar, check_sidecar_edit, check_sidecar_release, check_template_change,
-        check_workload,
+        Findings, check_claims, check_cluster_policy, check_failed_release, check_policy,
+        check_policy_edit, check_sidecar, check_sidecar_edit, check_sidecar_release,
+        check_template_change, check_workload,
     },
     workload::{ClusterPolicy, Kind, Meta, Policy, Sidecar, Workload, WorkloadKey},
 };
@@ -61,7 +61,10 @@ pub(super) fn review_workload(old: Option<&Workload>, new: &Arc<Workload>, view:
     if old.is_none_or(|old| old.strategy != new.strategy || old.unknown != new.unknown) {
         found = check_workload(&context, plan);
     }
-    if let Some(old) = old.filter(|old| old.template != new.template && old.replicas > 0) {
+    let is_new_template = old.is_none_or(|old| old.template != new.template);
+    if is_new_template && let Some(warning) = check_failed_release(&context) {
+        found.warnings.push(warning);
+    } else if let Some(old) = old.filter(|old| is_new_template && old.replicas > 0) {
         let change = check_template_change(&context, &old.template, plan);
         found.violations.extend(change.violations);
         found.warnings.extend(change.warnings);

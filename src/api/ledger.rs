@@ -57,6 +57,9 @@ pub struct LedgerSpec {
     /// Under a workloadOrder: the workload is in line to roll out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_line: Option<InLine>,
+    /// Its group in that line, for while the workload is deleted without its pods and created again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<OrderGroup>,
     /// The latest releases, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<Release>,
@@ -93,7 +96,7 @@ pub struct LedgerSpec {
     /// The revision of each ordinal or node that last ran another than the completed one.
     #[serde(default)]
     pub slots: BTreeMap<String, String>,
-    /// The templates in use, by revision, because Kubernetes may prune them.
+    /// The templates in use, by revision, because Kubernetes may prune them. Only as many as fit.
     #[serde(default)]
     #[schemars(schema_with = "any_object")]
     pub templates: BTreeMap<String, Arc<Value>>,
@@ -124,6 +127,14 @@ pub struct InLine {
     pub urgent: bool,
     /// Its release is held or has failed, so it reaches no good pod of a later group.
     pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OrderGroup {
+    /// The name of the policy that has the workloadOrder.
+    pub policy: String,
+    /// The value of the workload's label.
+    pub value: Option<String>,
 }
 
 /// Who carries out the rollout: nobody at Rest, Kubernetes when Native, Pitstop when Engaged.

@@ -25,8 +25,8 @@ pub use analysis::*;
 pub use history::{Outcome, Release, ReleaseMethod};
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
-    DrivenBy, Duty, Grant, InLine, LedgerSpec, LedgerWorkload, Pull, PullFailure, Pulls, Setback,
-    SidecarTurn, StandIn,
+    DrivenBy, Duty, Grant, InLine, LedgerSpec, LedgerWorkload, OrderGroup, Pull, PullFailure,
+    Pulls, Setback, SidecarTurn, StandIn,
 };
 pub use policy::*;
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};

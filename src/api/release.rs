@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, CheckResult, duration::Duration, is_default};
+use super::{Amount, Analysis, CheckResult, duration::Duration, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -19,6 +19,13 @@ pub struct Step {
     /// Then waits for pitstop promote.
     #[serde(skip_serializing_if = "is_default")]
     pub approval: bool,
+}
+
+/// Checks run only in a step. Where the user has listed none, they judge a first pod.
+pub(super) fn effective_steps<'a>(listed: &'a [Step], analysis: &Analysis) -> &'a [Step] {
+    const FIRST_POD: &[Step] =
+        &[Step { upgrade: Some(Amount::Count(1)), soak: None, approval: false }];
+    if listed.is_empty() && !analysis.checks.is_empty() { FIRST_POD } else { listed }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +120,9 @@ impl Hook {
 pub struct Stage {
     /// The version that is being released.
     pub target: String,
+    /// A digest of its template, without the mark of kubectl rollout restart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digest: Option<String>,
     /// What pause and promote name. It is new even when an earlier template returns.
     pub revision: String,
     /// When this release began.
@@ -143,6 +153,22 @@ pub struct Stage {
     /// Why the target is given up. The pods then go back to the last completed version, and stay there.
     #[serde(skip_serializing_if = "is_default")]
     pub aborted: Option<String>,
+    /// The earlier releases that failed, newest first. One that is applied again stays stopped until it is retried.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_releases: Vec<FailedRelease>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FailedRelease {
+    /// A digest of its template, without the mark of kubectl rollout restart.
+    pub digest: String,
+    /// Why it was given up, if it was.
+    #[serde(skip_serializing_if = "is_default")]
+    pub aborted: Option<String>,
+    /// The checks that it failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<CheckResult>,
 }
 
 impl Stage {

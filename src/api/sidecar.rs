@@ -79,13 +79,17 @@ pub struct SidecarSpec {
 }
 
 impl SidecarSpec {
+    pub fn effective_steps(&self) -> &[Step] {
+        super::release::effective_steps(&self.steps, &self.analysis)
+    }
+
     pub fn rollout_spec(&self) -> RolloutSpec<'_> {
-        let Self { update_strategy: strategy, drain, pre_pull, steps, topology, hooks, .. } = self;
+        let Self { update_strategy: strategy, drain, pre_pull, topology, hooks, .. } = self;
         RolloutSpec {
             strategy,
             drain,
             pre_pull,
-            steps,
+            steps: self.effective_steps(),
             topology: topology.as_ref(),
             hooks,
             analysis: &self.analysis,

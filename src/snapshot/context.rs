@@ -1,8 +1,10 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::balancers::Balancers;
 use crate::{
-    api::{ChangeRule, DrivenBy, Hooks, LedgerSpec, SidecarContainer, Stage, Trigger, marks},
+    api::{
+        ChangeRule, DrivenBy, Hooks, LedgerSpec, SidecarContainer, Stage, Steering, Trigger, marks,
+    },
     change::{Features, Template},
     strategy,
     workload::{Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
@@ -19,6 +21,10 @@ pub struct WorkloadContext {
     pub revisions: Vec<Arc<Revision>>,
     /// The workload's template among those.
     pub(super) applied: Option<Arc<Revision>>,
+    /// The digest of that template, made when it is first needed.
+    pub(super) digest: OnceLock<String>,
+    /// The last completed revision as the ledger has kept it, in case its ControllerRevision is gone.
+    pub(super) pruned: OnceLock<Option<Arc<Revision>>>,
     pub ledger: Option<Arc<Ledger>>,
     /// Until it has a ledger: what a held workload of its name, deleted without its pods, had come to.
     pub(super) inherited: Option<Arc<LedgerSpec>>,
@@ -45,7 +51,8 @@ impl WorkloadContext {
 
     /// Why the workload's template was given up, if it was.
     pub fn aborted(&self) -> Option<&str> {
-        self.policy.as_ref().and(self.stage()?.aborted.as_deref())
+        let steering = &self.policy.as_ref()?.steering;
+        strategy::aborted(self.stored()?.stage.as_ref()?, self, steering)
     }
 
     /// Going to the template is a rollback, by the policy's window.
@@ -93,7 +100,19 @@ impl WorkloadContext {
     }
 
     pub fn revision(&self, id: &str) -> Option<&Arc<Revision>> {
-        self.revisions.iter().find(|revision| revision.id == id)
+        let stored = self.revisions.iter().find(|revision| revision.id == id);
+        stored.or_else(|| self.pruned().filter(|revision| revision.id == id))
+    }
+
+    /// Only a Deployment's pods need the revision's object to go back to it.
+    fn pruned(&self) -> Option<&Arc<Revision>> {
+        let from_ledger = || {
+            let ledger = self.stored().filter(|_| self.workload.kind != Kind::Deployment)?;
+            let id = ledger.completed.clone()?;
+            let template = ledger.templates.get(&id)?.clone().into();
+            Some(Arc::new(Revision { id, template, ..Revision::default() }))
+        };
+        self.pruned.get_or_init(from_ledger).as_ref()
     }
 
     pub fn template(&self, id: &str) -> Option<Template> {
@@ -163,8 +182,9 @@ impl WorkloadContext {
 
     /// The stored stage, if it is about the current template.
     pub fn stage(&self) -> Option<&Stage> {
-        let applied = self.applied()?;
-        self.stored()?.stage.as_ref().filter(|stage| stage.target == applied.id)
+        let none = Steering::default();
+        let steering = self.policy.as_ref().map_or(&none, |policy| &policy.steering);
+        self.stored()?.stage.as_ref().filter(|stage| strategy::is_about(stage, self, steering))
     }
 
     /// What `pause` and `promote` call the current rollout.
@@ -183,11 +203,12 @@ impl WorkloadContext {
     }
 
     pub fn has_steps_left(&self) -> bool {
-        let Some(policy) = self.policy.as_ref().filter(|it| !it.spec.steps.is_empty()) else {
+        let Some(policy) = self.policy.as_ref().filter(|it| !it.spec.effective_steps().is_empty())
+        else {
             return false;
         };
         self.stage().is_none_or(|stage| {
-            let (steps, version) = (&policy.spec.steps, policy.meta.version.0);
+            let (steps, version) = (policy.spec.effective_steps(), policy.meta.version.0);
             let stage = strategy::stage_under(stage, steps, version, &policy.steering);
             (stage.passed as usize) < stage.steps.len()
         })
@@ -199,13 +220,6 @@ impl WorkloadContext {
 
     pub fn runs_before_stop(&self) -> bool {
         self.hooks().before_stop.is_some() && !self.is_manual()
-    }
-
-    pub fn balancer_warning(&self) -> Option<String> {
-        if self.runs_before_stop() {
-            return None;
-        }
-        self.balancers.warning_for(&self.workload.pod_labels)
     }
 
     /// How many pods may be unavailable for a change that cannot surge.

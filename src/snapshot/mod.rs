@@ -4,6 +4,7 @@
 mod balancers;
 mod context;
 mod coverage;
+mod digest;
 mod fleet;
 mod object;
 mod order;
@@ -13,6 +14,7 @@ mod store;
 mod weight;
 
 pub use context::WorkloadContext;
+pub use digest::with_restart_mark;
 pub use fleet::{Covered, Fleet, Group, TrialOutcome, Trials, Tried};
 pub use object::{Object, Resource};
 pub use order::Neighbour;

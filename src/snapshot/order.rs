@@ -8,7 +8,7 @@ use super::{
     store::Snapshot,
 };
 use crate::{
-    api::InLine,
+    api::{InLine, OrderGroup},
     workload::{Ledger, Pod, Workload, WorkloadKey},
 };
 
@@ -21,6 +21,8 @@ pub struct Neighbour {
     pub in_line: Option<InLine>,
     pub has_turns: bool,
     lacks_pods: bool,
+    /// It was deleted without its pods, and only its ledger keeps its place.
+    pub is_away: bool,
     pub unready: Option<Arc<Pod>>,
 }
 
@@ -29,6 +31,19 @@ impl Neighbour {
     pub fn is_down(&self) -> bool {
         self.has_turns || self.lacks_pods
     }
+}
+
+impl WorkloadContext {
+    pub fn order_group(&self) -> Option<OrderGroup> {
+        let policy = self.policy.as_ref()?;
+        let value = self.workload.meta.label(&policy.spec.workload_order.as_ref()?.label);
+        Some(OrderGroup { policy: policy.meta.name.clone(), value: value.map(Into::into) })
+    }
+}
+
+/// The groups go alphabetically, and those without the label last.
+fn rank(value: Option<&str>) -> (bool, Option<&str>) {
+    (value.is_none(), value)
 }
 
 impl Snapshot {
@@ -68,23 +83,21 @@ impl Snapshot {
         else {
             return Vec::new();
         };
-        let group = |workload: &Workload| {
-            let value = workload.meta.label(&order.label).map(String::from);
-            (value.is_none(), value)
-        };
-        let own = group(&context.workload);
+        let own = rank(context.workload.meta.label(&order.label));
         // Nothing waits for their pods before this workload is in line.
         let minds_pods =
             self.server.is_none() || context.stored().is_some_and(|it| it.in_line.is_some());
         let neighbour = |key: WorkloadKey| {
-            let workload = self.workload(&key).filter(|it| group(it) != own)?;
+            let workload = self.workload(&key)?;
+            let group = Some(rank(workload.meta.label(&order.label))).filter(|it| *it != own)?;
             let ledger = self.ledger_of(workload).map(|it| &it.spec);
             let mut neighbour = Neighbour {
-                is_earlier: group(workload) < own,
+                is_earlier: group < own,
                 in_line: ledger.and_then(|it| it.in_line),
                 has_turns: ledger
                     .is_some_and(|it| !it.turns.is_empty() || !it.sidecar_turns.is_empty()),
                 lacks_pods: false,
+                is_away: false,
                 unready: None,
                 key,
             };
@@ -98,6 +111,27 @@ impl Snapshot {
             }
             Some(neighbour)
         };
-        self.ordered_with(&context.workload.key()).into_iter().filter_map(neighbour).collect()
+        let present = self.ordered_with(&context.workload.key()).into_iter().filter_map(neighbour);
+        let ledgers = self.list(Resource::Ledgers, Some(&context.workload.meta.namespace));
+        present.chain(ledgers.filter_map(|it| self.away_neighbour(context, it))).collect()
+    }
+
+    fn away_neighbour(&self, context: &WorkloadContext, ledger: &Object) -> Option<Neighbour> {
+        let Object::Ledger(ledger) = ledger else { return None };
+        let (group, own) = (ledger.spec.group.as_ref()?, context.order_group()?);
+        let key = ledger.workload().filter(|it| *it != context.workload.key())?;
+        let is_away = group.policy == own.policy
+            && group.value != own.value
+            && self.workload(&key).is_none_or(|it| it.meta.uid != ledger.meta.name)
+            && self.awaits_successor(&key, ledger);
+        is_away.then(|| Neighbour {
+            key,
+            is_earlier: rank(group.value.as_deref()) < rank(own.value.as_deref()),
+            in_line: ledger.spec.in_line,
+            has_turns: false,
+            lacks_pods: false,
+            is_away,
+            unready: None,
+        })
     }
 }

@@ -7,13 +7,22 @@ use super::{
     store::Snapshot,
 };
 use crate::{
-    api::{DrivenBy, LedgerSpec, Stage, marks},
+    api::{DrivenBy, LedgerSpec, marks},
     workload::{Kind, Ledger, Meta, Pod, Workload, WorkloadKey},
 };
 
-fn is_held(ledger: &Ledger) -> bool {
-    ledger.spec.driven_by == DrivenBy::Pitstop
-        && ledger.spec.stage.as_ref().is_some_and(Stage::is_held)
+/// It has a hold or a failed release, which the workload's successor must know of.
+fn has_stop(Ledger { spec, .. }: &Ledger) -> bool {
+    spec.stage.as_ref().is_some_and(|stage| {
+        (spec.driven_by == DrivenBy::Pitstop && stage.is_held())
+            || stage.aborted.is_some()
+            || !stage.failed_releases.is_empty()
+    })
+}
+
+fn names(Ledger { spec, .. }: &Ledger, revision: &str) -> bool {
+    let named = spec.templates.keys().chain(&spec.completed).chain(&spec.target);
+    named.map(String::as_str).any(|it| it == revision)
 }
 
 impl Snapshot {
@@ -24,9 +33,9 @@ impl Snapshot {
         ledgers.filter(|ledger| Some(&ledger.meta.name) != uid).collect()
     }
 
-    /// Of such a ledger: a successor has yet to take up its hold, so it must stay.
+    /// Of such a ledger: a successor has yet to take up its hold or its failed releases, so it must stay.
     pub fn awaits_successor(&self, key: &WorkloadKey, ledger: &Ledger) -> bool {
-        if !is_held(ledger) || !self.is_enabled(&key.namespace) {
+        if !has_stop(ledger) || !self.is_enabled(&key.namespace) {
             return false;
         }
         let is_covered = !self.policies(key).is_empty();
@@ -37,25 +46,27 @@ impl Snapshot {
         let is_left = |pod: &Object| {
             let hashes =
                 [marks::TEMPLATE_HASH, marks::REVISION_HASH].map(|it| pod.meta().label(it));
-            !pod.meta().terminating
-                && hashes.into_iter().flatten().any(|id| ledger.spec.templates.contains_key(id))
+            !pod.meta().terminating && hashes.into_iter().flatten().any(|id| names(ledger, id))
         };
         (is_covered || self.selectors(&key.namespace).next().is_some())
             && self.list(Resource::Pods, Some(&key.namespace)).any(is_left)
     }
 
-    /// What a workload with no ledger takes over from a held one. The grants are not among that: open turns
+    /// What a workload with no ledger takes over from an earlier one. The grants are not among that: open turns
     /// show on their pods.
     pub(super) fn inheritance(&self, workload: &Workload) -> Option<LedgerSpec> {
         let key = workload.key();
         let ledgers = self.ledgers(&key).cloned().filter_map(Object::into_ledger);
-        let held = ledgers.filter(|it| is_held(it) && self.succeeds(workload, it));
+        let held = ledgers.filter(|it| has_stop(it) && self.succeeds(workload, it));
         let earlier = held.max_by_key(|ledger| ledger.meta.version)?.spec.clone();
         Some(LedgerSpec {
             workload: earlier.workload,
             driven_by: earlier.driven_by,
             target: earlier.target,
             completed: earlier.completed,
+            earlier: earlier.earlier,
+            in_line: earlier.in_line,
+            history: earlier.history,
             stage: earlier.stage,
             slots: earlier.slots,
             templates: earlier.templates,
@@ -70,8 +81,7 @@ impl Snapshot {
         revisions.cloned().filter_map(Object::into_revision).any(|it| {
             let is_adopted =
                 it.meta.is_owned_by(&workload.meta) && it.meta.created < workload.meta.created;
-            ledger.spec.templates.contains_key(&it.id)
-                && (is_adopted || it.meta.owner.is_none() || ledger.is_orphan)
+            names(ledger, &it.id) && (is_adopted || it.meta.owner.is_none() || ledger.is_orphan)
         })
     }
 

@@ -100,6 +100,8 @@ impl Snapshot {
         }
         WorkloadContext {
             applied: WorkloadContext::find_target(&workload, &revisions).cloned(),
+            digest: Default::default(),
+            pruned: Default::default(),
             revisions,
             policy,
             features: Features { rights: self.rights(ledger.as_deref()), ..self.features() },
@@ -181,6 +183,7 @@ fn may_have_orphans(context: &WorkloadContext) -> bool {
     }
     context.ledger.as_ref().is_none_or(|ledger| {
         let mut named = ledger.spec.completed.iter().chain(&ledger.spec.target);
-        ledger.spec.driven_by == DrivenBy::Pitstop && named.any(|id| context.revision(id).is_none())
+        let is_lost = |id: &String| context.revisions.iter().all(|it| it.id != *id);
+        ledger.spec.driven_by == DrivenBy::Pitstop && named.any(is_lost)
     })
 }

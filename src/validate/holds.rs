@@ -19,7 +19,8 @@ pub fn check_policy_edit(
 ) -> Vec<String> {
     let adds_hold = limits_pods(&new.spec)
         && old.is_none_or(|old| !limits_pods(&old.spec) && !old.spec.update_strategy.paused);
-    if !adds_hold && old.is_none_or(|old| old.spec.steps == new.spec.steps) {
+    if !adds_hold && old.is_none_or(|old| old.spec.effective_steps() == new.spec.effective_steps())
+    {
         return Vec::new();
     }
     let warning = |rollout: Rollout| {
@@ -37,8 +38,8 @@ pub fn check_policy_edit(
         let ledger = context.stored().filter(|it| it.driven_by == DrivenBy::Pitstop)?;
         let step = passed_approval(
             ledger.stage.as_ref()?,
-            &old?.spec.steps,
-            &new.spec.steps,
+            old?.spec.effective_steps(),
+            new.spec.effective_steps(),
             &new.steering,
         )?;
         Some(format!("for {key}, {}", passes(step)))
@@ -49,7 +50,8 @@ pub fn check_policy_edit(
 
 pub fn check_sidecar_edit(old: &Sidecar, new: &Sidecar) -> Option<String> {
     let stage = old.status.stage.as_ref().filter(|stage| stage.target == new.target())?;
-    passed_approval(stage, &old.spec.steps, &new.spec.steps, &new.steering).map(passes)
+    passed_approval(stage, old.spec.effective_steps(), new.spec.effective_steps(), &new.steering)
+        .map(passes)
 }
 
 fn passes(step: u32) -> String {
@@ -60,7 +62,7 @@ fn passes(step: u32) -> String {
 
 fn limits_pods(spec: &PolicySpec) -> bool {
     let strategy = &spec.update_strategy;
-    !spec.steps.is_empty()
+    !spec.effective_steps().is_empty()
         || spec.trigger == Some(Trigger::Manual)
         || strategy.selector.is_some()
         || strategy.partition.is_some_and(|partition| !partition.is_zero())

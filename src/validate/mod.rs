@@ -18,6 +18,6 @@ pub use holds::{check_policy_edit, check_sidecar_edit};
 pub use injections::{Injection, injections};
 pub use kruise::check_strategy;
 pub use policy::{check_cluster_policy, check_policy};
-pub use releases::check_sidecar_release;
+pub use releases::{check_failed_release, check_sidecar_release};
 pub use sidecar::check_sidecar;
 pub use workload::{check_template_change, check_workload};

@@ -2,17 +2,15 @@
 
 use super::findings::Findings;
 use crate::{
-    api::{OnFailure, Outcome, Release, RolloutSpec, Violation},
-    rollout::{Cause, Method},
+    api::{OnFailure, RolloutSpec, Stage, Steering, Violation},
+    rollout::{Cause, Method, engine},
     snapshot::{Snapshot, WorkloadContext},
-    workload::Sidecar,
+    strategy::Applied,
+    workload::{Meta, Sidecar, Workload},
 };
 
 pub(super) fn check_analysis(spec: RolloutSpec, snapshot: &Snapshot, found: &mut Findings) {
     let checks = &spec.analysis.checks;
-    if !checks.is_empty() && spec.steps.is_empty() {
-        found.warnings.push("the analysis never runs, because there are no steps".into());
-    }
     let Some(providers) = snapshot.server.as_ref().and_then(|it| it.providers.as_ref()) else {
         return;
     };
@@ -27,6 +25,43 @@ pub(super) fn no_way_back(context: &WorkloadContext, cause: &Cause) -> Option<St
     context.policy.as_ref().filter(|it| it.spec.on_failure == OnFailure::Rollback)?;
     let (key, why) = (context.workload.key(), context.no_way_back(cause)?);
     Some(format!("onFailure cannot take a replaced pod of {key} back, since {why}"))
+}
+
+/// For a template that has failed, whether it is applied again or only restarted.
+pub fn check_failed_release(context: &WorkloadContext) -> Option<String> {
+    let (policy, ledger) = context.policy.as_ref().zip(context.stored())?;
+    let Workload { kind, meta, .. } = &*context.workload;
+    let name = format!("{}/{}", kind.name().to_lowercase(), meta.name);
+    let spec = policy.spec.rollout_spec();
+    let warning = stays_stopped(ledger.stage.as_ref()?, context, spec, &policy.steering, &name)?;
+    let completed = context.revisions.iter().find(|it| Some(&it.id) == ledger.completed.as_ref());
+    let undo = completed.map(|it| {
+        format!(
+            "; to restart the pods, first run `kubectl rollout undo --to-revision={}`",
+            it.number
+        )
+    });
+    Some(warning + &undo.unwrap_or_default())
+}
+
+/// `name` is what the command line calls the rollout.
+fn stays_stopped(
+    stored: &Stage,
+    applied: &impl Applied,
+    spec: RolloutSpec,
+    steering: &Steering,
+    name: &str,
+) -> Option<String> {
+    let stage = engine::stage_for(Some(stored), &Meta::default(), applied, steering, stored.since);
+    let failed = stage.aborted.clone().or_else(|| engine::failed_check(spec.analysis, &stage));
+    let (why, command) = match failed {
+        Some(why) => (why, "retry"),
+        None if stage.soak?.crashed.is_some() => ("a pod restarted in its soak".into(), "promote"),
+        None => return None,
+    };
+    Some(format!(
+        "no pod restarts for this or gets it, since this release has failed: {why}; apply a fix, or run `pitstop {command} {name}`"
+    ))
 }
 
 /// For a new template.
@@ -46,22 +81,11 @@ pub(super) fn check_release(
             .push(format!("onFailure cannot take this change back in place, because then {cause}"));
     }
     let Some((ledger, applied)) = context.stored().zip(context.applied()) else { return warnings };
-    // After a release that was taken back, `kubectl rollout undo` can lead to it again.
-    let has_these_images = |it: &&Release| {
-        let template = &context.workload.template;
-        it.images.iter().all(|(name, image)| template.image(name) == Some(image))
-    };
-    if let Some(Release { outcome: Outcome::RolledBack | Outcome::Aborted, message, .. }) =
-        ledger.history.iter().rfind(has_these_images)
-        && ledger.completed.as_ref() != Some(&applied.id)
-    {
-        warnings.push(format!("the last release with these images was given up, because {message}; `kubectl rollout undo --to-revision` can choose another"));
-    }
     let completed = ledger.completed.as_ref().and_then(|id| context.revision(id));
     // An earlier release of Pitstop kept no list.
     let is_earlier = ledger.earlier.contains(&applied.id)
         || (ledger.earlier.is_empty() && completed.is_some_and(|it| applied.number < it.number));
-    if is_earlier && !context.is_in_rollback_window() && !policy.spec.steps.is_empty() {
+    if is_earlier && !context.is_in_rollback_window() && !policy.spec.effective_steps().is_empty() {
         warnings.push(waits_in_steps(&policy.meta.name));
     }
     warnings
@@ -72,6 +96,13 @@ pub fn check_sidecar_release(old: Option<&Sidecar>, new: &Sidecar) -> Vec<String
         return Vec::new();
     }
     let (spec, status, mut warnings) = (&new.spec, old.map(|it| &it.status), Vec::new());
+    let name = format!("sidecarupgrade/{}", new.meta.name);
+    if let Some(stage) = status.and_then(|it| it.stage.as_ref())
+        && let Some(warning) =
+            stays_stopped(stage, &new.target(), spec.rollout_spec(), &new.steering, &name)
+    {
+        return vec![warning];
+    }
     let completed = || status.and_then(|it| it.completed.as_ref()).into_iter().flatten();
     let mut untried =
         spec.containers.iter().filter(|it| completed().all(|done| done.name != it.name));
@@ -82,9 +113,9 @@ pub fn check_sidecar_release(old: Option<&Sidecar>, new: &Sidecar) -> Vec<String
     if let Some(earlier) = status.map(|it| &it.earlier)
         && earlier.contains(&new.target())
         && !spec.rollback_window.covers(earlier, &new.target())
-        && !spec.steps.is_empty()
+        && !spec.effective_steps().is_empty()
     {
-        warnings.push(waits_in_steps(&format!("sidecarupgrade/{}", new.meta.name)));
+        warnings.push(waits_in_steps(&name));
     }
     warnings
 }

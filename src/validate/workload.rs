@@ -168,7 +168,10 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
         format!("{key} {whole}, so while a release is held its controller may create no pod"),
     );
     warn(
-        is_recreate && (!spec.steps.is_empty() || spec.topology.is_some() || hooks().count() > 0),
+        is_recreate
+            && (!spec.effective_steps().is_empty()
+                || spec.topology.is_some()
+                || hooks().count() > 0),
         format!(
             "{key} {whole}, so steps hold it whole until it is promoted past them all, and topology and hooks do not apply"
         ),

@@ -11,7 +11,7 @@ use crate::{
 const OWN_REFUSAL: &str = "This refusal is expected";
 
 /// One template of a workload: a ControllerRevision or a ReplicaSet.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Revision {
     pub meta: Meta,

@@ -38,7 +38,10 @@ impl Sidecar {
     /// Why its containers were given up, if they were.
     pub fn aborted(&self) -> Option<&str> {
         let stage = self.status.stage.as_ref()?;
-        stage.aborted.as_deref().filter(|_| stage.target == self.target())
+        if stage.aborted.is_none() && stage.failed_releases.is_empty() {
+            return None;
+        }
+        crate::strategy::aborted(stage, &self.target(), &self.steering)
     }
 
     /// What the pods are to have.

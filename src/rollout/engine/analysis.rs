@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{census::Census, input::Input, member::Member};
 use crate::{
-    api::{Check, CheckResult, CheckVerdict, Stage, query_pieces},
+    api::{Analysis, Check, CheckResult, CheckVerdict, Stage, query_pieces},
     change::fingerprint,
     rollout::write::{Facts, Question},
     snapshot::Finding,
@@ -71,8 +71,7 @@ pub fn judge(input: &Input, census: &Census, stage: &mut Stage, since: Timestamp
 }
 
 /// It stays so whatever becomes of the pods, until the user promotes, retries or edits the analysis.
-pub fn failure(input: &Input, stage: &Stage) -> Option<String> {
-    let analysis = input.spec.analysis;
+pub fn failed_check(analysis: &Analysis, stage: &Stage) -> Option<String> {
     let mut asked =
         stage.checks.iter().filter(|it| analysis.checks.iter().any(|check| check.name == it.name));
     let CheckResult { name, failures, message, .. } =

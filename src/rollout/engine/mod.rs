@@ -32,6 +32,7 @@ mod steps;
 mod topology;
 mod turn;
 
+pub use analysis::failed_check;
 pub use clock::{Clock, WATCH_LAG};
 pub use decide::{Decision, decide};
 pub use holds::Holds;

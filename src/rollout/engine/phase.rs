@@ -110,15 +110,15 @@ fn held(input: &Input, source: &dyn Source, holds: &Holds, queue: &Queue) -> (Ph
         return (Phase::Blocked, format!("pod {name:?} cannot be upgraded: {}", obstacle.why));
     }
     let held: Vec<_> = input.kept().filter(|it| it.is_old() && it.obstacle.is_none()).collect();
+    let check = holds.judgement.wait.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
     match holds.hold {
         Some(hold) if !held.is_empty() => {
-            let check =
-                holds.judgement.wait.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
             (Phase::Held, format!("holding {}, because {hold}{check}", some_pods(&held)))
         }
-        Some(hold) if input.missing == 0 => {
-            (Phase::Held, format!("new pods keep the last completed version, because {hold}"))
-        }
+        Some(hold) if input.missing == 0 => (
+            Phase::Held,
+            format!("new pods keep the last completed version, because {hold}{check}"),
+        ),
         _ => match lost(input) {
             Some(down) => (Phase::Blocked, format!("pod {down:?} is not ready")),
             None => (Phase::Upgrading, waiting_for(input, source)),

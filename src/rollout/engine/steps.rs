@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Soak, Stage, Steering, release_name},
     change::fingerprint,
-    strategy::{self, step_size},
+    strategy::{self, Applied, step_size},
     workload::{Container, Meta, Pod},
 };
 
@@ -22,7 +22,7 @@ pub struct Stepping {
     pub stage: Stage,
     /// By the current step.
     pub allowed: Option<Allowance>,
-    /// The step keeps a pod back, or would at the largest size.
+    /// The release has had old pods, and is not complete before the step is over.
     pub stands: bool,
     /// Absent while the step's own pods are still being upgraded.
     pub hold: Option<Hold>,
@@ -36,26 +36,41 @@ pub struct Failure {
     pub member: Option<usize>,
 }
 
-/// The stored stage if it is about `target`, or else a first one. A hold that stands passes on to a newer target.
+/// The stored stage if it is about what is applied, or else a first one. A hold that stands passes on to a newer
+/// release, and a release that has failed before starts out failed.
 pub fn stage_for(
     stored: Option<&Stage>,
     owner: &Meta,
-    target: &str,
+    applied: &impl Applied,
     steering: &Steering,
     now: Timestamp,
 ) -> Stage {
-    let stored = stored.cloned().unwrap_or_default();
-    let seed = if stored.target != target || stored.revision.is_empty() {
+    let (mut stored, target) = (stored.cloned().unwrap_or_default(), applied.revision());
+    let seed = if stored.revision.is_empty() || !strategy::is_about(&stored, applied, steering) {
         json!([owner.uid, owner.generation, target])
     } else if steering.retried.contains(release_name(&stored.revision)) {
         // Under a new name, nothing that was asked of the first try applies.
         json!(stored.revision)
     } else {
+        stored.digest.get_or_insert_with(|| applied.digest().into());
+        if !target.is_empty() {
+            stored.target = target.into();
+        }
         return stored;
     };
-    let Stage { held_size, picked, .. } = stored;
-    let revision = format!("{}-{}", owner.name, fingerprint(&seed));
-    Stage { revision, target: target.into(), since: now, held_size, picked, ..Stage::default() }
+    let failure = strategy::earlier_failure(&stored, applied).cloned().unwrap_or_default();
+    Stage {
+        revision: format!("{}-{}", owner.name, fingerprint(&seed)),
+        target: target.into(),
+        digest: Some(applied.digest().into()),
+        since: now,
+        aborted: failure.aborted,
+        checks: failure.checks,
+        failed_releases: strategy::failed_releases(&stored, applied),
+        held_size: stored.held_size,
+        picked: stored.picked,
+        ..Stage::default()
+    }
 }
 
 /// The steps count only the pods that can be upgraded. A rollback skips them.
@@ -69,10 +84,7 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         strategy::stage_under(&input.stage, spec.steps, input.spec_version.0, input.steering);
     while let Some(step) = stage.steps.get(stage.passed as usize).cloned() {
         let number = stage.passed + 1;
-        // A step that covers every pod has nothing to keep back, but its checks may still fail the release.
-        let is_judged =
-            !spec.analysis.checks.is_empty() && (census.has_old || input.stage.held_size > 0);
-        let stands = step_size(&step, census.largest) < census.largest || is_judged;
+        let stands = census.largest > 0;
         if census.upgradable == 0 && !stands {
             break;
         }
@@ -83,7 +95,10 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         // A scale-down's surplus is waited for before a soak, and does not start one over.
         let is_filled = census.upgraded.len() >= wanted.max(1)
             && (census.upgradable <= kept || stage.soak.is_some());
-        stage.soak = watch(stage.soak.take(), is_filled, census, clock.now);
+        // A crash is remembered for as long as its pod is there.
+        if stage.soak.as_ref().is_none_or(|soak| crashed(soak, input).is_none()) {
+            stage.soak = watch(stage.soak.take(), is_filled, census, clock.now);
+        }
         let new = wanted as i64 - (census.upgraded.len() + census.unseen + census.promised) as i64;
         let allowed = Some(Allowance { old: census.upgradable.saturating_sub(kept), new });
         let waiting =
@@ -94,7 +109,7 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
             failure: Some(Failure { why, member }),
             ..waiting(stage, None)
         };
-        if let Some(why) = analysis::failure(input, &stage) {
+        if let Some(why) = analysis::failed_check(spec.analysis, &stage) {
             return failed(stage, why, None);
         }
         let Some(soak) = &stage.soak else {
@@ -104,7 +119,7 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
                 (wanted == 0 && census.upgraded.is_empty()).then(|| hold(number)),
             );
         };
-        if let Some((member, what)) = fault(soak, census) {
+        if let Some((member, what)) = fault(soak, input, census) {
             let why = format!("pod {:?} {what} in step {number}", member.name);
             return failed(stage, why, Some(member.index));
         }
@@ -113,7 +128,7 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         let since = ready.fold(soak.since, Timestamp::max);
         let until = step.soak.map(|length| since.checked_add(length.0).unwrap_or(Timestamp::MAX));
         let judgement = analysis::judge(input, census, &mut stage, since);
-        if let Some(why) = analysis::failure(input, &stage) {
+        if let Some(why) = analysis::failed_check(spec.analysis, &stage) {
             return failed(stage, why, None);
         }
         let hold = match until.filter(|until| !clock.reached(*until)) {
@@ -129,14 +144,9 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
     Stepping { stage, ..Stepping::default() }
 }
 
-/// A soak lasts for one set of pods. A crash is remembered for as long as its pod is there.
+/// A soak lasts for one set of pods.
 fn watch(stored: Option<Soak>, is_filled: bool, census: &Census, now: Timestamp) -> Option<Soak> {
     let pods = || census.upgraded.iter().map(|member| &**member.pod);
-    if let Some(crashed) = stored.as_ref().and_then(|soak| soak.crashed.as_ref())
-        && pods().any(|pod| pod.meta.uid == *crashed)
-    {
-        return stored;
-    }
     if !is_filled {
         return None;
     }
@@ -155,9 +165,18 @@ fn watch(stored: Option<Soak>, is_filled: bool, census: &Census, now: Timestamp)
     }
 }
 
-fn fault<'s, 'a>(soak: &Soak, census: &Census<'s, 'a>) -> Option<(&'s Member<'a>, &'static str)> {
-    let members = || census.upgraded.iter().copied();
-    let crashed = members().find(|it| Some(&it.pod.meta.uid) == soak.crashed.as_ref());
-    let unready = || members().find(|it| !it.pod.ready).map(|it| (it, "stopped being ready"));
-    crashed.map(|it| (it, "restarted")).or_else(unready)
+/// After `kubectl rollout restart`, that pod counts as an old one.
+fn crashed<'s, 'a>(soak: &Soak, input: &'s Input<'a>) -> Option<&'s Member<'a>> {
+    let uid = soak.crashed.as_ref()?;
+    input.kept().find(|it| it.pod.meta.uid == *uid && it.obstacle.is_none())
+}
+
+fn fault<'s, 'a>(
+    soak: &Soak,
+    input: &'s Input<'a>,
+    census: &Census<'s, 'a>,
+) -> Option<(&'s Member<'a>, &'static str)> {
+    let unready = census.upgraded.iter().find(|it| !it.pod.ready);
+    let restarted = crashed(soak, input).map(|it| (it, "restarted"));
+    restarted.or(unready.map(|it| (*it, "stopped being ready")))
 }

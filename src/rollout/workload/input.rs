@@ -29,7 +29,6 @@ pub fn input<'a>(
         is_rollback || (context.is_in_rollback_window() && context.aborted().is_none());
     let is_whole =
         workload.strategy == OwnStrategy::Recreate && context.steers_replacements(passes_holds);
-    let applied = context.applied().map_or("", |it| &it.id);
     let own_holds = [
         workload.paused.then_some(Hold::DeploymentPaused),
         is_whole.then_some(Hold::Whole),
@@ -47,7 +46,7 @@ pub fn input<'a>(
             Kind::StatefulSet => BaseOrder::HighestOrdinalFirst,
             _ => BaseOrder::LeastSettledFirst,
         },
-        stage: engine::stage_for(stage, &workload.meta, applied, steering, clock.now),
+        stage: engine::stage_for(stage, &workload.meta, context, steering, clock.now),
         has_target: target.is_some(),
         is_rollback,
         passes_holds,

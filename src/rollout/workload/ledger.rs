@@ -14,13 +14,17 @@ use crate::{
         engine::{WATCH_LAG, history},
         write::{Nudge, Write},
     },
-    snapshot::WorkloadContext,
+    snapshot::{HEAVIEST, WorkloadContext, is_too_heavy},
     workload::{Kind, Pod, Workload},
 };
 
 /// For a replica whose cache and plan were behind, and which refused the controller once more.
 const LATE_NUDGE: SignedDuration = SignedDuration::from_secs(WATCH_LAG.as_secs() + 2);
 const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
+/// etcd takes 1.5 MiB, and the rest of the ledger needs room too.
+const MOST_TEMPLATE_BYTES: usize = 900 << 10;
+/// Pitstop must be able to read the ledger again, with the `managedFields` that it gains.
+const MOST_TEMPLATE_WEIGHT: usize = HEAVIEST / 2;
 
 /// The stored ledger, or a first one.
 pub fn current(context: &WorkloadContext) -> LedgerSpec {
@@ -83,6 +87,7 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
     }
 
     spec.balancer = pods.balancer.map(Into::into);
+    spec.group = spec.in_line.and_then(|_| context.order_group());
     spec.awaits_set = pods.wait_for_set();
     let images = || {
         let template = &context.workload.template;
@@ -99,7 +104,6 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
     spec.rights = context.features.rights;
 
     note_slots(pods, &mut spec, complete);
-    keep_templates(pods, &mut spec);
     let nudge = schedule_nudges(pods, &mut spec);
 
     if context.policy.is_none()
@@ -115,6 +119,7 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
     if stored == Some(&spec) {
         return None;
     }
+    keep_templates(pods, &mut spec);
     spec.generation = context.workload.meta.generation;
     spec.departed.retain(|_, at| now.duration_since(*at) < DEPARTURE_MEMORY);
     Some(Write::ledger(context, spec, presumed_gone, nudge))
@@ -152,16 +157,29 @@ fn note_slots(pods: &Pods, spec: &mut LedgerSpec, complete: bool) {
     }
 }
 
+/// As many as fit, the way back first. A pod whose template is neither here nor in a revision is replaced.
 fn keep_templates(pods: &Pods, spec: &mut LedgerSpec) {
-    let mut in_use = BTreeSet::new();
-    if spec.driven_by == DrivenBy::Pitstop {
-        in_use.extend(pods.input.members.iter().filter_map(|member| pods.detail(member).revision));
-        in_use.extend(
-            spec.slots.values().chain(&spec.completed).chain(&spec.target).map(String::as_str),
-        );
+    spec.templates.clear();
+    if spec.driven_by != DrivenBy::Pitstop {
+        return;
     }
-    let template = |id: &str| Some((id.into(), pods.context.template(id)?.json().clone()));
-    spec.templates = in_use.into_iter().filter_map(template).collect();
+    let of_pods = pods.input.members.iter().filter_map(|member| pods.detail(member).revision);
+    let named = spec.slots.values().chain(&spec.target).map(String::as_str);
+    let mut others = BTreeSet::from_iter(of_pods.chain(named));
+    others.retain(|id| spec.completed.as_deref() != Some(id));
+    let mut kept = String::new();
+    for id in spec.completed.as_deref().into_iter().chain(others) {
+        let Some(template) = pods.context.template(id) else { continue };
+        let with_it = format!("{kept}{}", template.json());
+        // The API server spells each of these in six bytes.
+        let escaped = memchr::memchr3_iter(b'<', b'>', b'&', with_it.as_bytes()).count();
+        if with_it.len() + 5 * escaped <= MOST_TEMPLATE_BYTES
+            && !is_too_heavy(&with_it, MOST_TEMPLATE_WEIGHT)
+        {
+            spec.templates.insert(id.into(), template.json().clone());
+            kept = with_it;
+        }
+    }
 }
 
 /// A controller that has been refused waits up to 1,000 s before it tries again, unless something changes.

@@ -8,7 +8,7 @@ use crate::{
     },
     change::{Change, ChangeMode, NewValue, Template, classify},
     rollout::engine::{Clock, record},
-    snapshot::WorkloadContext,
+    snapshot::{WorkloadContext, with_restart_mark},
     workload::{Container, Kind, OwnStrategy, Pod, is_balancer_gate},
 };
 
@@ -76,6 +76,9 @@ impl WorkloadContext {
     }
 
     pub fn change(&self, old: &Template, new: &Template) -> Change {
+        // A restart of a template that was given up must not keep a pod from going back.
+        let new =
+            &if self.aborted().is_some() { with_restart_mark(new, Some(old)) } else { new.clone() };
         classify(old, new, self.rules(), self.features)
     }
 
@@ -203,8 +206,8 @@ impl WorkloadContext {
                 is_stopped() || ((strategy.holds() || self.has_steps_left()) && !is_rollback)
             }
             OwnStrategy::Rolling { .. } => {
-                let PolicySpec { steps, topology, hooks, on_failure, .. } = &policy.spec;
-                let is_staged = !steps.is_empty()
+                let PolicySpec { topology, hooks, on_failure, .. } = &policy.spec;
+                let is_staged = !policy.spec.effective_steps().is_empty()
                     || topology.is_some()
                     || !is_default(hooks)
                     || *on_failure == OnFailure::Rollback;

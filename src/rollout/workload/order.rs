@@ -6,6 +6,8 @@
 //!
 //! A broken pod is down already and keeps every other group waiting, so it goes out of line.
 
+use jiff::SignedDuration;
+
 use super::pods::Pods;
 use crate::{
     api::InLine,
@@ -13,13 +15,18 @@ use crate::{
     snapshot::Neighbour,
 };
 
+/// A workload that is gone wakes no other when its ledger is dropped.
+const AWAY_POLL: SignedDuration = SignedDuration::from_secs(10);
+
 impl Pods<'_> {
     fn in_line(&self) -> Option<InLine> {
         let (context, input) = (self.context, &self.input);
         context.policy.as_ref()?.spec.workload_order.as_ref()?;
         let has_work = input.kept().any(|it| !it.stranded && (it.is_old() || it.in_turn()));
+        // In the plan after a retry, only the stored stage is aborted, and no pod counts as old yet.
+        let is_aborted = input.stage.aborted.is_some() || context.aborted().is_some();
         // A group that is held or has failed keeps the later ones back.
-        if !has_work && !input.stage.is_held() && input.stage.aborted.is_none() {
+        if !has_work && !input.stage.is_held() && !is_aborted {
             return None;
         }
         let urgent = input.passes_holds && has_work;
@@ -69,6 +76,13 @@ impl Pods<'_> {
             .in_line()
             .filter(|_| !self.context.rolls_whole() && !self.rollout.neighbours.is_empty())?;
         if let Some(first) = self.ahead(own).next() {
+            if first.is_away {
+                self.input.clock.reached(self.input.clock.now + AWAY_POLL);
+                return Some(format!(
+                    "{} goes first, once it is created again or its pods are gone",
+                    first.key
+                ));
+            }
             return Some(format!("{} goes first", first.key));
         }
         (!self.is_heard(own)).then(|| "waiting a moment for the other groups' templates".into())

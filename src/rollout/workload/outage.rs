@@ -18,7 +18,7 @@ impl WorkloadContext {
             || policy.spec.workload_order.is_some()
             || !is_default(&policy.spec.hooks);
         let asks = policy.spec.update_strategy.holds()
-            || !policy.spec.steps.is_empty()
+            || !policy.spec.effective_steps().is_empty()
             || policy.spec.mode == Mode::InPlaceOnly
             || policy.defect.is_some()
             || (is_staged && !self.rolls_whole())

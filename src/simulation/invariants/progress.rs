@@ -33,6 +33,11 @@ pub struct Gain {
     pub is_surge: bool,
 }
 
+/// An approval is due even where its step covers every pod.
+fn stands((hold, limit): &(Hold, usize), size: usize) -> bool {
+    *limit < size || (*hold == Hold::Approval && size > 0)
+}
+
 impl World {
     pub(super) fn release_of(&mut self, subject: Subject, target: &str) -> &mut Release {
         let progress = self.books.progress.entry(subject).or_default();
@@ -175,11 +180,12 @@ impl World {
         kept.retain(|hold, size| match hold {
             // It lasts only where scaling took the last old pod.
             Hold::Selector => has_selector && old.is_empty() && asked.size < *size,
-            _ => release.limits(asked, *size).iter().any(|it| it.0 == *hold && it.1 < *size),
+            _ => release.limits(asked, *size).iter().any(|it| it.0 == *hold && stands(it, *size)),
         });
         if !old.is_empty() {
             let limits = release.limits(asked, asked.size).into_iter();
-            let mut holding = Vec::from_iter(limits.filter(|it| it.1 < asked.size).map(|it| it.0));
+            let mut holding =
+                Vec::from_iter(limits.filter(|it| stands(it, asked.size)).map(|it| it.0));
             if old.iter().any(|pod| !asked.is_selected(pod)) {
                 holding.push(Hold::Selector);
             }

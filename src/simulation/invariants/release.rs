@@ -105,11 +105,7 @@ impl Release {
         if kept > 0 {
             limits.push((Hold::Partition, size - kept));
         }
-        // A step that covers every pod ends the rollout.
-        let steps = self.steps_under(asked);
-        let passed = steps.len() - self.steps_ahead(steps).len();
-        let partial = steps.iter().take_while(|it| pods_of(it.upgrade, size) < size);
-        let approvals = partial.skip(passed).filter(|it| it.approval);
+        let approvals = self.steps_ahead(self.steps_under(asked)).iter().filter(|it| it.approval);
         limits.extend(approvals.map(|step| (Hold::Approval, pods_of(step.upgrade, size))));
         limits
     }

@@ -59,14 +59,3 @@ fn only_the_last_ten_are_kept_and_native_rollouts_count() {
     assert_eq!((all.len(), &*all[0].images["app"]), (10, "v4"));
     assert!(all.iter().all(|it| (it.method, it.outcome) == (Some(Replaced), Complete)));
 }
-
-#[test]
-fn an_undo_that_leads_to_a_failed_release_is_warned_of() {
-    let mut script = Script::start(Deployment, json!({"onFailure": "Rollback"}));
-    script.set_image("crash");
-    taken_back(&mut script, "");
-    script.set_image("v2").assert_no_warning_of("given up");
-    script.finishes_on("v2");
-    script.set_image("crash").assert_warns("was given up, because pod");
-    script.set_image("v2").assert_no_warning_of("given up");
-}

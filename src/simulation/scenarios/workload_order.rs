@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::{
-    api::Phase::{Blocked, Held},
+    api::{
+        Phase::{Blocked, Held},
+        Reason, marks,
+    },
     simulation::script::{Conduct, Script, Subject, and},
     snapshot::Resource,
 };
@@ -13,6 +16,8 @@ use crate::{
 for_every_kind![
     no_two_groups_are_down_at_once_however_the_templates_arrive,
     a_bad_release_stops_in_the_first_group_and_its_fix_goes_through,
+    a_retry_of_the_first_group_leaves_the_later_ones_untouched,
+    a_held_group_keeps_its_place_while_its_workload_is_created_again,
 ];
 
 const WORKLOADS: [(&str, &str); 4] = [("a", "1"), ("b", "2"), ("b2", "2"), ("c", "3")];
@@ -162,4 +167,39 @@ fn a_broken_pod_lets_no_held_release_into_a_later_group_and_blocks_the_earlier_o
             && waiting.message.contains("every pod of StatefulSet \"c\""),
         "{waiting:?}"
     );
+}
+
+fn a_retry_of_the_first_group_leaves_the_later_ones_untouched(subject: Subject) {
+    let mut script = start(subject, json!({"onFailure": "Rollback"}));
+    release(&mut script, &["c", "b", "a"], &json!({"image": "crash"}));
+    script.wait("5m");
+    let first = |script: &Script| script.policy_status("c").unwrap().workloads.remove(0).progress;
+    let failed = first(&script);
+    assert_eq!(failed.reason, Some(Reason::RolledBack));
+
+    script.turn_to(subject.kind(), "c").annotate_policy(marks::RETRY, failed.revision.clone());
+    script.wait_at_most("5m", |script| {
+        let mut later = script.ledgers().into_iter().filter(|it| it.workload.name != "a");
+        assert!(later.all(|it| it.turns.is_empty()), "a later group has a turn");
+        false
+    });
+    let again = first(&script);
+    assert!(again.reason == failed.reason && again.revision != failed.revision, "{again:?}");
+}
+
+fn a_held_group_keeps_its_place_while_its_workload_is_created_again(subject: Subject) {
+    let mut script = start(subject, json!({"steps": [{"upgrade": 1, "approval": true}]}));
+    let upgraded = |script: &Script| tags(script).iter().filter(|it| *it == "v2").count();
+    release(&mut script, &["c", "a"], &json!({"image": "v2"}));
+    script.wait("2m");
+    script.orphan();
+    script.wait("1m");
+    script.apply(script.workload());
+    script.wait("2m");
+    assert_eq!(upgraded(&script), 1);
+
+    script.orphan();
+    script.pods().iter().for_each(|pod| script.delete_pod(pod.name()));
+    script.until("the first group's canary to go", |it| upgraded(it) == 0);
+    script.until("the last group's canary", |it| upgraded(it) == 1);
 }

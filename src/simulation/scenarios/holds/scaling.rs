@@ -29,7 +29,7 @@ for_every_subject![
     a_scale_down_takes_no_pod_back,
     a_canary_outlasts_a_newer_release_at_one_pod,
     a_selector_that_is_widened_with_a_scale_down_is_lifted,
-    a_step_that_covers_every_pod_holds_nothing,
+    a_step_over_a_lone_pod_holds_the_pods_that_are_added,
 ];
 for_every_kind![
     manual_outlasts_scaling,
@@ -244,15 +244,17 @@ fn a_release_at_zero_replicas_is_not_held(subject: Subject) {
     assert!(script.finishes_on("v2").iter().all(|pod| pod.restarts("app") == 0));
 }
 
-fn a_step_that_covers_every_pod_holds_nothing(subject: Subject) {
+fn a_step_over_a_lone_pod_holds_the_pods_that_are_added(subject: Subject) {
     let mut script = Script::start_with(
         subject,
         json!({"replicas": 1}),
         and(canary_step(), json!({"updateStrategy": {"maxUnavailable": 1}})),
     );
     script.set_image("v2");
-    script.finishes_in_place_on("v2", 1);
+    script.stays_held(&["v2"]);
     script.scale(3);
+    script.stays_held(&["v1", "v1", "v2"]);
+    script.promote();
     assert_eq!(script.finishes_on("v2").len(), 3);
 }
 
