@@ -9,7 +9,7 @@ use crate::{
     admission::Action,
     api::{
         Phase::{Blocked, Complete, Held},
-        Reason,
+        Reason, marks,
     },
     change::RESTARTED_AT,
     simulation::script::{
@@ -83,7 +83,7 @@ fn analysis() -> Value {
     json!({"analysis": {"checks": checks}})
 }
 
-/// v2 would work, and no step would hold it, so nothing but the abort keeps it out.
+/// v2 would work, and no step would hold it, so nothing but the stored abort keeps it out.
 fn aborted(subject: Subject) -> Script {
     let mut script = Script::start(subject, canary());
     script.set_image("v2");
@@ -91,6 +91,7 @@ fn aborted(subject: Subject) -> Script {
     script.abort();
     taken_back(&mut script, "by hand");
     script.amend(json!({"steps": null}));
+    script.annotate_policy(marks::ABORT, None);
     script.wait("1m");
     script.forget();
     script
@@ -141,6 +142,8 @@ fn a_pause_and_a_promotion_outlast_the_revision(subject: Subject) {
     script.set_image("v2");
     script.pause();
     script.promote();
+    // A new stage would otherwise get the name that the annotations have.
+    script.edit(json!({"minReadySeconds": 1}));
     script.stays_held(&["v1"; 3]);
     script.without(Actor::Controllers, |script| {
         assert!(script.clean_up_revision("v2"));

@@ -170,17 +170,20 @@ fn a_broken_pod_lets_no_held_release_into_a_later_group_and_blocks_the_earlier_o
 }
 
 fn a_retry_of_the_first_group_leaves_the_later_ones_untouched(subject: Subject) {
-    let mut script = start(subject, json!({"onFailure": "Rollback"}));
+    let mut script =
+        start(subject, json!({"onFailure": "Rollback", "prePull": {"enabled": false}}));
     release(&mut script, &["c", "b", "a"], &json!({"image": "crash"}));
-    script.wait("5m");
+    script.wait("1m");
     let first = |script: &Script| script.policy_status("c").unwrap().workloads.remove(0).progress;
     let failed = first(&script);
     assert_eq!(failed.reason, Some(Reason::RolledBack));
 
     script.turn_to(subject.kind(), "c").annotate_policy(marks::RETRY, failed.revision.clone());
     script.wait_at_most("5m", |script| {
-        let mut later = script.ledgers().into_iter().filter(|it| it.workload.name != "a");
-        assert!(later.all(|it| it.turns.is_empty()), "a later group has a turn");
+        let (own, later): (Vec<_>, Vec<_>) =
+            script.ledgers().into_iter().partition(|it| it.workload.name == "a");
+        assert!(own[0].in_line.is_some(), "the first group has left the line");
+        assert!(later.iter().all(|it| it.turns.is_empty()), "a later group has a turn");
         false
     });
     let again = first(&script);
