@@ -108,7 +108,8 @@ fn node_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
 fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
     let context = &case.context;
     let is_exempt = context.workload.strategy == OwnStrategy::OnDelete
-        || case.plan.admission.driven_by == DrivenBy::Kubernetes;
+        || case.plan.admission.driven_by == DrivenBy::Kubernetes
+        || case.plan.admission.fills_with_target;
     if is_exempt || context.policy.is_none() {
         return None;
     }
@@ -132,5 +133,10 @@ fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
         }
         Method::Replace(_) => return None,
     };
+    // Kubernetes would not start the old version on the new configuration, or run its migration after the new one.
+    let meets_the_release = change.refreshes_volumes || !change.reruns.is_empty();
+    if meets_the_release && !context.steers_replacements(false) && context.aborted().is_none() {
+        return None;
+    }
     edit::patch_back(context, pod, revision, &source, &given, &change)
 }

@@ -42,6 +42,10 @@ pub struct LedgerSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub awaits_set: Option<Timestamp>,
+    /// Since when a pod has been missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub missing_since: Option<Timestamp>,
     /// The revision that the stance is about.
     pub target: Option<String>,
     /// The last revision that every pod ran.
@@ -87,7 +91,7 @@ pub struct LedgerSpec {
     /// Set once in place has failed for the target.
     #[serde(default, skip_serializing_if = "is_default")]
     pub setback: Option<Setback>,
-    /// The pods beyond a Deployment's size that cover for those that restart, by UID.
+    /// The pods beyond a Deployment's size that cover for those that restart or are replaced, by UID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_ins: BTreeMap<String, StandIn>,
     /// How many of those there should be, and since when the last one has been awaited.

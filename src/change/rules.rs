@@ -176,7 +176,7 @@ impl ChangeRule {
         !self.names.is_empty() || !self.prefixes.is_empty()
     }
 
-    pub(super) fn selects(&self, name: &str) -> bool {
+    pub fn selects(&self, name: &str) -> bool {
         !self.narrows()
             || self.names.iter().any(|wanted| wanted == name)
             || self.prefixes.iter().any(|prefix| name.starts_with(prefix))

@@ -330,7 +330,7 @@ fn text(report: &Report) -> Vec<String> {
         ));
         if plan.max_surge > 0 {
             lines.push(format!(
-                "  stand-ins: up to {}, on the last completed version, while pods restart",
+                "  stand-ins: up to {}, on the new version, while pods restart",
                 plan.max_surge
             ));
         }

@@ -6,7 +6,7 @@ use super::{
     releases::{check_release, no_way_back},
 };
 use crate::{
-    api::{Mode, Treatment, Trigger, Violation, marks},
+    api::{Mode, OnFailure, Treatment, Trigger, Violation, marks},
     change::{Difference, Role, Template},
     rollout::{
         Admission, Cause, Method,
@@ -58,6 +58,7 @@ pub fn check_template_change(
     found.warnings = check_release(context, &method, || {
         context.method(&context.workload.template, old, obstacle)
     });
+    found.warnings.extend(configuration_warnings(context, old, plan));
     match method {
         Method::InPlace(change) => {
             if !change.restarts.is_empty() {
@@ -81,6 +82,33 @@ pub fn check_template_change(
         }
     }
     found
+}
+
+/// The old ConfigMaps and Secrets are gone once a release has edited them.
+fn configuration_warnings(
+    context: &WorkloadContext,
+    old: &Template,
+    plan: Option<&Admission>,
+) -> Vec<String> {
+    let (new, mut warnings) = (&context.workload.template, Vec::new());
+    let completed = plan.and_then(|it| context.template(it.completed.as_ref()?));
+    let checksums = context.checksums_between(completed.as_ref().unwrap_or(old), new);
+    let Some((policy, key)) = context.policy.as_ref().zip(checksums.first()) else {
+        return warnings;
+    };
+    let (spec, what) = (&policy.spec, format!("this release changes configuration ({key})"));
+    if spec.on_failure == OnFailure::Rollback || !spec.steps.is_empty() {
+        warnings.push(format!("{what}, which cannot go back by a restart: a rollback restores only the rest, until you revert the template and its ConfigMaps and Secrets"));
+    }
+    if spec.update_strategy.holds() || !spec.steps.is_empty() || context.is_manual() {
+        let how = if spec.steps.is_empty() {
+            "lift the hold".into()
+        } else {
+            format!("run `pitstop promote {} --full`", policy.meta.name)
+        };
+        warnings.push(format!("{what}, and held pods keep the old one; if that stops working, as a rotated Secret does, {how} to renew them"));
+    }
+    warnings
 }
 
 pub(super) fn conflict(context: &WorkloadContext) -> Option<Cause> {

@@ -218,6 +218,10 @@ impl Pod {
         self.meta.labels.contains_key(marks::IN_FLIGHT)
     }
 
+    pub fn has_stale_checksums(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| !record.stale_checksums.is_empty())
+    }
+
     pub fn is_ignored(&self) -> bool {
         self.meta.label(marks::IGNORE) == Some("true")
     }

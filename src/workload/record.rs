@@ -101,6 +101,12 @@ pub struct Record {
     /// How many reruns the pod had had by then. Any later ones were for a change that has not been made.
     #[serde(skip_serializing_if = "is_default")]
     pub reruns: usize,
+    /// If the change came with reruns: a digest of the kubelet's own runs of the init containers by then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_runs: Option<String>,
+    /// The checksum annotations that may not tell which configuration its containers have started with.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stale_checksums: BTreeSet<String>,
     /// Its workload's strategy is `Recreate`.
     #[serde(skip_serializing_if = "is_default")]
     pub runs_alone: bool,

@@ -53,7 +53,7 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
             .map(|(_, why)| why)
             .or_else(|| Some(format!("pod {:?} {}", member.name, fault(input, source, member)?)))
     };
-    of_step.map(|it| it.why.clone()).or_else(|| input.kept().filter(is_telling).find_map(of_pod))
+    of_step.map(|it| it.why.clone()).or_else(|| input.judged().filter(is_telling).find_map(of_pod))
 }
 
 /// Unlike the phase, this gives a slow pod as long as Kubernetes would.

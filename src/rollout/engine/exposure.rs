@@ -13,7 +13,7 @@ pub fn first_beyond(
     source: &dyn Source,
     chosen: &[&Member],
 ) -> Option<(usize, Wait)> {
-    if input.is_rollback || chosen.iter().all(|member| member.serving) {
+    if input.is_rollback || chosen.iter().all(|member| member.serving) || input.target_serves() {
         return None;
     }
     let has_it =
@@ -23,11 +23,8 @@ pub fn first_beyond(
         member.stranded
             || health::is_kept_down_by(member.pod, |it| source.is_foreign(member.pod, it))
     };
-    let exposed: Vec<_> = input.kept().filter(has_it).filter(|it| !is_excused(it)).collect();
-    if exposed.iter().any(|member| !member.is_old() && member.available) {
-        return None;
-    }
-    let room = source.most_at_risk().unwrap_or(input.max_unavailable).saturating_sub(exposed.len());
+    let exposed = input.kept().filter(has_it).filter(|it| !is_excused(it)).count();
+    let room = source.most_at_risk().unwrap_or(input.max_unavailable).saturating_sub(exposed);
     let is_at_risk =
         |member: &Member| !has_it(&member) && !is_excused(&member) && member.need != Need::Edit;
     let (place, member) = chosen.iter().enumerate().filter(|(_, it)| is_at_risk(it)).nth(room)?;

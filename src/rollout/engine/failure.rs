@@ -21,7 +21,7 @@ const EXITS: [&str; 2] = ["Error", "OOMKilled"];
 
 /// The first pod that the target, or the way there, has failed.
 pub fn of_rollout(input: &Input, source: &dyn Source) -> Option<String> {
-    input.kept().find_map(|member| of_member(input, source, member))
+    input.judged().find_map(|member| of_member(input, source, member))
 }
 
 fn of_member(input: &Input, source: &dyn Source, member: &Member) -> Option<String> {

@@ -49,7 +49,7 @@ pub struct Input<'a> {
     pub max_unavailable: usize,
     /// How long a pod may take to start, if its probes allow less.
     pub deadline: SignedDuration,
-    /// How many successors may be up before the pods that they replace have gone.
+    /// How many of a DaemonSet's successors may be up before the pods that they replace have gone.
     pub max_surge: usize,
     /// Those that the workload itself asks for.
     pub own_holds: Vec<Hold>,
@@ -70,8 +70,8 @@ pub struct Input<'a> {
 
 /// What differs between a workload's rollout and a SidecarUpgrade.
 pub trait Source {
-    /// What is left of the budgets. `candidates` are the old pods that no hold keeps back.
-    fn room(&self, candidates: &[&Member]) -> Room;
+    /// What is left of the budgets.
+    fn room(&self) -> Room;
 
     /// The images that the pod's node needs.
     fn images(&self, member: &Member) -> Images;
@@ -230,6 +230,15 @@ impl<'a> Input<'a> {
     /// The members that the rollout means to keep.
     pub fn kept(&self) -> impl Iterator<Item = &Member<'a>> + Clone {
         self.members.iter().filter(|member| !member.is_extra)
+    }
+
+    /// Those, and the stand-ins.
+    pub fn judged(&self) -> impl Iterator<Item = &Member<'a>> + Clone {
+        self.members.iter().filter(|member| !member.is_extra || member.is_stand_in)
+    }
+
+    pub fn target_serves(&self) -> bool {
+        self.judged().any(|member| !member.is_old() && member.available)
     }
 
     pub fn hooks(&self) -> Runner<'a> {

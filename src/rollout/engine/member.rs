@@ -31,6 +31,8 @@ pub struct Member<'a> {
     pub is_busy: bool,
     /// It is no part of the rollout's size, as on its way out. It gets no turn, and counts in no hold or budget.
     pub is_extra: bool,
+    /// It is extra, and was created on the target, so it shows whether that works.
+    pub is_stand_in: bool,
     /// It runs a version that is known to work.
     pub is_proven: bool,
     /// The workload's own partition keeps it as it is.
@@ -128,6 +130,7 @@ impl<'a> Member<'a> {
             is_granted_target: false,
             is_busy: false,
             is_extra: false,
+            is_stand_in: false,
             is_proven: true,
             is_pinned: false,
             passed_over: None,

@@ -26,7 +26,7 @@ pub fn phase(
     if let Some(failure) = of_step.or_else(|| failure::of_rollout(input, source)) {
         return (Phase::Blocked, failure);
     }
-    let hooks = input.kept().filter_map(|member| hook_wait(input, member));
+    let hooks = input.judged().filter_map(|member| hook_wait(input, member));
     if let Some(wait) = hooks.max_by_key(|(phase, _)| *phase == Phase::Blocked) {
         return wait;
     }

@@ -42,9 +42,8 @@ impl<'s, 'a> Queue<'s, 'a> {
         let mut queue = Self::line_up(input);
         queue.released = queue.within(input, holds.allowed);
         let eligible = queue.eligible(input);
-        queue.choose(input, source.room(queue.candidates()), &eligible, reservations);
+        queue.choose(input, source.room(), &eligible, reservations);
         queue.overtake(input, eligible, queue.within(input, holds.beyond_steps));
-        queue.yield_to_successors(holds.allowed);
         queue.chosen = by_risk([&queue.next[..], &queue.overtaking].concat());
         queue.cleared = queue.chosen.len();
         queue
@@ -175,18 +174,6 @@ impl<'s, 'a> Queue<'s, 'a> {
             (is_stalled || it.in_turn()) && !it.serving && health::is_broken(it.pod, input.clock)
         });
         self.overtaking = broken.take(self.released - self.next.len()).collect();
-    }
-
-    /// A place that a successor has filled is not for a pod that goes in place. The surge ends instead, which
-    /// removes the broken pod.
-    fn yield_to_successors(&mut self, allowed: Allowance) {
-        let spare = (allowed.new.max(0) as usize).saturating_sub(self.next.len());
-        if self.overtaking.iter().skip(spare).any(|it| !it.is_replaced()) {
-            self.overtaking.truncate(spare);
-            if self.next.is_empty() {
-                self.released = spare;
-            }
-        }
     }
 }
 

@@ -93,8 +93,10 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
             step_size(&step, size).min(step_size(&step, with_returning).saturating_sub(returning));
         let kept = size - wanted;
         // A scale-down's surplus is waited for before a soak, and does not start one over.
+        let is_timed = step.soak.is_some() || !spec.analysis.checks.is_empty();
+        let awaits_stand_ins = is_timed && input.members.iter().any(|it| it.is_stand_in);
         let is_filled = census.upgraded.len() >= wanted.max(1)
-            && (census.upgradable <= kept || stage.soak.is_some());
+            && ((census.upgradable <= kept && !awaits_stand_ins) || stage.soak.is_some());
         // A crash is remembered for as long as its pod is there.
         if stage.soak.as_ref().is_none_or(|soak| crashed(soak, input).is_none()) {
             stage.soak = watch(stage.soak.take(), is_filled, census, clock.now);

@@ -41,7 +41,7 @@ impl Pods<'_> {
 }
 
 impl Source for Pods<'_> {
-    fn room(&self, _: &[&Member]) -> Room {
+    fn room(&self) -> Room {
         let groups = self.fleet.groups.iter().map(|it| it.room(self.fleet, self.input.clock));
         let mut groups = Vec::from_iter(groups);
         for member in self.input.members.iter().filter(|it| self.gives_way(it)) {

@@ -47,7 +47,7 @@ pub fn task(pods: &Pods, member: &Member) -> Task {
         }
         Method::Replace(_) if input.is_manual => undrained(None),
         Method::Replace(cause) => {
-            let is_relieved = !member.serving || input.kept().count() > input.size;
+            let is_relieved = !member.serving || input.judged().count() > input.size;
             let confirms = !is_relieved && preview::can_confirm_successor(pods, member);
             let successor = confirms.then(|| target.template.clone());
             let write = PodWrite::Replace { successor, why: cause.to_string() };
@@ -107,6 +107,9 @@ fn done_by_hand(
 pub fn rest(pods: &Pods, member: &Member, mode: Mode) -> ControlFlow<Option<PodWrite>> {
     if member.pod.is_in_flight() {
         return Break(in_flight(pods, member, mode == Mode::HandingBack));
+    }
+    if let Some(write) = give_up(pods, member) {
+        return Break(Some(write));
     }
     let may_reload =
         mode != Mode::HandingBack && member.is_changed() && member.pod.gate != Gate::Closed;
@@ -186,6 +189,15 @@ fn in_flight(pods: &Pods, member: &Member, is_handing_back: bool) -> Option<PodW
         .all(|(it, _)| it.state.ready || context.claim(pod, &it.name).is_some());
     (is_up || kind == Kind::Deployment || is_handing_back)
         .then(|| PodWrite::Edit(edit::hand_over(context, pod, &record.to)))
+}
+
+/// With no policy, Kubernetes would take a pod that is between two versions for one of the target.
+pub fn give_up(pods: &Pods, member: &Member) -> Option<PodWrite> {
+    let (context, pod) = (pods.context, member.pod);
+    let is_overlooked =
+        context.policy.is_none() && pods.detail(member).known_as == pods.target_id();
+    is_overlooked.then(|| rerun::mishap(pods, pod))??;
+    abandon(pod, context.workload.kind)
 }
 
 fn given_up() -> PodWrite {

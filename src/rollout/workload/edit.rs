@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::prepare::put_back;
+use super::{prepare::put_back, rerun::first_runs};
 use crate::{
     api::marks,
     change::{Change, Quantity, Template, movable_values, reload_target},
@@ -55,6 +55,11 @@ pub fn begin(
     (record.to, record.at, record.turn) = ((&target.id).into(), now, pod.next_serial());
     (record.reruns, record.runs_alone) =
         (pod.reruns.len(), context.is_lone_recreate() || record.runs_alone);
+    if !change.reruns.is_empty() {
+        record.first_runs = Some(first_runs(pod));
+    }
+    record.stale_checksums =
+        context.checksums_between(&target.template, &context.workload.template);
     note_health(&mut record, pod);
     record.silenced = change.silent.first().map(|it| (&it.path).into()).or(record.silenced);
     let keeping = mem::take(&mut record.restarts_left);

@@ -7,10 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{
-    pods::Pods,
-    stand_ins::{self, Trouble},
-};
+use super::pods::Pods;
 use crate::{
     api::Setback,
     rollout::engine::{Member, failure, health, record},
@@ -70,11 +67,6 @@ pub fn decide(pods: &Pods) -> Fallback {
         }
         condemned.insert(member.pod.meta.uid.clone());
     }
-    if let Some(Trouble::OldVersion(why)) = stand_ins::trouble(pods)
-        && pods.input.kept().any(stand_ins::needs_cover)
-    {
-        note(why, true);
-    }
     setback.iter_mut().for_each(|it| it.replaces_all |= release_works);
     Fallback { condemned, setback }
 }
@@ -83,7 +75,7 @@ pub fn decide(pods: &Pods) -> Fallback {
 fn new_pods<'s, 'a>(pods: &'s Pods<'a>) -> impl Iterator<Item = &'s Member<'a>> {
     let was_changed =
         |it: &Member| it.pod.record.as_ref().is_some_and(|it| Some(&*it.to) == pods.target_id());
-    pods.input.kept().filter(move |it| !it.is_old() && !was_changed(it) && !it.stranded)
+    pods.input.judged().filter(move |it| !it.is_old() && !was_changed(it) && !it.stranded)
 }
 
 /// A new pod is on its way, or has yet to work.

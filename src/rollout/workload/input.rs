@@ -35,7 +35,6 @@ pub fn input<'a>(
         (workload.partition() > 0).then(|| Hold::OwnPartition(workload.partition())),
     ];
     let (is_manual, stage) = (context.is_manual(), stored.and_then(|it| it.stage.as_ref()));
-    let may_surge = !is_manual || workload.kind != Kind::Deployment;
     Input {
         clock,
         spec: spec.rollout_spec(),
@@ -59,7 +58,7 @@ pub fn input<'a>(
         growth_until_back: 0,
         max_unavailable: context.max_unavailable(),
         deadline: workload.own_deadline().unwrap_or_default(),
-        max_surge: if may_surge { context.max_surge() } else { 0 },
+        max_surge: if workload.surges_per_node() { workload.max_surge() } else { 0 },
         own_holds: own_holds.into_iter().flatten().collect(),
         broken_first: false,
         budgets: rollout.budgets.iter().map(|it| at_full_size(it, context, live)).collect(),

@@ -1,12 +1,14 @@
 //! The rollout of a Deployment, a StatefulSet or a DaemonSet. Its grants are stored in its ledger.
 
 mod change;
+mod configuration;
 mod deployment;
 pub mod edit;
 mod fallback;
 mod input;
 mod ledger;
 mod method;
+mod missing;
 mod new_pod;
 mod order;
 mod outage;

@@ -97,9 +97,9 @@ fn untried_pull(pods: &Pods, pod: &Pod) -> Option<Cause> {
     (!is_blocked && !context.forbids(&cause)).then_some(cause)
 }
 
-/// How many pods may be unavailable while these are replaced. Only a successor can prove an image that was not pulled.
-pub fn max_unavailable(pods: &Pods, candidates: &[&Member]) -> usize {
-    let mut causes = candidates.iter().filter_map(|member| pods.method(member)?.cause());
+/// How many pods may be unavailable beside the stand-ins. Only a stand-in can prove an image that was not pulled.
+pub fn max_unavailable(pods: &Pods) -> usize {
+    let mut causes = pods.input.kept().filter_map(|member| pods.method(member)?.cause());
     if causes.any(|it| matches!(it, Cause::UntriedPull(_))) {
         return 0;
     }

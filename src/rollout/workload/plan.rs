@@ -10,7 +10,7 @@ use super::{
     deployment::{self, Sets},
     fallback, ledger,
     method::{Cause, Method},
-    new_pod, outage,
+    missing, new_pod, outage,
     pods::Pods,
     preview,
     shares::Share,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{DrivenBy, Duty, LedgerSpec},
     rollout::{
-        engine::{self, Clock, Holds, Member, Mode, Report, WATCH_LAG},
+        engine::{self, Clock, Holds, Member, Mode, Report, WATCH_LAG, health},
         write::{PodWrite, Work, Write},
     },
     snapshot::Rollout,
@@ -76,6 +76,8 @@ pub struct Admission {
     pub undrained: Option<String>,
     /// How many more pods may go down.
     pub room: i64,
+    /// A pod does not come back on its old version, so the next is left on the target.
+    pub fills_with_target: bool,
     /// A Deployment's, by revision.
     pub shares: BTreeMap<String, Share>,
     /// A driver has sized the sets for pods that this plan has yet to see.
@@ -147,6 +149,11 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         writes.extend(pods.set_to_create());
     }
     let mut spec = LedgerSpec { driven_by, quiet_since, turns, ..ledger::current(context) };
+    spec.missing_since = missing::since(&pods);
+    let fills_with_target = missing::places_for_target(&pods, &holds) > 0;
+    if fills_with_target && driven_by == DrivenBy::Pitstop && spec.nudges.is_empty() {
+        spec.nudges.extend(missing::next_nudge(&pods));
+    }
     spec.in_line = pods.place_in_line(&holds, &decision.queue);
     (spec.stage, spec.pulls) = (Some(decision.stage), decision.pulls);
     let fallback = if mode == Mode::Running { fallback::decide(&pods) } else { Default::default() };
@@ -171,7 +178,8 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         writes.clear();
     }
     let shares = sets.into_shares();
-    let admission = Admission { undrained, shares, ..admission(&pods, driven_by, &report) };
+    let admission =
+        Admission { undrained, shares, fills_with_target, ..admission(&pods, driven_by, &report) };
     let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
@@ -198,7 +206,11 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
         return DrivenBy::Pitstop;
     }
     let needs_pitstop = |method: &Method| method.cause().is_none_or(|it| context.forbids(it));
-    if pods.sources.is_empty() {
+    // Its controller sees no reason to touch such a pod.
+    let is_overlooked = |it: &Member| it.is_old() && pods.detail(it).revision == pods.target_id();
+    if pods.target.is_some() && pods.input.kept().any(is_overlooked) {
+        DrivenBy::Pitstop
+    } else if pods.sources.is_empty() {
         let was_pitstop = context.stored_driven_by() == DrivenBy::Pitstop;
         if pods.input.members.iter().any(Member::in_turn) || (holds.stands() && was_pitstop) {
             DrivenBy::Pitstop
@@ -220,10 +232,15 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
 
 /// A StatefulSet's controller would wait for ever for a pod that an abandoned release has taken down.
 fn has_left_a_pod_down(pods: &Pods) -> bool {
-    let is_down = |it: &Member| it.is_old() && !it.is_proven && !it.pod.healthy;
+    let was_pitstop = pods.context.stored_driven_by() == DrivenBy::Pitstop;
+    let is_down = |it: &Member| {
+        it.is_old()
+            && !it.pod.healthy
+            && (!it.is_proven || pods.completed.is_none())
+            && (was_pitstop || health::is_broken(it.pod, pods.input.clock))
+    };
     let may_go = |it: &Member| it.obstacle.is_none() && it.passed_over.is_none() && !it.is_pinned;
     pods.context.workload.kind == Kind::StatefulSet
-        && pods.context.stored_driven_by() == DrivenBy::Pitstop
         && pods.input.kept().any(|member| is_down(member) && may_go(member))
 }
 

@@ -13,11 +13,11 @@ use super::{
     input::input,
     method::{Cause, Method, forbidden, keeping_their_image},
     new_pod, rerun,
-    roster::roster,
+    roster::Roster,
 };
 use crate::{
     api::{DrivenBy, Duty, Grant, Labels, LedgerSpec, Preview, Setback},
-    change::{Change, fingerprint},
+    change::{Change, Template, fingerprint},
     rollout::engine::{
         Clock, Hold, Input, Member, Need, Obstacle, ObstacleKind, TurnState, WATCH_LAG, failure,
         health, hooks::Moment, record, slot,
@@ -48,6 +48,13 @@ pub struct Pods<'a> {
     pub duplicates: BTreeSet<String>,
     /// The grants whose pods are no longer live, by UID.
     pub vacated: Vec<(&'a String, &'a Grant)>,
+    /// The checksums that an aborted release has changed.
+    pub aborted_checksums: BTreeSet<String>,
+    pub roster: Roster<'a>,
+    /// How many stand-ins it may have.
+    pub surge: usize,
+    /// How many pods may be down with no stand-in to cover for them.
+    pub budget: usize,
     /// A DaemonSet's.
     placement: Option<Placement>,
 }
@@ -78,6 +85,8 @@ impl<'a> Pods<'a> {
         } else {
             live.iter().find_map(|pod| pod.balancer.as_deref())
         };
+        let vacated = find_vacated(context, &live);
+        let roster = Roster::new(context, &live, &Vec::from_iter(vacated.iter().map(|it| it.1)));
         let mut pods = Self {
             input: input(rollout, &live, completed, clock),
             details: Vec::with_capacity(live.len()),
@@ -89,7 +98,11 @@ impl<'a> Pods<'a> {
             obstacle: None,
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
-            vacated: Vec::new(),
+            vacated,
+            aborted_checksums: context.aborted_checksums(),
+            roster,
+            surge: 0,
+ budget: 0,
             placement: (context.workload.kind == Kind::DaemonSet)
                 .then(|| Placement::of(&context.workload.template)),
         };
@@ -99,9 +112,7 @@ impl<'a> Pods<'a> {
             Some(cause) if !context.runs_before_stop() => Some(cause),
             _ => pods.strict_budget(&context.workload.pod_labels),
         };
-        let roster = roster(context, &live, completed);
-        live.into_iter().for_each(|pod| pods.add(pod, roster.get(&*pod.meta.uid).copied()));
-        pods.vacated = pods.find_vacated();
+        live.into_iter().for_each(|pod| pods.add(pod));
         pods.add_empty_sets();
         if pods.goes_in_place() {
             pods.input.own_holds.retain(|hold| *hold != Hold::Whole);
@@ -113,6 +124,7 @@ impl<'a> Pods<'a> {
             pods.mark_low_ordinals();
         }
         pods.count();
+        (pods.surge, pods.budget) = (pods.find_surge(), new_pod::max_unavailable(&pods));
         pods.join_the_line();
         pods
     }
@@ -138,9 +150,9 @@ impl<'a> Pods<'a> {
         self.input.members.iter().filter(move |member| self.detail(member).duty == Some(duty))
     }
 
-    /// Every pod is still on the last completed revision.
+    /// Every pod of its own is still on the last completed revision.
     pub fn are_untouched(&self) -> bool {
-        self.details.iter().all(|it| it.revision == self.completed)
+        self.details.iter().all(|it| it.revision == self.completed || it.duty.is_some())
     }
 
     /// The ledger, if it is about the current target.
@@ -158,8 +170,7 @@ impl<'a> Pods<'a> {
 
     /// Why the release is bad, unless a pod has since come to serve on it.
     pub fn failed_trial(&self) -> Option<&'a str> {
-        let works = || self.input.kept().any(|member| !member.is_old() && member.available);
-        self.setback()?.failure.as_deref().filter(|_| !works())
+        self.setback()?.failure.as_deref().filter(|_| !self.input.target_serves())
     }
 
     /// Where only a leader is ever Ready, a new pod would not be either.
@@ -171,24 +182,6 @@ impl<'a> Pods<'a> {
     pub fn preview(&self, revision: &str) -> Option<&'a Preview> {
         let preview = self.context.stored()?.previews.get(revision);
         preview.filter(|it| Some(&*it.target) == self.target_id())
-    }
-
-    /// How many pods a Deployment may run beyond its size. A broken pod of the target gets no successor beside it.
-    pub fn surge(&self, candidates: &[&Member]) -> usize {
-        if self.context.workload.kind != Kind::Deployment {
-            return 0;
-        }
-        let is_home = |it: &Member| self.detail(it).known_as == self.target_id();
-        let replaced =
-            candidates.iter().filter(|it| it.is_replaced() && (it.serving || !is_home(it)));
-        self.input.max_surge.min(replaced.count())
-    }
-
-    fn find_vacated(&self) -> Vec<(&'a String, &'a Grant)> {
-        let Some(ledger) = self.context.stored() else { return Vec::new() };
-        let uids = self.input.members.iter().map(|member| &member.pod.meta.uid);
-        let live: BTreeSet<_> = uids.filter(|uid| ledger.turns.contains_key(*uid)).collect();
-        ledger.turns.iter().filter(|(uid, _)| !live.contains(uid)).collect()
     }
 
     /// Its controller deletes it for a reason other than its revision.
@@ -203,9 +196,10 @@ impl<'a> Pods<'a> {
         strict.map(|budget| Cause::DisruptionBudget(budget.meta.name.clone()))
     }
 
-    fn add(&mut self, pod: &'a Arc<Pod>, duty: Option<Duty>) {
+    fn add(&mut self, pod: &'a Arc<Pod>) {
         let (context, clock, uid) = (self.context, self.input.clock, &pod.meta.uid);
         let (workload, stored) = (&context.workload, context.stored());
+        let duty = self.roster.duties.get(&**uid).copied();
         let (revision, fit) =
             (context.revision_of(pod), duty.map_or(self.fit(pod), |_| Fit::Unwanted));
         let method = if fit == Fit::Unwanted { None } else { self.method_for(pod, revision) };
@@ -214,7 +208,11 @@ impl<'a> Pods<'a> {
         let mut member = Member::new(pod, self.details.len(), clock);
         member.need = match method.as_deref() {
             None => Need::Nothing,
-            Some(Method::Replace(_)) if workload.surges_per_node() => Need::Successor,
+            Some(Method::Replace(_))
+                if workload.surges_per_node() && revision != self.target_id() =>
+            {
+                Need::Successor
+            }
             Some(Method::Replace(_)) => Need::Replacement,
             Some(Method::InPlace(change)) => {
                 let has_strayed = strays(context, pod).next().is_some();
@@ -225,9 +223,13 @@ impl<'a> Pods<'a> {
             }
         };
         member.is_extra = fit == Fit::Unwanted;
+        member.is_stand_in = duty.is_some() && revision == self.target_id();
         member.stranded = self.rollout.nodes.strands(pod);
         let why = match method.as_deref() {
             Some(_) if member.stranded => Some("its node is missing or not ready".into()),
+            Some(_) if self.lacks_only_configuration(revision) => {
+                Some("only its configuration differs".into())
+            }
             Some(Method::Replace(cause))
                 if context.aborted().is_some()
                     && let Some(why) = context.no_way_back(cause) =>
@@ -241,7 +243,8 @@ impl<'a> Pods<'a> {
         };
         member.obstacle = why.map(|why| Obstacle { why, kind: ObstacleKind::Blocks });
 
-        let owes_hook = !member.is_extra && owes_after_ready(context, pod, self.completed, clock);
+        let owes_hook = (!member.is_extra || duty == Some(Duty::Covering))
+            && owes_after_ready(context, pod, self.completed, clock);
         member.copy = pod.own_turn();
         member.turn = match TurnState::of(pod, grant.map(|it| it.serial), member.copy, clock) {
             _ if pod.is_in_flight() => TurnState::Changing,
@@ -284,12 +287,14 @@ impl<'a> Pods<'a> {
             let why = why.unwrap_or_else(|| "the change did not take in place".into());
             return Some(Arc::new(Method::Replace(Cause::Fallback(why))));
         }
-        let mut method = self.method_from(revision);
-        if method.as_ref().is_none_or(|it| it.in_place().is_some())
-            && let Some(change) =
-                rerun::with_abandoned(self, pod, method.as_ref().and_then(|it| it.in_place()))
+        let method = match self.stale_template(pod, revision) {
+            Some(source) => Some(Arc::new(self.method_between(&source))),
+            None => self.method_from(revision),
+        };
+        if let Some(why) = rerun::mishap(self, pod)
+            && method.as_ref().is_none_or(|it| it.in_place().is_some())
         {
-            method = Some(Arc::new(Method::InPlace(change)));
+            return Some(Arc::new(Method::Replace(Cause::OwnState(why))));
         }
         let method = method?;
         let Some(change) = method.in_place() else { return Some(method) };
@@ -316,19 +321,20 @@ impl<'a> Pods<'a> {
         if revision.is_some() && revision == self.target_id() {
             return None;
         }
-        let (context, obstacle, no_set) = (self.context, self.obstacle.as_ref(), self.lacks_set());
-        let method = self.sources.entry(revision).or_insert_with(|| {
-            Arc::new(match revision.and_then(|id| context.template(id)) {
-                Some(source) => {
-                    match context.method(&source, context.target_template(), obstacle) {
-                        Method::InPlace(_) if let Some(cause) = no_set => Method::Replace(cause),
-                        method => method,
-                    }
-                }
-                None => Method::Replace(Cause::UnknownRevision),
-            })
-        });
-        Some(method.clone())
+        if !self.sources.contains_key(&revision) {
+            let source = revision.and_then(|id| self.context.template(id));
+            let method = source
+                .map_or(Method::Replace(Cause::UnknownRevision), |it| self.method_between(&it));
+            self.sources.insert(revision, Arc::new(method));
+        }
+        self.sources.get(&revision).cloned()
+    }
+
+    fn method_between(&self, source: &Template) -> Method {
+        match self.context.method(source, self.context.target_template(), self.obstacle.as_ref()) {
+            Method::InPlace(_) if let Some(cause) = self.lacks_set() => Method::Replace(cause),
+            method => method,
+        }
     }
 
     /// An old ReplicaSet that has lost its last pod still has a place, unless it may never have had one that worked.
@@ -411,6 +417,16 @@ impl<'a> Pods<'a> {
             last.map_or(0, |last| last.saturating_add(1).saturating_sub(first + input.size))
         };
     }
+}
+
+fn find_vacated<'a>(
+    context: &'a WorkloadContext,
+    live: &[&Arc<Pod>],
+) -> Vec<(&'a String, &'a Grant)> {
+    let Some(ledger) = context.stored() else { return Vec::new() };
+    let uids = live.iter().map(|pod| &pod.meta.uid);
+    let live: BTreeSet<_> = uids.filter(|uid| ledger.turns.contains_key(*uid)).collect();
+    ledger.turns.iter().filter(|(uid, _)| !live.contains(uid)).collect()
 }
 
 /// Another driver has seen the pod go.

@@ -66,7 +66,8 @@ fn is_stale(pods: &Pods, member: &Member, preview: &Preview) -> bool {
 
 /// The revision to compare the target with, if its template is known.
 fn source<'a>(pods: &Pods<'a>, member: &Member) -> Option<&'a str> {
-    let revision = pods.detail(member).revision.filter(|id| Some(*id) != pods.target_id());
+    let is_other = |id: &&str| Some(*id) != pods.target_id() || member.pod.has_stale_checksums();
+    let revision = pods.detail(member).revision.filter(is_other);
     revision.filter(|id| member.is_old() && pods.context.template(id).is_some())
 }
 
@@ -131,7 +132,7 @@ pub fn writes(pods: &Pods, queue: &Queue) -> Vec<Write> {
         }
     }
     let writes = due.into_iter().filter_map(|(id, like)| {
-        let template = context.template(id)?;
+        let template = pods.stale_template(like, Some(id)).or_else(|| context.template(id))?;
         Some(Write::Preview {
             ledger: ledger.clone(),
             like: like.clone(),

@@ -4,11 +4,12 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::{pods::Pods, refresh};
 use crate::{
     api::marks,
-    change::{Change, Role},
+    change::{Change, Role, fingerprint, names_digest_of, same_image},
     rollout::{engine::Member, write::PodWrite},
     strategy::PodPhase,
     workload::{Container, Pod, Rerun},
@@ -16,68 +17,87 @@ use crate::{
 
 /// In a pod's life. Each adds to its spec, and leaves a stopped container on the node.
 const MOST_RERUNS: usize = 30;
-const MOST_TRIES: usize = 5;
-/// It doubles with each try. A database may only be away for a moment.
-const FIRST_RETRY: SignedDuration = SignedDuration::from_mins(1);
-/// For one of an abandoned release, which nothing but the pod's end can stop.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+/// Only where the policy lets no pod be replaced. A database may be away for a while.
+const RETRY: SignedDuration = SignedDuration::from_mins(2);
 
-/// The runs that are for the target, in the pod's open turn or its next one.
+/// The runs since the pod's last change.
 struct Runs<'a> {
     ending: String,
-    earlier: &'a [Rerun],
+    /// For another target, or from before the node started the whole pod again.
+    abandoned: &'a [Rerun],
     own: &'a [Rerun],
 }
 
 impl<'a> Runs<'a> {
     fn of(pods: &Pods, pod: &'a Pod) -> Self {
-        let ending = pods.occasion(pod);
-        let count = pod.reruns.iter().rev().take_while(|it| it.name.ends_with(&ending)).count();
-        let (earlier, own) = pod.reruns.split_at(pod.reruns.len() - count);
-        Self { ending, earlier, own }
+        let made = pod.record.as_ref().map_or(0, |record| record.reruns);
+        let ending = fingerprint(&json!([pods.target_id(), first_runs(pod)]));
+        let unmade = pod.reruns.get(made..).unwrap_or_default();
+        let count = unmade.iter().rev().take_while(|it| it.name.ends_with(&ending)).count();
+        let (abandoned, own) = unmade.split_at(unmade.len() - count);
+        Self { ending, abandoned, own }
     }
 
-    /// The init container that has yet to succeed, and its tries so far.
-    fn next<'c>(&self, change: &'c Change) -> Option<(&'c String, &'a [Rerun])> {
-        let has_succeeded = |it: &Rerun| it.exit.is_some_and(|(code, _)| code == 0);
-        let done = self.own.iter().filter(|it| has_succeeded(it)).count();
-        let tries = self.own.rsplit(has_succeeded).next().unwrap_or_default();
-        Some((change.reruns.get(done)?, tries))
+    /// The tries since the last run that succeeded.
+    fn tries(&self) -> &'a [Rerun] {
+        self.own.rsplit(has_succeeded).next().unwrap_or_default()
     }
 }
 
-/// `change`, and the init containers that ran for a release that the pod never got: if they still do, or have written
-/// to its volumes.
-pub fn with_abandoned(pods: &Pods, pod: &Pod, change: Option<&Change>) -> Option<Change> {
-    let context = pods.context;
-    let made = pod.record.as_ref().map_or(0, |record| record.reruns);
-    let unmade = pod.reruns.get(made..).unwrap_or_default();
-    if unmade.is_empty()
-        || context.policy.is_none()
-        || !context.features.rights.rerun_init_containers
-    {
+fn has_succeeded(run: &Rerun) -> bool {
+    run.exit.is_some_and(|(code, _)| code == 0)
+}
+
+fn init_containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.containers.iter().filter(|it| it.role == Role::Init)
+}
+
+fn init_of<'a>(pod: &'a Pod, run: &Rerun) -> Option<&'a str> {
+    let index: usize = run.name.rsplit('-').nth(1)?.parse().ok()?;
+    init_containers(pod).find(|it| it.index == index).map(|it| &*it.name)
+}
+
+/// It changes when the kubelet itself runs the init containers, as in a new sandbox.
+pub fn first_runs(pod: &Pod) -> String {
+    fingerprint(&init_containers(pod).map(|it| json!([it.state.id, it.state.restarts])).collect())
+}
+
+/// Why the pod may be between two versions, whichever one it is on.
+pub fn mishap(pods: &Pods, pod: &Pod) -> Option<String> {
+    if pod.reruns.is_empty() {
         return None;
     }
-    let mut change = change.cloned().unwrap_or_default();
-    let is_due = |it: &&Container| {
-        let writes = || !context.target_template().written_volumes(&it.name).is_empty();
-        let mut own =
-            unmade.iter().filter(|run| run.name.rsplit('-').nth(1) == Some(&it.index.to_string()));
-        change.reruns.iter().any(|name| *name == it.name)
-            || own.any(|run| run.exit.is_none() || writes())
+    let (context, runs) = (pods.context, Runs::of(pods, pod));
+    let replaces = context.policy.as_ref().is_some_and(|it| it.spec.replace_after().is_some());
+    if let Some(run) = runs.own.last().filter(|_| replaces)
+        && let Some((code, _)) = run.exit.filter(|_| !has_succeeded(run))
+    {
+        let init = init_of(pod, run)?;
+        return Some(format!("init container {init:?} exited with code {code} when it ran again"));
+    }
+    let has_left_something = |run: &Rerun| {
+        let init = init_of(pod, run)?;
+        let writes = !context.target_template().written_volumes(init).is_empty();
+        (writes || run.exit.is_none()).then_some(init)
     };
-    let inits = pod.containers.iter().filter(|it| it.role == Role::Init);
-    change.reruns = inits.filter(is_due).map(|it| it.name.to_string()).collect();
-    (!change.reruns.is_empty()).then_some(change)
+    if let Some(init) = runs.abandoned.iter().find_map(has_left_something) {
+        return Some(format!("init container {init:?} has run for a change that was not made"));
+    }
+    // The kubelet may report a new sandbox only after the patch.
+    let at_patch = pod.record.as_ref()?.first_runs.as_ref();
+    at_patch.filter(|it| **it != first_runs(pod))?;
+    let has_run_another = |Container { image, state, .. }: &&Container| {
+        let is_pinned = state.image_id.as_ref().is_some_and(|id| names_digest_of(image, id));
+        state.id.is_some() && !state.initializing && !is_pinned && !same_image(&state.image, image)
+    };
+    let init = &init_containers(pod).find(has_run_another)?.name;
+    Some(format!("init container {init:?} has run on its old image since the change"))
 }
 
 /// Why the pod cannot take the reruns of `change`.
 pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
     let (first, runs) = (change.reruns.first()?, Runs::of(pods, pod));
     let turn_began = pod.own_turn().map(|turn| turn.since);
-    let lingers = |it: &Rerun| {
-        it.exit.is_none() && turn_began.is_some_and(|at| pods.input.clock.elapsed(at, PATIENCE))
-    };
     let patience = pods.context.policy.as_ref().and_then(|it| it.spec.replace_after());
     let is_overdue =
         || turn_began.zip(patience).is_some_and(|(at, after)| pods.input.clock.elapsed(at, after));
@@ -94,10 +114,11 @@ pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
         "the trigger is Manual".into()
     } else if pod.phase != PodPhase::Running {
         "the pod has not finished starting".into()
-    } else if runs.earlier.len() >= MOST_RERUNS {
+    } else if pod.reruns.len()
+        - runs.own.iter().filter(|it| it.exit.is_none_or(|(code, _)| code == 0)).count()
+        >= MOST_RERUNS
+    {
         format!("the pod has had {MOST_RERUNS} reruns")
-    } else if runs.earlier.iter().any(lingers) {
-        "an earlier run does not end".into()
     } else {
         return None;
     };
@@ -107,15 +128,11 @@ pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
 /// Continues once every init container has succeeded.
 pub fn run(pods: &Pods, member: &Member, change: &Change) -> ControlFlow<Option<PodWrite>> {
     let (pod, clock, runs) = (member.pod, pods.input.clock, Runs::of(pods, member.pod));
-    let Some((init, tries)) = runs.next(change) else { return Continue(()) };
-    if pod.reruns.iter().any(|it| it.exit.is_none()) {
+    let done = runs.own.iter().filter(|it| has_succeeded(it)).count();
+    let Some(init) = change.reruns.get(done) else { return Continue(()) };
+    let is_over = |it: &Rerun| it.exit.is_some_and(|(_, at)| clock.elapsed(at, RETRY));
+    if !runs.tries().iter().all(is_over) {
         return Break(None);
-    }
-    if let Some((_, at)) = tries.last().and_then(|it| it.exit) {
-        let is_due = || clock.elapsed(at, FIRST_RETRY * (1 << (tries.len() - 1)));
-        if tries.len() >= MOST_TRIES || !is_due() {
-            return Break(None);
-        }
     }
     if !refresh::is_over(pods, pod, change) {
         return Break(None);
@@ -137,9 +154,10 @@ fn turn_began(member: &Member) -> Timestamp {
 }
 
 /// In words that follow the pod's name.
-pub fn trouble(pods: &Pods, member: &Member, change: &Change) -> Option<String> {
-    let (init, tries) = Runs::of(pods, member.pod).next(change)?;
+pub fn trouble(pods: &Pods, member: &Member) -> Option<String> {
+    let tries = member.pod.reruns.first().map(|_| Runs::of(pods, member.pod).tries())?;
     let (last, deadline) = (tries.last()?, pods.context.workload.progress_deadline);
+    let init = init_of(member.pod, last)?;
     let failed = tries.iter().rev().find_map(|it| Some((it, it.exit?.0)));
     let (run, what) = match (failed, &last.trouble) {
         (Some((run, code)), _) => (run, format!("exited with code {code}")),
@@ -152,7 +170,7 @@ pub fn trouble(pods: &Pods, member: &Member, change: &Change) -> Option<String> 
         (None, None) => return None,
     };
     Some(format!(
-        "stays as it is, because init container {init:?} {what}; see the log of its container {:?}",
+        "cannot go in place, because init container {init:?} {what}; see the log of its container {:?}",
         run.name
     ))
 }

@@ -3,55 +3,75 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use crate::{
-    api::{Duty, marks},
+    api::{Duty, Grant, marks},
     snapshot::WorkloadContext,
     workload::Pod,
 };
 
-/// By UID: those in the ledger, and the pods that have since arrived to fill its open places.
-pub fn roster<'a>(
-    context: &WorkloadContext,
-    live: &[&'a Arc<Pod>],
-    completed: Option<&str>,
-) -> BTreeMap<&'a str, Duty> {
-    let Some(ledger) = context.stored() else { return BTreeMap::new() };
-    let listed =
-        |pod: &&'a Arc<Pod>| Some((&*pod.meta.uid, ledger.stand_ins.get(&pod.meta.uid)?.duty));
-    // A driver whose watch was behind may have listed one that has had a turn.
-    let untouched = || live.iter().filter(|pod| is_untouched(pod));
-    let mut roster: BTreeMap<_, _> = untouched().filter_map(listed).collect();
-    let covering = roster.values().filter(|duty| **duty == Duty::Covering).count();
-    let open = context.stand_ins_ordered().saturating_sub(covering);
-    if open == 0 {
-        return roster;
+/// It follows from the ledger, so that every replica gives the ReplicaSets the same shares.
+#[derive(Default)]
+pub struct Roster<'a> {
+    /// By UID.
+    pub duties: BTreeMap<&'a str, Duty>,
+    /// How many should be covering.
+    pub ordered: usize,
+}
+
+impl<'a> Roster<'a> {
+    /// Those in the ledger, and the pods that have since arrived to fill its order. One that takes the place of a
+    /// pod which was replaced is an ordinary pod from then on.
+    pub fn new(context: &WorkloadContext, live: &[&'a Arc<Pod>], vacated: &[&Grant]) -> Self {
+        let Some(ledger) = context.stored() else { return Self::default() };
+        let (target, replicas) = (context.target(), context.workload.replicas);
+        let is_on_target = |pod: &Pod| target.is_some_and(|it| pod.meta.is_owned_by(&it.meta));
+        let ordered = ledger.stand_ins_wanted.map_or(0, |it| it.pods as usize);
+        // A driver whose watch was behind may have listed one that has had a turn.
+        let untouched = || live.iter().copied().filter(|pod| is_untouched(pod));
+        let listed =
+            |pod: &'a Arc<Pod>| Some((&*pod.meta.uid, ledger.stand_ins.get(&pod.meta.uid)?.duty));
+        let mut duties: BTreeMap<_, _> = untouched().filter_map(listed).collect();
+        if ordered == 0 {
+            return Self { duties, ordered };
+        }
+        let is_replaced = |it: &Grant| it.replaces && target.is_some_and(|to| to.id == it.revision);
+        let replaced = vacated.iter().filter(|grant| is_replaced(grant)).count();
+
+        // The sets' sizes tell a stand-in from a pod of the Deployment's own while an old set has lost one.
+        let sizes: usize = context.revisions.iter().filter_map(|it| Some(it.set?.size)).sum();
+        let on_target = live.iter().filter(|pod| is_on_target(pod)).count();
+        let unfilled =
+            target.and_then(|it| it.set).map_or(0, |it| it.size.saturating_sub(on_target));
+        let by_sizes =
+            sizes.saturating_sub(replicas + replaced).min(ordered).saturating_sub(unfilled);
+        let surplus = live.len().saturating_sub(replicas).max(by_sizes).min(ordered);
+        let is_arrival = |pod: &&Arc<Pod>| {
+            pod.meta.labels.contains_key(marks::ADDED)
+                && is_on_target(pod)
+                && !duties.contains_key(&*pod.meta.uid)
+                && !ledger.turns.contains_key(&pod.meta.uid)
+        };
+        let mut arrivals: Vec<_> = untouched().filter(is_arrival).collect();
+        arrivals.sort_by_key(|pod| Reverse(pod.meta.created));
+        arrivals.truncate(surplus.saturating_sub(duties.len()));
+        duties.extend(arrivals.into_iter().map(|pod| (&*pod.meta.uid, Duty::Covering)));
+
+        let places = replaced.min((replicas + duties.len()).saturating_sub(live.len()));
+        let is_covering = |pod: &Pod| duties.get(&*pod.meta.uid) == Some(&Duty::Covering);
+        let mut successors: Vec<_> =
+            untouched().filter(|pod| is_covering(pod) && is_on_target(pod)).collect();
+        successors.sort_by_key(|pod| (!pod.ready, pod.meta.created));
+        for pod in successors.into_iter().take(places) {
+            duties.remove(&*pod.meta.uid);
+        }
+        Self { duties, ordered: ordered.saturating_sub(places) }
     }
 
-    // The place of a pod that the target has lost is not for the old version.
-    let lost = context.target().filter(|it| Some(&*it.id) != completed).map_or(0, |target| {
-        let on_target = live.iter().filter(|pod| context.revision_of(pod) == Some(&target.id));
-        target.set.map_or(0, |set| set.size).saturating_sub(on_target.count())
-    });
-    let surplus = (live.len() - roster.len() + lost).saturating_sub(context.workload.replicas);
-    let is_fit = |pod: &&&Arc<Pod>| {
-        pod.meta.labels.contains_key(marks::ADDED)
-            && context.known_as(pod) == completed
-            && !roster.contains_key(&*pod.meta.uid)
-            && !ledger.turns.contains_key(&pod.meta.uid)
-    };
-    let mut arrivals: Vec<_> = untouched().filter(is_fit).collect();
-    arrivals.sort_by_key(|pod| Reverse(pod.meta.created));
-    arrivals.truncate(open.min(surplus));
-    roster.extend(arrivals.into_iter().map(|pod| (&*pod.meta.uid, Duty::Covering)));
-    roster
+    /// How many are yet to be created. One that is leaving still counts towards the surge.
+    pub fn awaited(&self) -> usize {
+        self.ordered.saturating_sub(self.duties.len())
+    }
 }
 
 fn is_untouched(pod: &Pod) -> bool {
     pod.own_turn().is_none() && pod.record.as_ref().is_none_or(|record| record.to.is_empty())
-}
-
-impl WorkloadContext {
-    /// By the ledger, so that every replica gives the ReplicaSets the same shares.
-    pub(super) fn stand_ins_ordered(&self) -> usize {
-        self.stored().and_then(|it| it.stand_ins_wanted).map_or(0, |it| it.pods as usize)
-    }
 }

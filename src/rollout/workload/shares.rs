@@ -5,9 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::pods::Pods;
+use super::{missing, pods::Pods};
 use crate::{
-    api::Duty,
     rollout::engine::{Clock, Holds, Member, Mode, Queue, health},
     workload::{Gate, Pod, ReplicaSet},
 };
@@ -22,7 +21,7 @@ pub struct Share {
     leaving: usize,
     /// The set's controller still counts a pod that has moved away.
     pub counts_moved_pod: bool,
-    /// It owns a pod that is Ready, or could turn so, while it runs another template.
+    /// It owns a pod that is Ready, or could turn so, while it runs another template or configuration.
     pub has_misleading_pod: bool,
     /// Under `Recreate`, a pod of another version has yet to end, and none may start beside it.
     pub awaits_termination: bool,
@@ -67,7 +66,7 @@ impl Share {
 
     /// The new pods that its controller is to create, or may have created unseen.
     pub fn expected(&self) -> usize {
-        self.lost().max(self.share.saturating_sub(self.owned))
+        self.lost().max(self.share.saturating_sub(self.owned + self.ordered))
     }
 
     fn lost(&self) -> usize {
@@ -89,19 +88,17 @@ pub fn shares<'a>(
         Mode::Stopped | Mode::HandingBack => Vec::from_iter(pods.input.kept()),
     };
     let mut shares = count(pods, &unheld, arriving);
-    let surge = pods.surge(queue.candidates());
-    let limit = pods.context.workload.replicas + surge;
-    let count = pods.input.kept().count();
+    let (limit, count) = (pods.context.workload.replicas, pods.input.kept().count());
     // While the sets have a surplus, a new pod would only add to it.
-    if let Some(home) = pods.completed.and_then(|id| shares.get_mut(id)).filter(|_| count <= limit)
+    if let Some(target) =
+        pods.target_id().and_then(|id| shares.get_mut(id)).filter(|_| count <= limit)
     {
-        let covering = pods.stand_ins(Duty::Covering).count();
-        home.ordered = pods.context.stand_ins_ordered().saturating_sub(covering);
+        target.ordered = pods.roster.awaited();
     }
     match count.checked_sub(limit) {
         None if pods.recreates() && count > 0 => grow_beside(&mut shares, pods, limit - count),
         Some(surplus) => shrink(&mut shares, pods.target_id(), surplus),
-        None => grow(&mut shares, pods, surge, holds.allowed.new.max(0) as usize),
+        None => grow(&mut shares, pods, holds, limit - count),
     }
     for share in shares.values_mut() {
         if pods.recreates() {
@@ -140,7 +137,9 @@ fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap
             leaving: 0,
             awaits_termination: pods.awaits_termination(Some(&revision.id)),
             counts_moved_pod: set.counted > with_dying,
-            has_misleading_pod: members.clone().any(|it| misleads(it.pod, pods.input.clock)),
+            has_misleading_pod: members.clone().any(|it| {
+                misleads(it.pod, pods.input.clock) || (is_target && it.is_old() && it.pod.has_stale_checksums())
+            }),
             set,
             observed: set.observed_generation >= revision.meta.generation,
             unready: members.filter(|member| !member.pod.ready).count(),
@@ -162,27 +161,19 @@ fn misleads(pod: &Pod, clock: &Clock) -> bool {
 }
 
 /// A set replaces its own lost pod. Added pods go to the last completed revision, which is known to work.
-/// The holds allow so many more on the target.
-fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, surge: usize, allowed: usize) {
+fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room: usize) {
     let (context, target) = (pods.context, pods.target_id());
-    let on_target = pods.input.kept().filter(|member| pods.detail(member).known_as == target);
-    let unproven = on_target.filter(|member| !member.available).count();
-    let mut room = context.workload.replicas + surge - pods.input.kept().count();
-    // The old sets get none of the room that is meant for surging.
-    let mut room_for_old = room.saturating_sub(surge.saturating_sub(unproven));
-
+    let vacated: usize = shares.values().map(|share| share.vacated).sum();
+    if let Some(share) = target.and_then(|id| shares.get_mut(id)) {
+        let passing = vacated + missing::places_for_target(pods, holds);
+        let taken = share.lost().max(passing.min(holds.allowed.new.max(0) as usize)).min(room);
+        share.share += taken;
+        room -= taken;
+    }
     // An aborted version gets no further pod.
     let is_aborted = context.aborted().is_some();
     for (_, share) in shares.iter_mut().filter(|(id, _)| Some(**id) != target && !is_aborted) {
-        let taken = share.lost().min(room_for_old);
-        share.share += taken;
-        (room, room_for_old) = (room - taken, room_for_old - taken);
-    }
-    let vacated: usize = shares.values().map(|share| share.vacated).sum();
-    if let Some(share) = target.and_then(|id| shares.get_mut(id)) {
-        let at_risk = context.max_surge() + context.max_unavailable_with_surge();
-        let ahead = surge.min(at_risk.saturating_sub(unproven + vacated));
-        let taken = share.lost().max((vacated + ahead).min(allowed)).min(room);
+        let taken = share.lost().min(room);
         share.share += taken;
         room -= taken;
     }
@@ -191,7 +182,7 @@ fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, surge: usize, allowed: 
     let proven = pods.completed.filter(|id| shares.contains_key(id));
     let home = proven.or(largest_old.map(|(id, _)| *id)).or(target).map(String::from);
     if let Some(share) = home.and_then(|id| shares.get_mut(&*id)) {
-        share.share += room.min(room_for_old);
+        share.share += room;
     }
 }
 

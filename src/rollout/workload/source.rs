@@ -9,7 +9,6 @@ use super::{
     edit::strays,
     fallback,
     method::{Method, keeping_their_image},
-    new_pod,
     pods::Pods,
     preview, rerun, stand_ins,
 };
@@ -17,7 +16,7 @@ use crate::{
     api::{Duty, Grant},
     rollout::{
         engine::{
-            Intent, Member, Mode, Need, Room, Source, Task, Wait,
+            Intent, Member, Mode, Room, Source, Task, Wait,
             record::{Restart, restart},
         },
         write::{Images, PodWrite},
@@ -26,9 +25,9 @@ use crate::{
 };
 
 impl Pods<'_> {
-    /// How many pods may restart at once.
+    /// How many pods may go at once.
     pub fn with_stand_ins(&self) -> usize {
-        (self.context.max_unavailable_with_surge() + self.context.stand_in_surge()).max(1)
+        (self.budget + self.surge).max(1)
     }
 
     /// The SidecarUpgrade may be gone, or only too new for the cache. So its grant ends on the pod, where
@@ -68,28 +67,13 @@ impl Pods<'_> {
 }
 
 impl Source for Pods<'_> {
-    fn room(&self, candidates: &[&Member]) -> Room {
-        let (context, input) = (self.context, &self.input);
-        let (workload, down) =
-            (&context.workload, input.kept().filter(|it| it.uses_budget()).count());
-        let (allowed, used) = if self.surge(candidates) > 0 {
-            (
-                new_pod::max_unavailable(self, candidates) + input.kept().count(),
-                workload.replicas + down,
-            )
-        } else {
-            let gone = input.missing.max(self.vacated.len());
-            let allowed = if workload.surges_per_node() {
-                workload.max_surge()
-            } else if candidates.iter().any(|member| member.need == Need::Restart) {
-                // As if the stand-ins were there. A pod then waits for its own.
-                self.with_stand_ins()
-            } else {
-                context.max_unavailable()
-            };
-            (allowed, down + gone)
-        };
-        let all = allowed as i64 - used as i64;
+    /// As if the stand-ins were there. A pod then waits for its own.
+    fn room(&self) -> Room {
+        let (workload, input) = (&self.context.workload, &self.input);
+        let allowed =
+            if workload.surges_per_node() { workload.max_surge() } else { self.with_stand_ins() };
+        let down = input.kept().filter(|it| it.uses_budget()).count();
+        let all = allowed as i64 - (down + input.missing.max(self.vacated.len())) as i64;
         Room { all, groups: vec![all] }
     }
 
@@ -139,13 +123,17 @@ impl Source for Pods<'_> {
         BTreeSet::from_iter(own.chain(added)).into_iter().map(Into::into).collect()
     }
 
-    /// Successors that surge are the workload's own risk, and those that are still to be created count already.
+    /// Pods that surge are the workload's own risk, and successors that are still to be created count already.
     fn most_at_risk(&self) -> Option<usize> {
-        let is_succeeded = |it: &Grant| it.replaces && Some(&*it.revision) == self.target_id();
-        let coming = self.vacated.iter().filter(|(_, grant)| is_succeeded(grant)).count();
-        let surplus = (self.input.kept().count() + coming).saturating_sub(self.input.size);
-        let most = self.context.max_unavailable_with_surge() + surplus.min(self.input.max_surge);
-        Some(most.max(1).saturating_sub(coming))
+        let (input, budget) = (&self.input, self.budget);
+        let most = if self.surge > 0 {
+            // A stand-in of an earlier target keeps one of this from being created.
+            budget + self.stand_ins(Duty::Covering).filter(|it| !it.is_stand_in).count()
+        } else {
+            let surplus = input.kept().count().saturating_sub(input.size);
+            (budget + surplus.min(input.max_surge)).max(1)
+        };
+        Some(most.saturating_sub(self.successors_to_come()))
     }
 
     fn first_to_wait(&self, chosen: &[&Member]) -> Option<(usize, Wait)> {
@@ -194,7 +182,7 @@ impl Source for Pods<'_> {
     }
 
     fn trouble(&self, member: &Member) -> Option<String> {
-        rerun::trouble(self, member, self.method(member)?.in_place()?)
+        rerun::trouble(self, member)
     }
 
     fn patience(&self, member: &Member) -> SignedDuration {
@@ -214,7 +202,10 @@ impl Source for Pods<'_> {
         if is_left_drained || pod.has_orphaned_turn(&self.context.sidecars) {
             return PodWrite::reopening(pod);
         }
-        self.end_of_orphaned_grant(pod).or_else(|| change::pending_reload(self, member))
+        self.end_of_orphaned_grant(pod)
+            .or_else(|| change::give_up(self, member))
+            .or_else(|| change::pending_reload(self, member))
+            .or_else(|| self.note_stale_checksums(member))
     }
 
     fn is_foreign(&self, pod: &Pod, container: &str) -> bool {

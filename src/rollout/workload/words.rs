@@ -9,6 +9,7 @@ use super::{
     edit::strays,
     fallback,
     method::Method,
+    missing,
     pods::Pods,
     preview,
     stand_ins::{self, StandIns},
@@ -16,7 +17,9 @@ use super::{
 use crate::{
     api::{DrivenBy, Duty, Phase, marks},
     change::Quantity,
-    rollout::engine::{self, Decision, Member, Place, Queue, Report, Source, failure, some_pods},
+    rollout::engine::{
+        self, Decision, Member, Place, Queue, Report, Source, failure, health, some_pods,
+    },
     strategy::{self, Ranked},
     workload::{Kind, Pod},
 };
@@ -53,12 +56,17 @@ pub fn report(
     }
     if context.policy.is_some() {
         engine::abort::report(input, &mut progress);
+        pods.report_configuration(&mut progress);
     }
     line.stand_ins = stand_ins.listed.values().map(|it| Place::new(&it.pod, None)).collect();
     if let Some(why) = pods.wait_in_line().filter(|_| progress.phase == Some(Phase::Held)) {
         progress.message = format!("{}; {why}", progress.message);
     }
-    let uncovered = stand_ins::warning(pods).filter(|it| !progress.message.contains(it));
+    let uncovered = stand_ins::trouble(pods).or_else(|| missing::trouble(pods));
+    let uncovered = uncovered.filter(|_| context.policy.is_some());
+    if progress.phase != Some(Phase::Held) && is_stalled(pods, uncovered.is_some()) {
+        progress.phase = Some(Phase::Blocked);
+    }
     let notes = [decision.pull_warning.take(), uncovered];
     for note in undrained.into_iter().chain(notes.iter().flatten()) {
         progress.message = format!("{}; {note}", progress.message);
@@ -71,11 +79,22 @@ pub fn report(
         progress,
         warnings,
         max_unavailable: input.max_unavailable,
-        batch: pods.with_stand_ins(),
+        batch: (context.max_unavailable_with_surge() + context.stand_in_surge()).max(1),
         unavailable: input.kept().filter(|it| it.uses_budget()).count() + input.missing,
         max_surge: context.stand_in_surge(),
         line,
     }
+}
+
+/// `lacks_a_pod` says that one which is due has not come.
+fn is_stalled(pods: &Pods, lacks_a_pod: bool) -> bool {
+    let (workload, input) = (&pods.context.workload, &pods.input);
+    let is_overdue = |at| input.clock.elapsed(at, workload.progress_deadline);
+    let is_starting = |it: &Member| !it.is_old() && health::is_starting(it.pod, input.clock);
+    (lacks_a_pod && !input.kept().any(|it| it.in_turn() || is_starting(it)))
+        || (pods.context.policy.is_some()
+            && !pods.sources.is_empty()
+            && workload.last_progress.is_some_and(is_overdue))
 }
 
 /// What the engine, which has said `phase`, does not know of.

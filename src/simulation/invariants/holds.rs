@@ -199,6 +199,7 @@ impl World {
         // It may succeed a pod that another driver, which saw no strict budget, has patched meanwhile.
         let patched = peers.iter().filter(|it| self.books.surged_for.contains(&it.meta.uid));
         let count = peers.len() + 1 - patched.count().min(self.workload().max_surge());
+        let count = count.saturating_sub(self.most_stand_ins());
         let context = self.stored.context(&self.key).unwrap();
         let slot = context.slot(pod);
         // A pod that differs in what cannot be patched stays as its controller made it.

@@ -10,12 +10,7 @@ use super::{
 };
 use crate::{
     rollout::WATCH_LAG,
-    simulation::{
-        controllers::ENV,
-        replica::Planned,
-        user::{CRASHING, MISSPELT},
-        world::World,
-    },
+    simulation::{controllers::ENV, replica::Planned, user::MISSPELT, world::World},
     workload::{Gate, Kind, Pod},
 };
 
@@ -80,13 +75,7 @@ impl World {
     /// By what the driver saw.
     pub(super) fn is_replaced(&self, pod: &Pod, Planned { seen, .. }: &Planned) -> bool {
         let context = &seen.context;
-        let lacks_stand_ins = context.stored().is_some_and(|ledger| {
-            let completed = ledger.completed.as_deref().unwrap_or_default();
-            ledger.setback.is_some()
-                && [CRASHING, MISSPELT].iter().any(|it| completed.starts_with(it))
-        });
         context.policy.is_none()
-            || lacks_stand_ins
             || pod.meta.label(ENV) != context.workload.template.label(ENV)
             || seen.budgets.iter().any(|budget| budget.allows_none())
     }

@@ -1,6 +1,6 @@
-//! Stand-ins are asked for, run a version that has been completed, and take no turn.
+//! Stand-ins are asked for, run the target, and take no turn.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Check, asked::Subject, is_up, release::pods_of};
 use crate::{
@@ -16,6 +16,14 @@ pub fn surge_of(policy: Option<&Policy>, size: usize) -> usize {
 
 impl World {
     pub(super) fn note_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
+        // One that leaves the ledger alive has taken the place of a pod that was replaced.
+        for pod in self.live_pods() {
+            let is_own = !after.stand_ins.contains_key(&pod.meta.uid)
+                && !after.departed.contains_key(&pod.meta.uid);
+            if is_own && planned.upgrade.is_none() {
+                self.books.stand_ins.remove(&pod.meta.uid);
+            }
+        }
         for (uid, stand_in) in &after.stand_ins {
             self.require(Check::StandIn, !after.turns.contains_key(uid), || {
                 format!("the stand-in {} has a turn", stand_in.pod)
@@ -25,7 +33,7 @@ impl World {
                 continue;
             }
             let pod = planned.seen.pods.iter().find(|it| it.meta.uid == *uid).unwrap();
-            let is_fit = after.completed == Some(Subject::Workload.version_of(pod))
+            let is_fit = after.target == Some(Subject::Workload.version_of(pod))
                 && self.books.added.contains(uid);
             self.require(Check::StandIn, is_fit, || {
                 format!("{} is taken for a stand-in", stand_in.pod)
@@ -34,14 +42,15 @@ impl World {
     }
 
     /// A lower `maxSurge` is sure to hold only once the turns of the higher one are over.
+    pub(super) fn most_stand_ins(&self) -> usize {
+        let ordered = self.lately(self.aftermath()).map(|it| it.stand_ins).max().unwrap_or(0);
+        let listed = self.stored.context(&self.key).unwrap().stored().map(|it| it.stand_ins.len());
+        ordered.max(listed.unwrap_or(0))
+    }
+
     pub(super) fn has_room_for_stand_in(&self) -> bool {
-        let since = || self.lately(self.aftermath());
-        let size = since().map(|it| it.asked.size).max().unwrap_or(0);
-        let ordered = since().map(|it| it.stand_ins).max().unwrap_or(0);
-        let leaving = self.stored.context(&self.key).unwrap().stored().map_or(0, |ledger| {
-            ledger.stand_ins.values().filter(|it| it.duty == Duty::Leaving).count()
-        });
-        ordered > 0 && self.live_pods().len() < size + ordered + leaving
+        let size = self.lately(self.aftermath()).map(|it| it.asked.size).max().unwrap_or(0);
+        self.most_stand_ins() > 0 && self.live_pods().len() < size + self.most_stand_ins()
     }
 
     /// The plan that lists it acts on that before its ledger is stored.
@@ -51,15 +60,18 @@ impl World {
         let present = covering
             .filter(|it| seen.pods.iter().any(|pod| pod.is_live() && pod.meta.name == it.pod));
         ledger.stand_ins_wanted.is_some_and(|it| it.pods as usize > present.count())
-            && ledger.completed == Some(Subject::Workload.version_of(pod))
+            && ledger.target == Some(Subject::Workload.version_of(pod))
             && self.books.added.contains(&pod.meta.uid)
     }
 
-    /// No more than the policy asks for, or than there were.
+    /// No more than the policy asks for, than the Deployment's own surge where pods are replaced, or than there were.
     pub(super) fn check_order_of_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         let context = &planned.seen.context;
         let ordered = |it: &LedgerSpec| it.stand_ins_wanted.map_or(0, |it| it.pods as usize);
         let most = surge_of(context.policy.as_deref(), context.workload.replicas.max(1));
+        let is_replaced = |pod: &Arc<Pod>| self.is_replaced(pod, planned);
+        let replaces = planned.seen.pods.iter().any(is_replaced);
+        let most = most.max(if replaces { context.workload.max_surge() } else { 0 });
         if ordered(after) > context.stored().map_or(0, ordered) {
             self.require(Check::StandIn, ordered(after) <= most, || {
                 format!("{} stand-ins are ordered, and maxSurge is {most}", ordered(after))

@@ -10,7 +10,7 @@ use crate::{
     simulation::script::{
         Conduct, PodState, Script,
         Subject::{self, DaemonSet, Deployment, Sidecar, StatefulSet},
-        and, meshed,
+        and, meshed, one_down,
     },
     snapshot::RefusalKind,
 };
@@ -46,7 +46,7 @@ pub fn taken_back(script: &mut Script, evidence: &str) -> Progress {
 }
 
 fn a_crashing_release_is_taken_back_and_stays_so(subject: Subject) {
-    let mut script = Script::start(subject, json!({"onFailure": "Rollback"}));
+    let mut script = Script::start(subject, one_down(json!({"onFailure": "Rollback"})));
     script.set_image("crash");
     taken_back(&mut script, "CrashLoopBackOff");
     script.wait("1m");
@@ -192,7 +192,7 @@ fn a_dead_node_or_an_unwell_cluster_takes_nothing_back(subject: Subject) {
 }
 
 fn without_on_failure_nothing_goes_back_unasked(subject: Subject) {
-    let mut script = Script::start(subject, json!({}));
+    let mut script = Script::start(subject, one_down(json!({})));
     script.set_image("crash");
     script.wait("1h");
     assert!(script.phase(Blocked).reason.is_none() && script.tags().contains(&"crash".into()));
@@ -211,7 +211,7 @@ fn a_deployments_replaced_pods_are_replaced_back() {
     taken_back(&mut script, "CrashLoopBackOff");
     script.wait("1h");
     let history = script.history();
-    assert_eq!((history.created().len(), history.fewest_serving(), script.tags().len()), (1, 3, 3));
+    assert_eq!((history.stand_ins(), history.fewest_serving(), script.all_pods().len()), (1, 3, 3));
 }
 
 #[test]

@@ -267,11 +267,12 @@ fn a_crashing_replacement_stops_within_surge_and_budget() {
     script.edit_app(and(env("MODE", "new"), json!({"image": "crash"})));
     script.says(Blocked, "is failing");
     script.wait("1m");
-    assert_eq!(script.tags(), ["crash", "crash", "v1", "v1", "v1"]);
+    assert_eq!(script.tags(), ["crash", "v1", "v1", "v1"]);
+    assert_eq!(script.stand_ins()[0].tag(), "crash");
 
     script.undo();
     script.finishes_on("v1");
     let history = script.history();
     let hurt = history.order_of(|pod| pod.tag() == "crash").len();
-    assert_eq!((hurt, history.most_down(), history.most_pods()), (2, 1, 5));
+    assert_eq!((hurt, history.stand_ins(), history.fewest_serving()), (1, 1, 3));
 }

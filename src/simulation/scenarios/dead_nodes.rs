@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     api::Phase::{Complete, Held, Upgrading},
-    simulation::script::{PodState, Script, Subject},
+    simulation::script::{PodState, Script, Subject, one_down},
 };
 
 for_every_subject![
@@ -35,8 +35,10 @@ fn a_turn_on_a_dead_node_ends(subject: Subject) {
 }
 
 fn a_turn_that_owes_after_ready_ends_five_minutes_later(subject: Subject) {
-    let mut script =
-        Script::start(subject, json!({"hooks": {"afterReady": {"condition": "example.com/warm"}}}));
+    let mut script = Script::start(
+        subject,
+        one_down(json!({"hooks": {"afterReady": {"condition": "example.com/warm"}}})),
+    );
     script.set_image("v2");
     script.says(Upgrading, "afterReady hook");
     let owing = script.pod_where("the pod", PodState::has_turn);

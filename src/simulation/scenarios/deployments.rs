@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::{
     api::Phase::Held,
-    simulation::script::{Script, Subject::Deployment},
+    simulation::script::{Script, Subject::Deployment, one_down},
 };
 
 #[test]
@@ -62,13 +62,13 @@ fn a_held_split_survives_scaling() {
 
 #[test]
 fn a_crashing_pod_moves_so_that_an_undo_without_pitstop_replaces_it() {
-    let mut script = Script::start(Deployment, json!({}));
+    let mut script = Script::start(Deployment, one_down(json!({})));
     script.set_image("crash");
     script.pod_where("the crash", |pod| pod.trouble().is_some());
     script.wait("10s");
     assert_eq!(
         (script.replica_set("v1"), script.replica_set("crash")),
-        (Some((3, 1)), Some((1, 2)))
+        (Some((2, 1)), Some((1, 2)))
     );
     script.enable(false);
     script.undo();

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     api::Phase::{Blocked, Held},
-    simulation::script::{PodState, Script, Subject, and, app_with},
+    simulation::script::{PodState, Script, Subject, and, app_with, one_down},
     snapshot::Resource,
 };
 
@@ -94,7 +94,7 @@ fn undo_goes_in_place_after_and_during_a_rollout_and_past_a_partition(subject: S
 }
 
 fn a_crashing_image_stops_at_the_budget_though_a_pod_is_deleted(subject: Subject) {
-    let mut script = Script::start(subject, json!({}));
+    let mut script = Script::start(subject, one_down(json!({})));
     script.set_image("crash");
     let hurt = script.pod_where("a pod on the bad image", |pod| pod.tag() == "crash");
     script.says(Blocked, hurt.name());

@@ -7,7 +7,7 @@ use crate::{
     simulation::script::{
         Actor, Conduct, PodState, Script,
         Subject::{self, Deployment, Sidecar, StatefulSet},
-        and, app_with, meshed,
+        and, app_with, meshed, one_down,
     },
     snapshot::RefusalKind,
     workload::{Container, Pod},
@@ -31,7 +31,7 @@ fn after_30s() -> Value {
 }
 
 fn a_bad_release_is_tried_once_more_and_stays_blocked(subject: Subject) {
-    let mut script = Script::start(subject, after_30s());
+    let mut script = Script::start(subject, one_down(after_30s()));
     script.set_image("crash");
     script.says(Blocked, "is failing");
     script.forget();
@@ -139,7 +139,7 @@ fn no_pod_is_deleted_within_the_default_deadline() {
 
 fn a_long_grace_period_is_waited_for(subject: Subject) {
     let spec = json!({"template": {"spec": {"terminationGracePeriodSeconds": 600}}});
-    let mut script = Script::start_with(subject, spec, after_30s());
+    let mut script = Script::start_with(subject, spec, one_down(after_30s()));
     script.containers(takes_six_minutes);
     assert_waited_for(script);
 }

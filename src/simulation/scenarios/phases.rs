@@ -7,7 +7,7 @@ use crate::{
     simulation::script::{
         Actor, Conduct, Script,
         Subject::{self, Deployment, Sidecar, StatefulSet},
-        meshed,
+        meshed, one_down,
     },
     snapshot::Resource,
 };
@@ -35,7 +35,7 @@ fn complete_is_not_said_over_a_crashing_pod(subject: Subject) {
 }
 
 fn an_undo_is_not_blocked_by_the_last_crash_of_what_it_undoes(subject: Subject) {
-    let mut script = Script::start(subject, json!({"prePull": {"enabled": false}}));
+    let mut script = Script::start(subject, one_down(json!({"prePull": {"enabled": false}})));
     script.set_image("crash");
     let hurt = script.pod_where("a crash", |pod| pod.trouble().is_some());
     script.wait("20s");
@@ -86,7 +86,7 @@ fn a_claimed_container_is_named_and_goes_back_to_the_template_with_the_next_rele
 #[test]
 fn a_sidecar_upgrade_names_the_pod_that_the_workloads_own_release_has_broken() {
     let mut script = Script::start(Sidecar, json!({}));
-    script.apply(script.upgrade_policy(json!({"fallback": {"action": "Block"}})));
+    script.apply(script.upgrade_policy(one_down(json!({"fallback": {"action": "Block"}}))));
     script.edit_app(json!({"image": "crash"}));
     let hurt = script.pod_where("a crash", |pod| pod.trouble().is_some());
     script.set_image("v2");

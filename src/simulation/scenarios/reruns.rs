@@ -7,13 +7,17 @@ use crate::{
     simulation::script::{
         CHECKSUM, Conduct, PodState, Script,
         Subject::{self, Deployment, StatefulSet},
-        and,
+        and, app_with,
     },
+    workload::{Container, Pod},
 };
 
 for_every_kind![
     they_run_in_order_before_the_drain,
     a_failed_run_blocks_while_the_pod_serves,
+    a_pod_that_a_run_has_failed_on_is_replaced_and_the_rollout_goes_on_by_itself,
+    a_new_sandbox_at_any_step_leaves_no_pod_on_the_old_files,
+    a_hand_back_after_an_undo_leaves_no_pod_on_the_new_files,
     new_pods_keep_the_old_init_image_during_a_hold,
     an_undo_at_any_step_leaves_the_old_release_to_have_run_last,
 ];
@@ -63,17 +67,102 @@ fn they_run_in_order_before_the_drain(subject: Subject) {
 }
 
 fn a_failed_run_blocks_while_the_pod_serves(subject: Subject) {
-    let mut script = Script::start_prepared(subject, spec(), rules());
-    release(&mut script, ["crash", "v2", "v2"]);
+    let policy = and(rules(), json!({"fallback": {"action": "Block"}}));
+    let mut script = Script::start_prepared(subject, spec(), policy);
+    script.containers(database_is_away);
+    release(&mut script, ["v2"; 3]);
+    script.wait("16m");
     script.says(Blocked, "init container \"migrate\" exited with code 3");
-    script.wait("2h");
-    script.says(Blocked, "exited with code 3");
-    let tries =
-        Vec::from_iter(script.pods().iter().map(|pod| pod.reruns.len()).filter(|it| *it > 0));
-    assert_eq!((tries, script.history().most_down()), (vec![5], 0));
+    assert_eq!(script.history().most_down(), 0);
 
-    release(&mut script, ["v3"; 3]);
-    script.finishes_in_place_on("v3", 1);
+    script.containers(|_, _| Conduct::Serves);
+    script.finishes_in_place_on("v2", 1);
+}
+
+fn database_is_away(_: &Pod, container: &Container) -> Conduct {
+    if container.name == "migrate" && container.image == "v2" {
+        Conduct::Crashes
+    } else {
+        Conduct::Serves
+    }
+}
+
+fn a_pod_that_a_run_has_failed_on_is_replaced_and_the_rollout_goes_on_by_itself(subject: Subject) {
+    let mut script = Script::start_prepared(subject, spec(), rules());
+    script.containers(database_is_away);
+    release(&mut script, ["v2"; 3]);
+    script.wait("16m");
+    script.says(Blocked, "migrate");
+    script.containers(|_, _| Conduct::Serves);
+    script.finishes_on("v2");
+    assert_eq!((script.history().deleted().len(), script.history().fewest_serving()), (1, 2));
+}
+
+fn spec_with_shared_files() -> Value {
+    let mut spec = spec();
+    let app = app_with(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    spec["template"]["spec"]["containers"] = app["template"]["spec"]["containers"].clone();
+    spec
+}
+
+#[track_caller]
+fn assert_files_of(script: &Script, tag: &str) {
+    for pod in script.pods() {
+        assert_eq!(script.files(&pod, "app")["migrate"].image, tag, "{pod:?}");
+    }
+}
+
+fn a_new_sandbox_at_any_step_leaves_no_pod_on_the_old_files(subject: Subject) {
+    for writes in 0..12 {
+        let mut script = Script::start_prepared(subject, spec_with_shared_files(), rules());
+        release(&mut script, ["v2", "v1", "v2"]);
+        let pod = script.pod_where("a run", |pod| !pod.reruns.is_empty());
+        script.forget();
+        script.until("that many writes", |it| it.writes() >= writes);
+        script.restart_sandbox(pod.name());
+        script.finishes_on("v2");
+        assert_files_of(&script, "v2");
+    }
+}
+
+fn a_hand_back_after_an_undo_leaves_no_pod_on_the_new_files(subject: Subject) {
+    let policy = and(rules(), json!({"drain": {"seconds": 60}}));
+    let mut script = Script::start_prepared(subject, spec_with_shared_files(), policy);
+    release(&mut script, ["v2", "v1", "v2"]);
+    script.pod_where("a drain", PodState::is_gated);
+    script.undo();
+    script.delete_policy();
+    script.wait("5m");
+    script.running(&["v1"; 3]);
+    assert_files_of(&script, "v1");
+}
+
+#[test]
+fn the_old_migration_never_runs_after_the_new_one() {
+    let steps = json!({"steps": [{"upgrade": 1, "approval": true}], "updateStrategy": null});
+    let two = and(spec(), json!({"replicas": 2}));
+    let mut script = Script::start_prepared(Deployment, two, and(rules(), steps));
+    release(&mut script, ["v2"; 3]);
+    script.stays_held(&["v1", "v2"]);
+    script.promote();
+    script.finishes_in_place_on("v2", 1);
+    let runs = script.all_starts().into_iter().filter(|it| it.container == "migrate");
+    assert!(runs.map(|it| &it.image).is_sorted());
+}
+
+#[test]
+fn an_undo_finishes_though_the_old_migration_refuses_the_new_schema() {
+    let policy = and(rules(), json!({"updateStrategy": null}));
+    let mut script = Script::start_prepared(Deployment, spec(), policy);
+    release(&mut script, ["v2", "v1", "crash"]);
+    script.says(Blocked, "is failing");
+    let kept = Vec::from_iter(script.pods().iter().map(|pod| pod.uid().to_owned()));
+    script.containers(move |pod, it| {
+        let runs_again = !kept.contains(&pod.meta.uid) || !pod.reruns.is_empty();
+        if it.name == "migrate" && runs_again { Conduct::Crashes } else { Conduct::Serves }
+    });
+    script.undo();
+    script.finishes_in_place_on("v1", 0);
 }
 
 fn new_pods_keep_the_old_init_image_during_a_hold(subject: Subject) {
@@ -103,13 +192,14 @@ fn an_undo_at_any_step_leaves_the_old_release_to_have_run_last(subject: Subject)
             );
             assert_eq!(pod.of("migrate").image, "v1");
         }
-        script.history().assert_in_place();
+        assert!(script.history().deleted().len() <= 1);
     }
 }
 
 #[test]
 fn an_undo_does_not_repeat_a_run_that_left_nothing_in_the_pod() {
-    let mut script = Script::start_prepared(Deployment, spec(), rules());
+    let policy = and(rules(), json!({"onFailure": "Rollback"}));
+    let mut script = Script::start_prepared(Deployment, spec(), policy);
     release(&mut script, ["v1", "crash", "v2"]);
     script.says(Blocked, "exited with code 3");
     script.undo();

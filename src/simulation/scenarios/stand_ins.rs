@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::Phase::{Blocked, Held, Recreating, Upgrading},
+    api::Phase::{Blocked, Held},
     simulation::script::{
         Conduct, Script,
         Subject::{Deployment, Sidecar, StatefulSet},
@@ -22,7 +22,8 @@ fn three_serve_through_a_good_release_a_crashing_one_and_its_undo() {
     script.finishes_on("v2");
     script.set_image("crash");
     script.says(Blocked, "is failing");
-    assert_eq!(script.stand_ins()[0].tag(), "v2");
+    assert_eq!(script.stand_ins()[0].tag(), "crash");
+    assert_eq!(script.tags(), ["v2"; 3], "no pod of its own has met it");
     assert_eq!(script.policy_status("web").unwrap().workloads[0].stand_ins, 1);
     assert_eq!(script.planned().line.stand_ins[0].pod, script.stand_ins()[0].name());
     script.undo();
@@ -130,49 +131,59 @@ fn scaling_is_not_made_up_for_by_a_stand_in() {
 }
 
 #[test]
-fn at_a_quota_a_budget_that_only_rounds_down_goes_on_and_says_so() {
-    let mut script = Script::start(Deployment, json!({}));
-    script.quota(Some(3));
+fn at_a_quota_the_rollout_waits_as_kubernetes_would_and_says_why() {
+    for spec in [json!({}), none_unavailable(3, 1)] {
+        let mut script = Script::start_with(Deployment, spec, json!({}));
+        script.quota(Some(3));
+        script.set_image("v2");
+        script.wait("1h");
+        script.says(Blocked, "exceeded quota");
+        script.quota(None);
+        script.finishes_on("v2");
+        assert_eq!(script.history().fewest_serving(), 3);
+    }
+}
+
+/// As when its image is gone from the registry, or the database has moved on.
+#[test]
+fn the_old_version_need_not_start_again() {
+    let mut script = Script::start(Deployment, json!({"mode": "InPlaceOnly"}));
     script.set_image("v2");
-    script.says(Upgrading, "going on one pod at a time, because no stand-in has been created");
+    assert_eq!(script.finishes_in_place_on("v2", 1).fewest_serving(), 3);
+    assert_eq!(script.all_starts().iter().filter(|it| it.image == "v1").count(), 3);
+}
+
+#[test]
+fn one_is_gone_before_a_soak_begins() {
+    let steps = json!({"steps": [{"upgrade": 1, "soak": "1m"}], "drain": {"seconds": 45}});
+    let mut script = Script::start(Deployment, steps);
+    script.set_image("v2");
+    script.until("the soak", |it| it.ledgers()[0].stage.as_ref().unwrap().soak.is_some());
+    assert_eq!(script.all_pods().len(), 3);
     script.finishes_in_place_on("v2", 1);
 }
 
 #[test]
-fn at_a_quota_a_budget_of_none_waits_and_says_so() {
-    let mut script = Script::start_with(Deployment, none_unavailable(3, 1), json!({}));
-    script.quota(Some(3));
-    script.set_image("v2");
-    script.wait("1h");
-    script.says(Blocked, "may not go down without a stand-in");
-    script.quota(None);
-    assert_eq!(script.finishes_in_place_on("v2", 1).fewest_serving(), 3);
-}
-
-/// As when its image is gone from the registry, or the database has moved on.
-fn start_where_v1_no_longer_starts(policy: Value) -> Script {
-    let mut script = Script::start_with(Deployment, none_unavailable(3, 1), policy);
-    let running = Vec::from_iter(script.pods().iter().map(|pod| pod.uid().to_owned()));
-    script.containers(move |pod, it| {
-        if it.image == "v1" && !running.contains(&pod.meta.uid) {
-            Conduct::Crashes
-        } else {
-            Conduct::Serves
-        }
-    });
-    script.set_image("v2");
-    script
+fn one_that_crashes_has_the_release_taken_back_before_any_pod_stops() {
+    let mut script = Script::start(Deployment, json!({"onFailure": "Rollback"}));
+    script.set_image("crash");
+    script.says(Blocked, "was taken back");
+    script.wait("1m");
+    assert_eq!((script.all_pods().len(), script.history().most_down()), (3, 0));
+    assert!(script.is_marked_failed());
 }
 
 #[test]
-fn where_the_old_version_no_longer_starts_the_pods_are_replaced() {
-    let mut script = start_where_v1_no_longer_starts(json!({}));
-    script.says(Recreating, "stand-in");
-    script.finishes_on("v2");
-    assert_eq!(script.history().fewest_serving(), 3);
-
-    let mut script = start_where_v1_no_longer_starts(json!({"mode": "InPlaceOnly"}));
-    script.says(Blocked, "may not go down without a stand-in");
+fn one_that_arrives_while_an_old_pod_is_lost_takes_no_place_under_a_hold() {
+    for writes in 0..25 {
+        let strategy = json!({"maxUnavailable": 1, "maxSurge": 1, "partition": 2});
+        let mut script = Script::start(Deployment, json!({"updateStrategy": strategy}));
+        script.set_image("v2");
+        script.until("that many writes", |it| it.writes() >= 8 + writes);
+        let pod = script.pod_where("a pod with no turn", |it| !it.has_turn() && it.tag() == "v1");
+        script.delete_pod(pod.name());
+        script.stays_held(&["v1", "v1", "v2"]);
+    }
 }
 
 #[test]
@@ -192,7 +203,7 @@ fn one_that_flaps_gives_a_bad_release_to_no_more_pods() {
     script.wait("1h");
     script.containers(|_, _| Conduct::KeepsStarting);
     script.wait("20s");
-    assert_eq!(script.history().most(|pod| pod.tag() == "crash"), 1);
+    assert_eq!(script.all_pods().iter().filter(|pod| pod.tag() == "crash").count(), 1);
 }
 
 /// Returns at the moment at which the stand-in is taken out of service.

@@ -7,6 +7,7 @@ use crate::{
     simulation::script::{
         Conduct, Script, Subject,
         Subject::{Deployment, StatefulSet},
+        one_down,
     },
 };
 
@@ -17,7 +18,7 @@ for_every_subject![
 for_every_kind![standbys_are_upgraded_and_stay];
 
 fn a_bad_release_during_an_outage_hurts_one_pod(subject: Subject) {
-    let mut script = Script::start(subject, json!({"fallback": null}));
+    let mut script = Script::start(subject, one_down(json!({"fallback": null})));
     script.wait("2m");
     script.containers(|_, _| Conduct::KeepsStarting);
     script.pods_where("an outage", |pods| pods.iter().all(|pod| !pod.ready));

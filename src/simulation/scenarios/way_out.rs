@@ -1,1 +1,107 @@
 //! A fix goes through, whatever has become of the old version.
+
+use serde_json::json;
+
+use crate::{
+    api::Phase::Blocked,
+    simulation::script::{
+        Script,
+        Subject::{self, Deployment, StatefulSet},
+        app_with,
+    },
+};
+
+for_every_kind![
+    a_first_version_that_could_not_be_created_takes_its_fix,
+    a_lost_pod_of_a_banned_version_comes_back_on_the_target,
+    a_lost_pod_passes_no_hold,
+    a_rollout_that_can_create_nothing_is_blocked,
+];
+
+fn a_first_version_that_could_not_be_created_takes_its_fix(subject: Subject) {
+    let account = |name| json!({"replicas": 4, "template": {"spec": {"serviceAccountName": name}}});
+    let mut script = Script::empty(subject);
+    script.delete_service_account("missing");
+    script.apply(script.policy(json!({"onFailure": "Rollback"})));
+    script.apply(script.manifest(account("missing")));
+    script.wait("1m");
+    script.phase(Blocked);
+    script.edit(account("default"));
+    script.wait("20s");
+    assert!(script.is_rolled_out());
+}
+
+fn start_with_a_lost_pod(subject: Subject, replicas: usize, policy: serde_json::Value) -> Script {
+    let mut script = Script::start_with(subject, json!({"replicas": replicas}), policy);
+    script.ban("v1");
+    script.delete_pod(script.pods()[0].name());
+    script.wait("1m");
+    script
+}
+
+fn a_lost_pod_of_a_banned_version_comes_back_on_the_target(subject: Subject) {
+    for replicas in [1, 3, 4] {
+        let mut script = start_with_a_lost_pod(subject, replicas, json!({}));
+        script.forget();
+        script.set_image("v2");
+        script.finishes_on("v2");
+        assert_eq!(script.history().deleted(), [""; 0]);
+    }
+}
+
+fn a_lost_pod_passes_no_hold(subject: Subject) {
+    let mut script = start_with_a_lost_pod(subject, 3, json!({"updateStrategy": {"paused": true}}));
+    script.set_image("v2");
+    script.wait("10m");
+    assert_eq!(script.tags(), ["v1", "v1"]);
+    script.steer(json!({"paused": false, "partition": 2}));
+    script.change_leader();
+    script.wait("20m");
+    assert_eq!(script.tags(), ["v1", "v1", "v2"]);
+}
+
+fn a_rollout_that_can_create_nothing_is_blocked(subject: Subject) {
+    let mut script = start_with_a_lost_pod(subject, 3, json!({}));
+    script.ban("v2");
+    script.set_image("v2");
+    script.wait("5m");
+    script.says(Blocked, "banned");
+    assert_eq!(script.tags(), ["v1", "v1"]);
+}
+
+#[test]
+fn a_deployment_that_cannot_move_runs_into_its_deadline() {
+    let mut script = Script::empty(Deployment);
+    script.track_progress();
+    script.deploy(json!({}));
+    script.govern(json!({}));
+    script.quota(Some(3));
+    script.set_image("v2");
+    script.wait("11m");
+    script.says(Blocked, "exceeded quota");
+    assert!(script.has_exceeded_deadline());
+}
+
+#[test]
+fn a_quota_with_room_only_for_the_new_requests_is_enough() {
+    let cpu = |amount| json!({"resources": {"requests": {"cpu": amount}}});
+    let mut script = Script::start_with(Deployment, app_with(cpu("100m")), json!({}));
+    script.cpu_quota(Some("350m"));
+    script.edit_app(crate::simulation::script::and(cpu("50m"), json!({"image": "v2"})));
+    script.finishes_on("v2");
+    assert_eq!(script.history().fewest_serving(), 3);
+}
+
+#[test]
+fn an_undo_repairs_a_stateful_set_that_kubernetes_has_left_crashing() {
+    let mut script = Script::start(StatefulSet, json!({}));
+    script.programs(|start| {
+        use crate::simulation::script::Conduct::{Crashes, Serves};
+        if start.env.is_empty() { Serves } else { Crashes }
+    });
+    script.edit_app(json!({"env": [{"name": "MODE", "value": "bad"}]}));
+    script.says(Blocked, "is failing");
+    script.undo();
+    script.finishes_on("v1");
+    assert_eq!(script.history().fewest_serving(), 2);
+}

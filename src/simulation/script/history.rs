@@ -122,9 +122,19 @@ impl History {
             }
             moments.push(pods.values().cloned().collect());
         }
-        let ledgers = log.iter().filter_map(|(object, _)| object.clone().into_ledger());
-        let stand_ins: BTreeSet<_> =
-            ledgers.flat_map(|it| it.spec.stand_ins.clone().into_keys()).collect();
+        // One that leaves the ledger alive has taken the place of a pod, and was that pod's successor all along.
+        let (mut stand_ins, mut live) = (BTreeSet::new(), BTreeSet::new());
+        for (object, exists) in log {
+            match object {
+                Object::Pod(pod) if *exists && pod.is_live() => drop(live.insert(&pod.meta.uid)),
+                Object::Pod(pod) => drop(live.remove(&pod.meta.uid)),
+                Object::Ledger(it) => {
+                    stand_ins.retain(|uid: &String| !live.contains(uid));
+                    stand_ins.extend(it.spec.stand_ins.keys().cloned());
+                }
+                _ => {}
+            }
+        }
         let own = |pods: &Vec<PodState>| {
             pods.iter().filter(|it| !stand_ins.contains(it.uid())).cloned().collect()
         };

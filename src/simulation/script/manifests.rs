@@ -89,3 +89,8 @@ fn resource(kind: &str, name: &str, spec: Value) -> Value {
     let spec = and(json!({"drain": {"seconds": 1}}), spec);
     json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
+
+/// The policy, with a budget that lets a Deployment's own pod go first. With none, a stand-in would meet the release.
+pub fn one_down(policy: Value) -> Value {
+    and(json!({"updateStrategy": {"maxUnavailable": 1}}), policy)
+}

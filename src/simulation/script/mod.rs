@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     history::{History, PodState},
-    manifests::{Subject, and, app_with, meshed},
+    manifests::{Subject, and, app_with, meshed, one_down},
 };
 use super::world::World;
 pub use super::{

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Actor, History, PodState, Script, Subject};
 use crate::{
-    api::{Phase, PolicyStatus, Progress, SidecarStatus},
+    api::{LedgerSpec, Phase, PolicyStatus, Progress, SidecarStatus, marks},
     rollout::{Plan, Report, plan},
     simulation::world::NAMESPACE,
     snapshot::{Object, Resource},
@@ -112,9 +112,15 @@ impl Script {
     }
 
     fn is_stand_in(&self, pod: &PodState) -> bool {
-        let mut ledgers = self.world.stored.ledgers(&self.world.key);
-        ledgers
-            .any(|it| matches!(it, Object::Ledger(it) if it.spec.stand_ins.contains_key(pod.uid())))
+        let ledger = self.world.stored.ledgers(&self.world.key).next().cloned();
+        let Some(ledger) = ledger.and_then(Object::into_ledger) else { return false };
+        let LedgerSpec { stand_ins, stand_ins_wanted, .. } = &ledger.spec;
+        // The next plan lists one that has only just arrived.
+        let is_awaited = stand_ins_wanted.is_some_and(|it| it.pods as usize > stand_ins.len());
+        stand_ins.contains_key(pod.uid())
+            || (is_awaited
+                && pod.meta.labels.contains_key(marks::ADDED)
+                && self.planned().line.stand_ins.iter().any(|it| it.pod == pod.name()))
     }
 
     fn with_stand_ins(&self) -> Vec<PodState> {

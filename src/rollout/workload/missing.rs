@@ -1,0 +1,98 @@
+//! A missing pod comes back on the version that it had. If it does not, its place passes to the target.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::pods::Pods;
+use crate::{
+    api::{Creation, DrivenBy},
+    rollout::engine::{Hold, Holds},
+    workload::Kind,
+};
+
+/// A controller that can create the pod has done so by then.
+const TO_COME_BACK: SignedDuration = SignedDuration::from_secs(10);
+const TO_BE_BLOCKED: SignedDuration = SignedDuration::from_secs(30);
+
+/// Since when a place has been empty, as the ledger should have it.
+pub fn since(pods: &Pods) -> Option<Timestamp> {
+    let (context, input) = (pods.context, &pods.input);
+    let is_empty = if context.workload.kind == Kind::Deployment {
+        // At rest its ReplicaSet's condition tells, which saves two writes for each eviction.
+        input.missing > 0 && context.stored_driven_by() == DrivenBy::Pitstop
+    } else {
+        input.missing > pods.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
+    };
+    let stored = context.stored().and_then(|it| it.missing_since);
+    (is_empty && context.policy.is_some()).then(|| stored.unwrap_or(input.clock.now))
+}
+
+/// How many of the empty places are for the target now.
+pub fn places_for_target(pods: &Pods, holds: &Holds) -> usize {
+    let (context, input) = (pods.context, &pods.input);
+    let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != pods.target_id());
+    let is_refused = old_sets.into_iter().any(|it| it.refusal.is_some());
+    let newest_old = input.kept().filter(|it| it.is_old()).filter_map(|it| it.pod.meta.created);
+    let is_late = since(pods)
+        .is_some_and(|at| input.clock.elapsed(newest_old.fold(at, Timestamp::max), TO_COME_BACK));
+    if !(is_refused || is_late) || !lets_new_pods_pass(pods, holds) {
+        return 0;
+    }
+    let granted = input.kept().filter(|it| it.is_old() && it.is_granted_target).count();
+    let allowed = usize::try_from(holds.allowed.new).unwrap_or(0).saturating_sub(granted);
+    if context.workload.kind != Kind::Deployment || input.target_serves() {
+        return allowed.min(input.missing);
+    }
+    let surge = context.max_surge().saturating_sub(pods.roster.ordered);
+    allowed.min(input.missing).min(pods.room_on_target(surge))
+}
+
+/// When to wake a controller whose creates have been refused, and which may wait for many minutes.
+pub fn next_nudge(pods: &Pods) -> Option<Timestamp> {
+    let now = pods.input.clock.now;
+    let delay = now.duration_since(since(pods)?) / 10;
+    let delay = delay.clamp(SignedDuration::from_secs(1), TO_BE_BLOCKED);
+    (pods.context.workload.kind != Kind::Deployment).then(|| now + delay)
+}
+
+/// Only a hold that counts pods can tell whether a new one is within it.
+fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
+    let input = &pods.input;
+    let only_counts = matches!(
+        holds.hold,
+        None | Some(
+            Hold::Partition(_)
+                | Hold::OwnPartition(_)
+                | Hold::Soak { .. }
+                | Hold::Approval(_)
+                | Hold::Analysis(_)
+                | Hold::NoCanary(_)
+        )
+    );
+    only_counts
+        && !input.is_manual
+        && (input.passes_holds || input.spec.strategy.selector.is_none())
+        && pods.failed_trial().is_none()
+}
+
+/// Why pods have been missing for long, in the API server's words where those are known.
+pub fn trouble(pods: &Pods) -> Option<String> {
+    let (context, input) = (pods.context, &pods.input);
+    let sets = pods.target.into_iter().chain(context.revisions.iter().map(|it| &**it));
+    let refusal = sets.into_iter().find_map(|set| set.refusal.as_deref());
+    let last_progress = context.workload.last_progress;
+    if let Some(why) =
+        refusal.filter(|_| last_progress.is_none_or(|at| input.clock.elapsed(at, TO_COME_BACK)))
+    {
+        return Some(format!("a pod cannot be created: {why}"));
+    }
+    // A StatefulSet may be waiting for a pod before it creates the next.
+    let newest = input.kept().filter_map(|it| it.pod.meta.created.max(it.pod.ready_since));
+    let is_late = input.clock.elapsed(newest.fold(since(pods)?, Timestamp::max), TO_BE_BLOCKED);
+    (is_late && input.kept().all(|it| it.available)).then(|| {
+        let mut previews = pods.sources.keys().filter_map(|id| pods.preview((*id)?));
+        let refusal = previews.find(|it| it.new != Creation::Accepted && !it.message.is_empty());
+        let why = refusal.map_or("their controller's events say why", |it| &it.message);
+        let (missing, size) = (input.missing, input.size);
+        format!("{missing} of {size} pods have not been created: {why}")
+    })
+}
