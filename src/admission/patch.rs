@@ -20,6 +20,13 @@ pub fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
         (Patch::Pod(edit), Action::CreatePod(pod) | Action::UpdatePod { new: pod, .. }) => {
             operations.edit(pod, edit)
         }
+        (Patch::Restored { manifest, pod, edit }, _) => {
+            for path in [&["metadata", "labels"][..], &["metadata", "annotations"], &["spec"]] {
+                let value = path.iter().fold(manifest, |value, key| &value[key]);
+                operations.set(path, (!value.is_null()).then(|| value.clone()));
+            }
+            operations.edit(pod, edit)
+        }
         (Patch::Partition(edit), Action::WriteWorkload { new, .. }) => {
             new.custom.iter().for_each(|custom| operations.partition(custom, edit));
         }

@@ -1,13 +1,17 @@
 //! A new pod gets the readiness gate, the sidecars that it lacks and, in the middle of a rollout, the version that is safe for it.
 
+use serde::Deserialize;
+use serde_json::Value;
+
 use super::{
     freshness::{self, Freshness},
     request::Request,
-    verdict::Verdict,
+    verdict::{Patch, Verdict},
     view::{Case, Outcome, View},
 };
 use crate::{
     api::{ChangeRule, DrivenBy, marks},
+    change::{Change, Template, restored},
     rollout::{
         Cause, Method, PodEdit, sidecar,
         workload::{edit, prepare},
@@ -29,6 +33,7 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
         return Ok(Verdict::edit(edit));
     }
     let case = view.controllers_case(request, pod)?;
+    let mut whole = None;
     if let Some(case) = &case {
         let has_room = match case.key.kind {
             Kind::Deployment => set_has_room(case, pod, view)?,
@@ -41,7 +46,15 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
                 case.context.governor(),
             )));
         }
-        edit = patch_back(case, pod).unwrap_or_default();
+        if let Some(Earlier { revision, source, given, change }) = earlier_version(case, pod) {
+            let context = &case.context;
+            if let Some(back) = edit::patch_back(context, pod, revision, &source, &given, &change) {
+                edit = back;
+            } else if let Some(restored) = restore(request, &given, &source) {
+                edit::relabel(context, revision, &mut edit);
+                whole = Some(restored);
+            }
+        }
         let stamp = freshness::stamp(view.now).to_string();
         let is_stamped = pod.meta.label(marks::ADDED) == Some(&stamp);
         if case.key.kind == Kind::Deployment && case.is_engaged() && !is_stamped {
@@ -54,12 +67,16 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
             edit.label(marks::HELD, Some("true"));
         }
     }
+    let pod = whole.as_ref().map_or(pod, |(_, pod)| pod);
+    let manifest = || whole.as_ref().map_or_else(|| request.manifest(), |(it, _)| it.clone());
     sidecar::for_new_pod(&upgrades, pod, &mut edit);
-    sidecar::inject(&upgrades, pod, || request.manifest(), &mut edit);
+    sidecar::inject(&upgrades, pod, manifest, &mut edit);
     if let Some(Case { key, context, .. }) = &case
         && context.rules().iter().any(ChangeRule::prepares)
     {
-        let own = context.known_as(pod).and_then(|id| context.template(id));
+        let restored_to =
+            whole.as_ref().and_then(|_| edit.labels.get(marks::REVISION_HASH)?.as_deref());
+        let own = restored_to.or(context.known_as(pod)).and_then(|id| context.template(id));
         if own.is_none() {
             view.require(Freshness::Live, key, None)?;
         }
@@ -69,7 +86,15 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
     if !pod.meta.labels.contains_key(marks::GATED) {
         edit.label(marks::GATED, Some("true"));
     }
-    Ok(Verdict::edit(edit))
+    let Some((manifest, pod)) = whole else { return Ok(Verdict::edit(edit)) };
+    let patch = Patch::Restored { manifest, pod: pod.into(), edit: edit.into() };
+    Ok(Verdict { patch: Some(patch), ..Verdict::allow() })
+}
+
+fn restore(request: &Request, given: &Template, source: &Template) -> Option<(Value, Pod)> {
+    let manifest = restored(&request.manifest(), given, source);
+    let pod = Pod::deserialize(&manifest).ok()?;
+    Some((manifest, pod))
 }
 
 /// A wrong refusal is retried in a moment, but a wrong admission is a pod too many, so only that reads live.
@@ -104,8 +129,16 @@ fn node_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     Ok(true)
 }
 
+/// The version that a new pod is to start on instead. `change` leads from its template to the `given` one.
+struct Earlier<'a> {
+    revision: &'a str,
+    source: Template,
+    given: Template,
+    change: Change,
+}
+
 /// A replacement starts on its predecessor's version, and an added pod on the last completed one.
-fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
+fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
     let context = &case.context;
     let is_exempt = context.workload.strategy == OwnStrategy::OnDelete
         || case.plan.admission.driven_by == DrivenBy::Kubernetes
@@ -125,7 +158,7 @@ fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
         case.plan.admission.obstacle.clone().or(pod.balancer.as_deref().map(Cause::balancer_gate));
     let change = match context.method(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => change,
-        Method::Replace(Cause::Differences(_)) => return None,
+        Method::Replace(Cause::Differences(change)) if !change.can_be_restored() => return None,
         // What rules out a restart does not rule this out. But only where Pitstop replaces the pods, or the
         // controller would delete this one again at once.
         Method::Replace(_) if case.plan.admission.driven_by == DrivenBy::Pitstop => {
@@ -134,9 +167,10 @@ fn patch_back(case: &Case, pod: &Pod) -> Option<PodEdit> {
         Method::Replace(_) => return None,
     };
     // Kubernetes would not start the old version on the new configuration, or run its migration after the new one.
-    let meets_the_release = change.refreshes_volumes || !change.reruns.is_empty();
+    let meets_the_release =
+        change.refreshes_volumes || !change.reruns.is_empty() || !change.reasons.is_empty();
     if meets_the_release && !context.steers_replacements(false) && context.aborted().is_none() {
         return None;
     }
-    edit::patch_back(context, pod, revision, &source, &given, &change)
+    Some(Earlier { revision, source, given, change })
 }

@@ -1,6 +1,9 @@
+use serde_json::Value;
+
 use crate::{
     api::Violation,
     rollout::{PartitionEdit, PodEdit},
+    workload::Pod,
 };
 
 #[derive(Debug, Default)]
@@ -19,6 +22,12 @@ pub struct Denial {
 #[derive(Debug)]
 pub enum Patch {
     Pod(Box<PodEdit>),
+    /// A new pod becomes `manifest`, which reads as `pod`, and then takes the edit.
+    Restored {
+        manifest: Value,
+        pod: Box<Pod>,
+        edit: Box<PodEdit>,
+    },
     SetSize(usize),
     Partition(Box<PartitionEdit>),
 }

@@ -211,6 +211,9 @@ pub struct Pull {
     /// The images that the node has pulled.
     #[schemars(with = "Vec<String>")]
     pub images: BTreeSet<String>,
+    /// By image, its digest on that node, if it has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digests: BTreeMap<String, String>,
     /// The last pull, if it failed.
     pub failure: Option<PullFailure>,
     /// The UID of the puller that reported last.

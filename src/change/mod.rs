@@ -17,6 +17,7 @@ mod quantity;
 mod rerun;
 mod resources;
 mod restart;
+mod restore;
 mod rules;
 mod secrets;
 mod template;
@@ -44,6 +45,7 @@ pub use image::{
 pub use metadata::RESTARTED_AT;
 pub use quantity::Quantity;
 pub use resources::qos_of;
+pub use restore::restored;
 pub use rules::{ReloadTarget, reload_target};
 pub use template::{Role, Template, TemplateContainer, fingerprint, items};
 pub use validate::{check_request_path, rule_warnings, validate_rules};

@@ -39,6 +39,11 @@ impl World {
         if self.staging.is_down || (!is_policy && !self.stored.is_enabled(NAMESPACE)) {
             return Ok(request.action);
         }
+        if let Action::CreatePod(pod) = &request.action
+            && let Some(spec) = self.staging.specs.get(&pod.meta.uid)
+        {
+            request.review = json!({"request": {"object": spec}}).to_string().into();
+        }
         if !self.staging.is_scripted && self.rng.u8(..10) == 0 {
             self.review(Hook::Mutate, &request);
         }
@@ -48,6 +53,11 @@ impl World {
             (Some(Patch::Pod(edit)), Action::CreatePod(pod)) => {
                 apply_edit(Arc::make_mut(pod), &edit);
                 resize(Arc::make_mut(pod), &edit.resources);
+            }
+            (Some(Patch::Restored { pod: restored, edit, .. }), Action::CreatePod(pod)) => {
+                let pod = Arc::make_mut(pod);
+                (pod.containers, pod.meta.labels) = (restored.containers, restored.meta.labels);
+                apply_edit(pod, &edit);
             }
             (Some(Patch::Pod(edit)), Action::UpdatePod { new: pod, .. }) => {
                 apply_edit(Arc::make_mut(pod), &edit);

@@ -79,6 +79,17 @@ pub fn check_template_change(
             let by = if is_ordered { "in the policy's order" } else { "natively" };
             let what = format!("this change recreates the pods {by}, not in place");
             found.warnings.push(format!("{what}, because {cause}"));
+            let is_held = context
+                .policy
+                .as_ref()
+                .is_some_and(|it| it.spec.update_strategy.holds() || !it.spec.steps.is_empty());
+            if let Some(why) =
+                context.no_way_back(&cause).filter(|_| is_held && !context.rolls_whole())
+            {
+                found.warnings.push(format!(
+                    "a pod that is lost during the hold comes back with this change, since {why}"
+                ));
+            }
         }
     }
     found

@@ -130,9 +130,20 @@ pub struct Record {
     /// By container, the image that a SidecarUpgrade asked for. Another webhook may have rewritten it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sidecars: BTreeMap<String, String>,
+    /// By a digest of container and image, what the kubelet may have counted towards a back-off.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub starts: BTreeMap<String, Starts>,
     /// By container, how many restarts in the pod's whole life were in-place changes. The rest were crashes.
     #[serde(skip_serializing_if = "LiteMap::is_empty")]
     pub restarts: LiteMap<ArcStr, u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Starts {
+    pub count: u32,
+    /// Of the latest.
+    pub at: Timestamp,
 }
 
 /// One run of a container.

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Pull, PullFailure, Pulls, marks},
-    change::{Role, fingerprint},
+    change::{Role, fingerprint, repository_digest},
     rollout::write::{Images, PodWrite, Write},
     snapshot::Refusal,
     workload::{ContainerState, Pod},
@@ -207,9 +207,12 @@ fn serve(
         }
     };
     let Some((outcome, puller)) = outcome else { return Some(name) };
-    let mut pull = Pull { images: earlier.images, failure: None, puller };
+    let mut pull = Pull { images: earlier.images, digests: earlier.digests, failure: None, puller };
     match outcome {
-        Ok(()) => pull.images.extend(images.into_values()),
+        Ok(()) => {
+            pull.digests.extend(on_node.into_iter().flat_map(|puller| digests(puller)));
+            pull.images.extend(images.into_values());
+        }
         Err(failure) => {
             // The kubelet's later messages only say that it is backing off, and a retry that cannot even
             // run lifts nothing.
@@ -220,6 +223,15 @@ fn serve(
     }
     pulling.record.insert(slot, pull);
     Some(name)
+}
+
+/// By image, those that are of its own repository.
+fn digests(puller: &Pod) -> impl Iterator<Item = (String, String)> {
+    let own = puller.containers.iter().filter(|it| it.name.starts_with(PULLER_CONTAINER));
+    own.filter(|it| !puller.has_foreign_digest(it)).filter_map(|it| {
+        let digest = repository_digest(&it.image, it.state.image_id.as_deref())?;
+        Some((it.image.to_string(), digest.into()))
+    })
 }
 
 /// Neither the phase nor `terminated` tells whether the image arrived. Its ID does, and so does a failure of a step

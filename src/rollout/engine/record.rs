@@ -62,6 +62,12 @@ impl Restart {
     }
 }
 
+/// A number that no spelling of the container's images has had.
+pub fn next_spelling(pod: &Pod, container: &Container) -> u32 {
+    let restarts = pod.record.as_ref().and_then(|it| it.restarts.get(&container.name));
+    spelling_number(&container.image).max(restarts.copied().unwrap_or(0)).saturating_add(1)
+}
+
 pub fn restart(pod: &Pod, container: &Container, clock: &Clock) -> Restart {
     let Container { name, image, state, .. } = container;
     let record = pod.record.as_deref();
@@ -70,8 +76,7 @@ pub fn restart(pod: &Pod, container: &Container, clock: &Clock) -> Restart {
         |old: &Instance| state.id != old.id && health::is_gone(pod, container, old, clock);
     let is_told = record.and_then(|it| it.replaced.get(name)).is_none_or(is_current);
     let image_id = state.image_id.as_deref().filter(|_| is_told && !health::is_pull_failure(state));
-    let restarts = record.and_then(|it| it.restarts.get(name)).copied().unwrap_or(0);
-    let number = spelling_number(image).max(restarts).saturating_add(1);
+    let number = next_spelling(pod, container);
     let never =
         |why| Restart::Never(format!("container {name:?} cannot restart on its image, {why}"));
     match repository_digest(image, image_id) {

@@ -170,8 +170,15 @@ fn in_flight(pods: &Pods, member: &Member, is_handing_back: bool) -> Option<PodW
         if let Some(why) = keeping.find_map(|it| record::restart(pod, it, clock).obstacle()) {
             return Some(PodWrite::Replace { successor: None, why });
         }
-        let edit =
-            edit::with_images(PodEdit::default(), pod, record.clone(), &due, &template, clock.now);
+        let edit = edit::with_images(
+            context,
+            PodEdit::default(),
+            pod,
+            record.clone(),
+            &due,
+            &template,
+            clock.now,
+        );
         return (!due.is_empty()).then_some(PodWrite::Edit(edit));
     }
     if !health::old_containers_gone(pod, clock) {

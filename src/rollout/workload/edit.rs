@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{prepare::put_back, rerun::first_runs};
+use super::{back_off, prepare::put_back, rerun::first_runs};
 use crate::{
     api::marks,
     change::{Change, Quantity, Template, movable_values, reload_target},
@@ -47,9 +47,10 @@ pub fn begin(
             pod.container(name)
                 .is_some_and(|container| !health::is_gone(pod, container, old, &clock))
         });
-        let Record { replaced, reloads, silenced, hotfixed, sidecars, restarts, .. } = record;
+        let Record { replaced, reloads, silenced, hotfixed, sidecars, restarts, starts, .. } =
+            record;
         record = Record { replaced, reloads, hotfixed, sidecars, restarts, ..Record::default() };
-        record.silenced = silenced;
+        (record.silenced, record.starts) = (silenced, starts);
         record.from = context.known_as(pod).unwrap_or_default().into();
     }
     (record.to, record.at, record.turn) = ((&target.id).into(), now, pod.next_serial());
@@ -116,7 +117,7 @@ pub fn begin(
         Pace::Staged if record.resizes.is_empty() => due_images(pod, &record, &clock),
         Pace::Staged => BTreeSet::new(),
     };
-    with_images(edit, pod, record, &images, &target.template, now)
+    with_images(context, edit, pod, record, &images, &target.template, now)
 }
 
 /// The containers whose image was set by hand, or by a SidecarUpgrade that no longer claims them.
@@ -149,6 +150,7 @@ fn note_reloads(
 
 /// Adds what restarts the containers `names` on the template's images and values, and the record, to an edit.
 pub(super) fn with_images(
+    context: &WorkloadContext,
     mut edit: PodEdit,
     pod: &Pod,
     mut record: Record,
@@ -159,7 +161,11 @@ pub(super) fn with_images(
     for name in names {
         let container = pod.container(name);
         let image = match container.filter(|_| record.restarts_left.contains(name)) {
-            None => template.image(name).map(Into::into),
+            None => container.zip(template.image(name)).map(|(container, image)| {
+                let image = context.prompt_spelling(pod, container, image, now);
+                back_off::note_start(&mut record, container, &image, now);
+                image
+            }),
             Some(container) => match restart(pod, container, &Clock::new(now)) {
                 Restart::As(image) => Some(image),
                 Restart::Needless => None,
@@ -218,7 +224,7 @@ pub(super) fn hand_over(context: &WorkloadContext, pod: &Pod, revision: &str) ->
     edit
 }
 
-fn relabel(context: &WorkloadContext, revision: &str, edit: &mut PodEdit) {
+pub fn relabel(context: &WorkloadContext, revision: &str, edit: &mut PodEdit) {
     edit.label(marks::REVISION_HASH, Some(revision));
     if context.workload.kind == Kind::DaemonSet {
         // Its controller takes a pod for current if either label says so.
@@ -227,7 +233,7 @@ fn relabel(context: &WorkloadContext, revision: &str, edit: &mut PodEdit) {
 }
 
 /// Turns a pod that is being created from `target` into one of `revision`, whose template is `source`.
-/// `change` leads from `source` to `target`.
+/// `change` leads from `source` to `target`. `None` if it takes more than the edits that go in place.
 pub fn patch_back(
     context: &WorkloadContext,
     pod: &Pod,
@@ -236,6 +242,7 @@ pub fn patch_back(
     target: &Template,
     change: &Change,
 ) -> Option<PodEdit> {
+    change.reasons.is_empty().then_some(())?;
     let mut edit = PodEdit::default();
     put_back(context, pod, target, change, &mut edit)?;
     let value = |map: &str, key: &String| {

@@ -171,7 +171,8 @@ impl WorkloadContext {
     /// Why a pod that was replaced for that cause could not be taken back.
     pub fn no_way_back(&self, cause: &Cause) -> Option<&'static str> {
         let workload = &self.workload;
-        let is_fixed = matches!(cause, Cause::Differences(_) | Cause::UnknownRevision)
+        let is_fixed = matches!(cause, Cause::Differences(change) if !change.can_be_restored())
+            || *cause == Cause::UnknownRevision
             || workload.surges_per_node()
             || workload.strategy == OwnStrategy::OnDelete;
         if self.rolls_whole() {

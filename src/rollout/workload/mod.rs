@@ -1,5 +1,6 @@
 //! The rollout of a Deployment, a StatefulSet or a DaemonSet. Its grants are stored in its ledger.
 
+mod back_off;
 mod change;
 mod configuration;
 mod deployment;

@@ -138,7 +138,8 @@ fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap
             awaits_termination: pods.awaits_termination(Some(&revision.id)),
             counts_moved_pod: set.counted > with_dying,
             has_misleading_pod: members.clone().any(|it| {
-                misleads(it.pod, pods.input.clock) || (is_target && it.is_old() && it.pod.has_stale_checksums())
+                misleads(it.pod, pods.input.clock)
+                    || (is_target && it.is_old() && it.pod.has_stale_checksums())
             }),
             set,
             observed: set.observed_generation >= revision.meta.generation,

@@ -10,7 +10,7 @@ use crate::{
     simulation::script::{
         Conduct, PodState, Script,
         Subject::{self, DaemonSet, Deployment, Sidecar, StatefulSet},
-        and, meshed, one_down,
+        and, app_with, meshed, one_down,
     },
     snapshot::RefusalKind,
 };
@@ -228,7 +228,10 @@ fn a_native_rollout_can_be_aborted_too() {
 fn where_a_replaced_pod_cannot_go_back_that_is_said_first_and_the_release_stops() {
     for subject in [StatefulSet, DaemonSet] {
         let mut script = Script::start(subject, rollback(json!({})));
-        script.edit_app(with_new_env("crash")).assert_warns("onFailure cannot take a replaced pod");
+        let priority = json!({"template": {"spec": {"priorityClassName": "high"}}});
+        script
+            .edit(and(app_with(json!({"image": "crash"})), priority))
+            .assert_warns("onFailure cannot take a replaced pod");
         script.wait("1h");
         let progress = script.says(Blocked, "only an undo of the workload takes it back");
         assert_eq!((progress.reason, script.history().created().len()), (Some(Reason::Aborted), 1));

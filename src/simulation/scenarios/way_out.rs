@@ -1,13 +1,14 @@
 //! A fix goes through, whatever has become of the old version.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    api::Phase::Blocked,
+    api::Phase::{Blocked, Held},
     simulation::script::{
+        Conduct::{Crashes, Serves},
         Script,
         Subject::{self, Deployment, StatefulSet},
-        app_with,
+        and, app_with,
     },
 };
 
@@ -15,6 +16,9 @@ for_every_kind![
     a_first_version_that_could_not_be_created_takes_its_fix,
     a_lost_pod_of_a_banned_version_comes_back_on_the_target,
     a_lost_pod_passes_no_hold,
+    a_pod_that_is_lost_under_a_hold_comes_back_as_it_was,
+    a_change_that_replaces_pods_is_taken_back,
+    going_back_and_forth_waits_in_no_back_off,
     a_rollout_that_can_create_nothing_is_blocked,
 ];
 
@@ -31,7 +35,7 @@ fn a_first_version_that_could_not_be_created_takes_its_fix(subject: Subject) {
     assert!(script.is_rolled_out());
 }
 
-fn start_with_a_lost_pod(subject: Subject, replicas: usize, policy: serde_json::Value) -> Script {
+fn start_with_a_lost_pod(subject: Subject, replicas: usize, policy: Value) -> Script {
     let mut script = Script::start_with(subject, json!({"replicas": replicas}), policy);
     script.ban("v1");
     script.delete_pod(script.pods()[0].name());
@@ -45,7 +49,7 @@ fn a_lost_pod_of_a_banned_version_comes_back_on_the_target(subject: Subject) {
         script.forget();
         script.set_image("v2");
         script.finishes_on("v2");
-        assert_eq!(script.history().deleted(), [""; 0]);
+        assert_eq!(script.history().fewest_serving(), replicas - 1);
     }
 }
 
@@ -87,7 +91,7 @@ fn a_quota_with_room_only_for_the_new_requests_is_enough() {
     let cpu = |amount| json!({"resources": {"requests": {"cpu": amount}}});
     let mut script = Script::start_with(Deployment, app_with(cpu("100m")), json!({}));
     script.cpu_quota(Some("350m"));
-    script.edit_app(crate::simulation::script::and(cpu("50m"), json!({"image": "v2"})));
+    script.edit_app(and(cpu("50m"), json!({"image": "v2"})));
     script.finishes_on("v2");
     assert_eq!(script.history().fewest_serving(), 3);
 }
@@ -95,13 +99,57 @@ fn a_quota_with_room_only_for_the_new_requests_is_enough() {
 #[test]
 fn an_undo_repairs_a_stateful_set_that_kubernetes_has_left_crashing() {
     let mut script = Script::start(StatefulSet, json!({}));
-    script.programs(|start| {
-        use crate::simulation::script::Conduct::{Crashes, Serves};
-        if start.env.is_empty() { Serves } else { Crashes }
-    });
+    script.programs(|start| if start.env.is_empty() { Serves } else { Crashes });
     script.edit_app(json!({"env": [{"name": "MODE", "value": "bad"}]}));
     script.says(Blocked, "is failing");
     script.undo();
     script.finishes_on("v1");
     assert_eq!(script.history().fewest_serving(), 2);
+}
+
+fn a_pod_that_is_lost_under_a_hold_comes_back_as_it_was(subject: Subject) {
+    let mut script = Script::start(subject, json!({"updateStrategy": {"paused": true}}));
+    let change = json!({"image": "v2", "args": ["-x"], "env": [{"name": "MODE", "value": "new"}]});
+    script.edit_app(change).assert_no_warning_of("is lost");
+    script.phase(Held);
+    script.delete_pod(script.pods()[0].name());
+    script.stays_held(&["v1"; 3]);
+    assert!(script.all_starts().iter().all(|it| it.env.is_empty() && it.argv.is_empty()));
+
+    let answer = script.edit(json!({"template": {"spec": {"priorityClassName": "high"}}}));
+    if subject != Deployment {
+        answer.assert_warns("a pod that is lost during the hold comes back with this change");
+    }
+    script.steer(json!({"paused": false}));
+    assert!(script.finishes_on("v2").iter().all(|pod| pod.has_env("MODE", "new")));
+}
+
+fn a_change_that_replaces_pods_is_taken_back(subject: Subject) {
+    let mut script = Script::start(subject, json!({"onFailure": "Rollback"}));
+    let change = json!({"image": "crash", "env": [{"name": "MODE", "value": "new"}]});
+    script.edit_app(change).assert_no_warning_of("onFailure");
+    script.says(Blocked, "was taken back");
+    assert!(script.running(&["v1"; 3]).iter().all(|pod| !pod.has_env("MODE", "new")));
+}
+
+fn going_back_and_forth_waits_in_no_back_off(subject: Subject) {
+    for has_digests in [true, false] {
+        let mut script = Script::empty(subject);
+        script.back_off();
+        if !has_digests {
+            script.load_images_onto_nodes();
+        }
+        script.deploy(json!({}));
+        script.govern(json!({}));
+        for tag in ["v2", "v1"].repeat(4) {
+            let began = script.now();
+            script.set_image(tag);
+            script.finishes_on(tag);
+            assert!(script.now().duration_since(began).as_secs() < 60);
+        }
+        if has_digests {
+            script.history().assert_in_place();
+            assert_eq!(script.history().most(|pod| pod.trouble().is_some()), 0);
+        }
+    }
 }

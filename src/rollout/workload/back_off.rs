@@ -1,0 +1,90 @@
+//! The kubelet takes a restart on an image that the container was restarted on lately for a crash, and makes it wait:
+//! 10 s, and twice as long each time. It goes by the image's spelling.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::method::Cause;
+use crate::{
+    change::{Change, fingerprint, is_pinned, repository_digest, respelt},
+    rollout::engine::{record::next_spelling, slot},
+    snapshot::WorkloadContext,
+    workload::{Container, Pod, Record, Starts},
+};
+
+/// The kubelet's.
+const MEMORY: SignedDuration = SignedDuration::from_mins(10);
+/// From then on the wait is longer than it takes to replace a pod.
+const MANY_STARTS: u32 = 2;
+
+fn key(container: &Container, image: &str) -> String {
+    fingerprint(&json!([container.name, image]))
+}
+
+fn starts(record: Option<&Record>, container: &Container, image: &str, now: Timestamp) -> u32 {
+    let starts = record.and_then(|it| it.starts.get(&key(container, image)));
+    starts.filter(|it| now.duration_since(it.at) < MEMORY).map_or(0, |it| it.count)
+}
+
+/// For a container that is patched to `image`.
+pub fn note_start(record: &mut Record, container: &Container, image: &str, now: Timestamp) {
+    record.starts.retain(|_, it| now.duration_since(it.at) < MEMORY);
+    let mut add = |image, count: u32| {
+        let starts = record.starts.entry(key(container, image)).or_default();
+        *starts = Starts { count: starts.count.saturating_add(count), at: now };
+    };
+    if container.state.trouble.is_some() && container.state.restarts > 0 {
+        add(&container.image, MANY_STARTS);
+    }
+    add(image, 1);
+}
+
+impl WorkloadContext {
+    /// `image`, spelt anew if the container would wait for it and its digest on the pod's node is known.
+    pub(super) fn prompt_spelling(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        image: &str,
+        now: Timestamp,
+    ) -> String {
+        let anew = || {
+            let pulled = || self.stored()?.pulls.get(&slot(pod)?)?.digests.get(image);
+            let pulled = pulled().filter(|_| !container.pulls_always).map(String::as_str);
+            let digest = repository_digest(image, None).or(pulled)?;
+            respelt(image, digest, next_spelling(pod, container))
+        };
+        let waits = starts(pod.record.as_deref(), container, image, now) > 0;
+        waits.then(anew).flatten().unwrap_or_else(|| image.into())
+    }
+
+    /// A container would wait long for its image, and cannot get another spelling of it.
+    pub(super) fn long_back_off(
+        &self,
+        pod: &Pod,
+        change: &Change,
+        now: Timestamp,
+    ) -> Option<Cause> {
+        let pulls = self.policy.as_ref().is_some_and(|it| it.spec.pre_pull.is_enabled());
+        let waits = |container: &&Container| {
+            let Some(image) = self.target_template().image(&container.name) else { return false };
+            let lacks_digest = || {
+                let pull = self.stored().zip(slot(pod)).and_then(|(it, slot)| it.pulls.get(&slot));
+                let is_over =
+                    pull.is_some_and(|it| it.images.contains(image) || it.failure.is_some());
+                !pulls
+                    || container.pulls_always
+                    || (is_over && pull.is_none_or(|it| !it.digests.contains_key(image)))
+            };
+            starts(pod.record.as_deref(), container, image, now) >= MANY_STARTS
+                && !container.has_image(image)
+                && !is_pinned(image)
+                && lacks_digest()
+        };
+        let name = &change.images.iter().filter_map(|name| pod.container(name)).find(waits)?.name;
+        let why = format!(
+            "container {name:?} has run that image lately, and would wait in crash back-off"
+        );
+        Some(Cause::OwnState(why)).filter(|it| !self.forbids(it) && !self.is_manual())
+    }
+}
