@@ -65,7 +65,7 @@ impl World {
                     self.pull(&seen, name, image)
                 };
                 match pulled {
-                    Ok(_) => state.image_id = Some(image.clone()),
+                    Ok(digest) => state.image_id = Some(self.image_id(image, &digest)),
                     Err(why) => {
                         (state.trouble, state.detail) =
                             (Some("ErrImagePull".into()), Some(why.into()))
@@ -187,17 +187,21 @@ impl World {
         }
     }
 
+    fn image_id(&self, image: &str, digest: &str) -> arcstr::ArcStr {
+        let prefix =
+            self.staging.image_id_prefix.map_or(format!("{}@", repository(image)), Into::into);
+        arcstr::format!("{prefix}{digest}")
+    }
+
     fn start(&mut self, pod: &Pod, container: &Container) -> ContainerState {
         let Container { name, image, state, resources, .. } = container;
         let digest = self.pull(pod, name, image).unwrap();
-        let prefix =
-            self.staging.image_id_prefix.map_or(format!("{}@", repository(image)), Into::into);
         self.note_start(pod, container, &Default::default());
         ContainerState {
             restarts: state.restarts + u32::from(state.id.is_some()),
             id: Some(self.next_version().to_string().into()),
             image: image.clone(),
-            image_id: Some(arcstr::format!("{prefix}{digest}")),
+            image_id: Some(self.image_id(image, &digest)),
             running_since: Some(self.now),
             resources: Some(resources.clone()),
             ..ContainerState::default()

@@ -79,10 +79,9 @@ pub fn check_template_change(
             let by = if is_ordered { "in the policy's order" } else { "natively" };
             let what = format!("this change recreates the pods {by}, not in place");
             found.warnings.push(format!("{what}, because {cause}"));
-            let is_held = context
-                .policy
-                .as_ref()
-                .is_some_and(|it| it.spec.update_strategy.holds() || !it.spec.steps.is_empty());
+            let is_held = context.policy.as_ref().is_some_and(|it| {
+                it.spec.update_strategy.holds() || !it.spec.effective_steps().is_empty()
+            });
             if let Some(why) =
                 context.no_way_back(&cause).filter(|_| is_held && !context.rolls_whole())
             {
@@ -108,11 +107,11 @@ fn configuration_warnings(
         return warnings;
     };
     let (spec, what) = (&policy.spec, format!("this release changes configuration ({key})"));
-    if spec.on_failure == OnFailure::Rollback || !spec.steps.is_empty() {
+    if spec.on_failure == OnFailure::Rollback || !spec.effective_steps().is_empty() {
         warnings.push(format!("{what}, which cannot go back by a restart: a rollback restores only the rest, until you revert the template and its ConfigMaps and Secrets"));
     }
-    if spec.update_strategy.holds() || !spec.steps.is_empty() || context.is_manual() {
-        let how = if spec.steps.is_empty() {
+    if spec.update_strategy.holds() || !spec.effective_steps().is_empty() || context.is_manual() {
+        let how = if spec.effective_steps().is_empty() {
             "lift the hold".into()
         } else {
             format!("run `pitstop promote {} --full`", policy.meta.name)

@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{Check, asked::Subject};
-use crate::{api::Stage, simulation::world::World, snapshot::Object, workload::Pod};
+use crate::{
+    api::Stage,
+    simulation::{user::INJECTED, world::World},
+    snapshot::Object,
+    workload::Pod,
+};
 
 pub struct Abort {
     version: String,
@@ -49,6 +54,8 @@ impl World {
             let has_it = |pod: &Pod| subject.version_of(pod) == abort.version;
             let is_excused = match before {
                 Some(before) => has_it(before) || abort.granted.contains(&before.meta.uid),
+                // Another injector gives a new pod that proxy.
+                None if subject == Subject::Fleet && abort.version == INJECTED => true,
                 None => self.now <= abort.at + self.aftermath(),
             };
             let holds = is_excused || !has_it(after);

@@ -40,14 +40,15 @@ impl World {
         // A node that is gone takes its pod along.
         let has_node =
             |pod: &Pod| pod.node.as_deref().is_some_and(|it| planned.seen.nodes.get(it).is_some());
-        pods.iter()
-            .filter(|pod| {
-                asked.is_upgraded(pod)
-                    && !asked.is_scaled_away(pod)
-                    && has_node(pod)
-                    && !is_excused(pod)
-            })
-            .count()
+        let upgraded = pods.iter().filter(|pod| {
+            asked.is_upgraded(pod)
+                && !asked.is_scaled_away(pod)
+                && has_node(pod)
+                && !is_excused(pod)
+        });
+        let upgraded = Vec::from_iter(upgraded.map(|pod| &***pod));
+        let is_own = asked.subject == Subject::Workload;
+        upgraded.len() - if is_own { self.stand_ins_among(&upgraded, asked) } else { 0 }
     }
 
     /// `gaining` more pods must fit, also once the ordinals and nodes that keep their version have pods again.

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Check, asked::Subject, is_up, release::pods_of};
+use super::{
+    Check,
+    asked::{Asked, Subject},
+    is_up,
+    release::pods_of,
+};
 use crate::{
     api::{Duty, LedgerSpec},
     simulation::{replica::Planned, world::World},
@@ -46,6 +51,17 @@ impl World {
         let ordered = self.lately(self.aftermath()).map(|it| it.stand_ins).max().unwrap_or(0);
         let listed = self.stored.context(&self.key).unwrap().stored().map(|it| it.stand_ins.len());
         ordered.max(listed.unwrap_or(0))
+    }
+
+    /// Those that a ledger lists, and as many untouched new ones as the next may list.
+    pub(super) fn stand_ins_among(&self, pods: &[&Pod], asked: &Asked) -> usize {
+        let is_listed = |pod: &Pod| {
+            asked.stand_ins.contains(&pod.meta.uid) || self.books.stand_ins.contains(&pod.meta.uid)
+        };
+        let listed = pods.iter().filter(|pod| is_listed(pod)).count();
+        let is_new = |pod: &Pod| pod.record.is_none() && self.books.added.contains(&pod.meta.uid);
+        let new = pods.iter().filter(|pod| !is_listed(pod) && is_new(pod)).count();
+        listed + new.min(self.most_stand_ins().saturating_sub(listed))
     }
 
     pub(super) fn has_room_for_stand_in(&self) -> bool {

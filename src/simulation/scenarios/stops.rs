@@ -171,6 +171,7 @@ fn the_way_back_outlasts_a_clean_up(subject: Subject) {
     script.set_image("v3");
     script.promote();
     script.finishes_on("v3");
+    script.wait("1s");
     assert!(subject != Deployment || script.clean_up_revision("v1"));
 }
 
