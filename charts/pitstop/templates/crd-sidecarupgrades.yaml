@@ -956,6 +956,11 @@ spec:
               pulls:
                 additionalProperties:
                   properties:
+                    digests:
+                      additionalProperties:
+                        type: string
+                      description: By image, its digest on that node, if it has one.
+                      type: object
                     failure:
                       description: The last pull, if it failed.
                       nullable: true
@@ -1056,6 +1061,68 @@ spec:
                           - Passed
                           - Failed
                           - Inconclusive
+                          type: string
+                      type: object
+                    type: array
+                  digest:
+                    description: A digest of its template, without the mark of kubectl rollout restart.
+                    nullable: true
+                    type: string
+                  failedReleases:
+                    description: >-
+                      The earlier releases that failed, newest first. One that is applied again stays
+                      stopped until it is retried.
+                    items:
+                      properties:
+                        aborted:
+                          description: Why it was given up, if it was.
+                          nullable: true
+                          type: string
+                        checks:
+                          description: The checks that it failed.
+                          items:
+                            description: The latest run of a check.
+                            properties:
+                              about:
+                                default: ""
+                                description: A digest of the check and of the pods that it judged.
+                                type: string
+                              at:
+                                default: "1970-01-01T00:00:00Z"
+                                description: When it ran.
+                                type: string
+                              failures:
+                                default: 0
+                                description: How often it has failed in this release.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              message:
+                                default: ""
+                                description: What was found, or why nothing was.
+                                type: string
+                              name:
+                                default: ""
+                                description: The check's.
+                                type: string
+                              value:
+                                description: The number that the query gave.
+                                format: double
+                                nullable: true
+                                type: number
+                              verdict:
+                                default: Inconclusive
+                                description: Passed, Failed or Inconclusive.
+                                enum:
+                                - Passed
+                                - Failed
+                                - Inconclusive
+                                type: string
+                            type: object
+                          type: array
+                        digest:
+                          default: ""
+                          description: A digest of its template, without the mark of kubectl rollout restart.
                           type: string
                       type: object
                     type: array

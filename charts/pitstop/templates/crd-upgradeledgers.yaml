@@ -79,6 +79,22 @@ spec:
                   waits.
                 format: int64
                 type: integer
+              group:
+                description: >-
+                  Its group in that line, for while the workload is deleted without its pods and
+                  created again.
+                nullable: true
+                properties:
+                  policy:
+                    description: The name of the policy that has the workloadOrder.
+                    type: string
+                  value:
+                    description: The value of the workload's label.
+                    nullable: true
+                    type: string
+                required:
+                - policy
+                type: object
               history:
                 description: The latest releases, oldest first.
                 items:
@@ -152,6 +168,10 @@ spec:
                 - stopped
                 - urgent
                 type: object
+              missingSince:
+                description: Since when a pod has been missing.
+                nullable: true
+                type: string
               nudges:
                 default: []
                 description: When to wake the workload's controller.
@@ -168,6 +188,32 @@ spec:
                       default: "1970-01-01T00:00:00Z"
                       description: When the dry runs were made.
                       type: string
+                    configMaps:
+                      default: []
+                      description: Those that the target's containers read.
+                      items:
+                        description: What Pitstop keeps of a ConfigMap. That is none of its content.
+                        properties:
+                          created:
+                            description: When it was created.
+                            nullable: true
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          state:
+                            description: Missing also if it lacks a key that a pod needs to start.
+                            enum:
+                            - Mutable
+                            - Immutable
+                            - Missing
+                            - Unread
+                            type: string
+                        required:
+                        - name
+                        - state
+                        type: object
+                      type: array
                     differences:
                       default: []
                       description: How the two pods differ beyond what goes in place, as by an injector's doing.
@@ -196,6 +242,12 @@ spec:
                       - Unavailable
                       - Unknown
                       type: string
+                    pastQuota:
+                      default: false
+                      description: >-
+                        A quota refused a dry run, but both pods were compared all the same, and it
+                        allows one in the other's place.
+                      type: boolean
                     pullSecrets:
                       default: []
                       description: Those of the target's pod.
@@ -221,6 +273,11 @@ spec:
               pulls:
                 additionalProperties:
                   properties:
+                    digests:
+                      additionalProperties:
+                        type: string
+                      description: By image, its digest on that node, if it has one.
+                      type: object
                     failure:
                       description: The last pull, if it failed.
                       nullable: true
@@ -266,6 +323,10 @@ spec:
                   createReplicaSets:
                     default: false
                     description: The chart's value rights.createReplicaSets.
+                    type: boolean
+                  podConfigMaps:
+                    default: false
+                    description: The chart's value rights.podConfigMaps.
                     type: boolean
                   rerunInitContainers:
                     default: false
@@ -376,6 +437,68 @@ spec:
                           - Passed
                           - Failed
                           - Inconclusive
+                          type: string
+                      type: object
+                    type: array
+                  digest:
+                    description: A digest of its template, without the mark of kubectl rollout restart.
+                    nullable: true
+                    type: string
+                  failedReleases:
+                    description: >-
+                      The earlier releases that failed, newest first. One that is applied again stays
+                      stopped until it is retried.
+                    items:
+                      properties:
+                        aborted:
+                          description: Why it was given up, if it was.
+                          nullable: true
+                          type: string
+                        checks:
+                          description: The checks that it failed.
+                          items:
+                            description: The latest run of a check.
+                            properties:
+                              about:
+                                default: ""
+                                description: A digest of the check and of the pods that it judged.
+                                type: string
+                              at:
+                                default: "1970-01-01T00:00:00Z"
+                                description: When it ran.
+                                type: string
+                              failures:
+                                default: 0
+                                description: How often it has failed in this release.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              message:
+                                default: ""
+                                description: What was found, or why nothing was.
+                                type: string
+                              name:
+                                default: ""
+                                description: The check's.
+                                type: string
+                              value:
+                                description: The number that the query gave.
+                                format: double
+                                nullable: true
+                                type: number
+                              verdict:
+                                default: Inconclusive
+                                description: Passed, Failed or Inconclusive.
+                                enum:
+                                - Passed
+                                - Failed
+                                - Inconclusive
+                                type: string
+                            type: object
+                          type: array
+                        digest:
+                          default: ""
+                          description: A digest of its template, without the mark of kubectl rollout restart.
                           type: string
                       type: object
                     type: array
@@ -514,7 +637,9 @@ spec:
                   - duty
                   - pod
                   type: object
-                description: The pods beyond a Deployment's size that cover for those that restart, by UID.
+                description: >-
+                  The pods beyond a Deployment's size that cover for those that restart or are
+                  replaced, by UID.
                 type: object
               standInsWanted:
                 description: How many of those there should be, and since when the last one has been awaited.
@@ -537,7 +662,9 @@ spec:
                 type: string
               templates:
                 default: {}
-                description: The templates in use, by revision, because Kubernetes may prune them.
+                description: >-
+                  The templates in use, by revision, because Kubernetes may prune them. Only as
+                  many as fit.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               turns:
