@@ -28,18 +28,6 @@ impl Balancers {
         direct.min_by_key(|it| it.targets != Targets::Pods)
     }
 
-    pub fn sure_for(&self, pod_labels: &Labels) -> Option<&Balancer> {
-        self.ignoring_ready(pod_labels)
-    }
-
-    /// For pods that have only one which may.
-    pub fn warning_for(&self, pod_labels: &Labels) -> Option<String> {
-        let doubtful = self.selecting(pod_labels).max_by_key(|it| it.targets)?;
-        (doubtful.targets == Targets::Unknown).then(|| format!(
-            "the load balancer of {doubtful} ignores Ready if it is in IP mode, and a restart then drops requests; state its target type, or add a beforeStop hook"
-        ))
-    }
-
     /// The first, whether it follows Ready or not.
     pub fn sending_to(&self, pod_labels: &Labels) -> Option<&Balancer> {
         self.selecting(pod_labels).next()

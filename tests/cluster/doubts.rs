@@ -15,6 +15,7 @@ cluster_tests![
     on_host_an_immutable_config_map_that_is_made_again_reaches_the_container,
     a_lone_pod_at_its_quota_keeps_its_device_and_gets_no_more_than_the_quota_allows,
     a_rule_that_refuses_only_pitstops_pods_lets_the_rollout_finish,
+    a_misspelt_tag_at_a_pod_quota_takes_no_pod_down,
     deleting_an_immutable_secret_draws_a_warning,
 ];
 
@@ -65,7 +66,7 @@ async fn set_quota(lab: &Lab, hard: Value) {
     lab.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}, "spec": {"hard": hard}})).await;
     let is_counted = async || {
         let quota = lab.find("v1", "ResourceQuota", "team").await.unwrap();
-        quota["status"]["hard"] == hard && quota["status"]["used"]["pods"] == "1"
+        quota["status"]["hard"] == hard && quota["status"]["used"]["pods"].is_string()
     };
     lab.until("the quota to count", is_counted).await;
 }
@@ -110,6 +111,15 @@ async fn a_lone_pod_at_its_quota_keeps_its_device_and_gets_no_more_than_the_quot
     lab.says("Blocked", "the pull secret \"key\"").await;
     assert_eq!((lab.history().await.most_down(), lab.tags().await), (0, vec!["v3".into()]));
     offer(None).await;
+}
+
+async fn a_misspelt_tag_at_a_pod_quota_takes_no_pod_down() {
+    let policy = json!({"updateStrategy": {"maxUnavailable": 1}});
+    let lab = Lab::start_with(Deployment, json!({"replicas": 2}), policy).await;
+    set_quota(&lab, json!({"pods": "2"})).await;
+    lab.set_image("typo").await;
+    lab.says("Blocked", "exceeded quota").await;
+    assert_eq!((lab.history().await.most_down(), lab.tags().await), (0, vec!["v1".into(); 2]));
 }
 
 async fn a_rule_that_refuses_only_pitstops_pods_lets_the_rollout_finish() {

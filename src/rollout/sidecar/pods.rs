@@ -293,7 +293,7 @@ impl Group {
 
     fn balancer_of(&self, pod: &Pod) -> Option<String> {
         let gate = pod.balancer.as_ref().map(|gate| format!("readiness gate {gate:?}"));
-        gate.or_else(|| self.balancers.sure_for(&pod.meta.labels).map(ToString::to_string))
+        gate.or_else(|| self.balancers.ignoring_ready(&pod.meta.labels).map(ToString::to_string))
     }
 
     /// Some operators answer any restart by recreating a whole group.

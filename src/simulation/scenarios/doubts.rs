@@ -133,18 +133,19 @@ fn one_may_be_down() -> Value {
 
 #[test]
 fn an_untried_pull_stops_no_pod_that_kubernetes_would_keep() {
-    for quota in [Some(2), None] {
-        let mut script = Script::start_with(Deployment, json!({"replicas": 2}), one_may_be_down());
+    let policies = [json!({}), one_may_be_down()];
+    for (policy, quota) in policies.iter().flat_map(|it| [(it, Some(2)), (it, None)]) {
+        let mut script = Script::start_with(Deployment, json!({"replicas": 2}), policy.clone());
         script.quota(quota);
         refuse_pullers(&mut script);
         script.set_image("typo");
         script.wait("5m");
-        assert_eq!(script.history().fewest_serving(), 2, "{quota:?}");
+        assert_eq!(script.history().fewest_serving(), 2, "{policy} {quota:?}");
 
         script.quota(None);
         script.set_image("v2");
         script.finishes_on("v2");
-        assert_eq!(script.history().fewest_serving(), 2, "{quota:?}");
+        assert_eq!(script.history().fewest_serving(), 2, "{policy} {quota:?}");
     }
 }
 
