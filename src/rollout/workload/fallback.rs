@@ -107,8 +107,7 @@ fn fault(pods: &Pods, member: &Member, after: SignedDuration) -> Option<Fault> {
     if let Some(refusal) = pods.input.refusals.get(&pod.meta.uid) {
         let is_final = match refusal.kind {
             RefusalKind::Impossible => true,
-            RefusalKind::Denied => clock.elapsed(refusal.first, after),
-            RefusalKind::Unavailable => false,
+            RefusalKind::Denied | RefusalKind::Unavailable => clock.elapsed(refusal.first, after),
         };
         let why = format!("the change to pod {name:?} was refused: {}", refusal.message);
         return is_final.then_some(Fault::InPlace(why));

@@ -9,7 +9,7 @@ use super::{
     pods::{DEPARTURE_MEMORY, Pods},
 };
 use crate::{
-    api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow},
+    api::{DrivenBy, LedgerSpec, LedgerWorkload, Outcome, RollbackWindow},
     rollout::{
         engine::{WATCH_LAG, history},
         write::{Nudge, Write},
@@ -100,6 +100,11 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
     if context.aborted().is_none() || pods.input.stage.aborted.is_some() {
         let is_new = pods.completed.is_some() && !pods.input.is_rollback;
         spec.history = history::follow(&pods.input, &spec.history, images, is_new, complete);
+        if let Some(release) =
+            spec.history.last_mut().filter(|_| !pods.aborted_checksums.is_empty())
+        {
+            release.outcome = Outcome::Aborted;
+        }
     }
     spec.rights = context.features.rights;
 

@@ -69,6 +69,7 @@ fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
         )
     );
     only_counts
+        && pods.context.policy.as_ref().is_some_and(|it| it.defect.is_none())
         && !input.is_manual
         && (input.passes_holds || input.spec.strategy.selector.is_none())
         && pods.failed_trial().is_none()

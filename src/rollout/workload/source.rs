@@ -16,18 +16,30 @@ use crate::{
     api::{Duty, Grant},
     rollout::{
         engine::{
-            Intent, Member, Mode, Room, Source, Task, Wait,
+            Intent, Member, Mode, Room, Source, Task, Wait, health,
             record::{Restart, restart},
         },
         write::{Images, PodWrite},
     },
-    workload::{Gate, Pod, Record, Turn},
+    workload::{Gate, Kind, Pod, Record, Turn},
 };
 
 impl Pods<'_> {
     /// How many pods may go at once.
     pub fn with_stand_ins(&self) -> usize {
         (self.budget + self.surge).max(1)
+    }
+
+    /// No pod is Ready, and those that have the target have had time to start and do not fail.
+    fn awaits_a_quorum(&self) -> bool {
+        let input = &self.input;
+        let is_waiting = |Member { pod, .. }: &Member| {
+            let since = pod.meta.created.max(pod.record.as_ref().map(|record| record.at));
+            let allowed = health::startup_allowance(pod);
+            pod.trouble().is_none() && since.is_some_and(|at| input.clock.elapsed(at, allowed))
+        };
+        let upgraded = || input.kept().filter(|it| !it.is_old());
+        input.kept().all(|it| !it.pod.healthy) && upgraded().any(is_waiting)
     }
 
     /// The SidecarUpgrade may be gone, or only too new for the cache. So its grant ends on the pod, where
@@ -126,7 +138,12 @@ impl Source for Pods<'_> {
     /// Pods that surge are the workload's own risk, and successors that are still to be created count already.
     fn most_at_risk(&self) -> Option<usize> {
         let (input, budget) = (&self.input, self.budget);
-        let most = if self.surge > 0 {
+        let most = if self.surge == 0 && self.awaits_a_quorum() {
+            // As many as Kubernetes would give it to.
+            let workload = &self.context.workload;
+            let native = workload.max_unavailable() + workload.max_surge();
+            if workload.kind == Kind::DaemonSet { input.size } else { native.max(budget).max(1) }
+        } else if self.surge > 0 {
             // A stand-in of an earlier target keeps one of this from being created.
             budget + self.stand_ins(Duty::Covering).filter(|it| !it.is_stand_in).count()
         } else {

@@ -89,7 +89,8 @@ pub fn report(
 /// `lacks_a_pod` says that one which is due has not come.
 fn is_stalled(pods: &Pods, lacks_a_pod: bool) -> bool {
     let (workload, input) = (&pods.context.workload, &pods.input);
-    let is_overdue = |at| input.clock.elapsed(at, workload.progress_deadline);
+    let is_overdue =
+        |at| input.clock.elapsed(input.stage.since.max(at), workload.progress_deadline);
     let is_starting = |it: &Member| !it.is_old() && health::is_starting(it.pod, input.clock);
     (lacks_a_pod && !input.kept().any(|it| it.in_turn() || is_starting(it)))
         || (pods.context.policy.is_some()

@@ -21,7 +21,8 @@ for_every_kind![
     a_long_grace_period_is_waited_for,
     once_one_pod_shows_that_in_place_fails_the_rest_are_replaced,
     a_crash_on_what_the_old_version_left_behind_is_told_from_a_bad_release,
-    a_webhook_that_is_down_costs_no_pod,
+    a_webhook_that_is_down_for_a_moment_costs_no_pod,
+    a_webhook_that_stays_down_does_not_stop_the_rollout,
     an_impossible_change_is_replaced_at_once,
     a_denied_change_is_waited_out_only_once,
 ];
@@ -192,8 +193,16 @@ fn refuses_v2(pod: &Pod) -> Option<&'static str> {
     (pod.pulls_for.is_none() && pod.containers[0].image == "v2").then_some("not on my watch")
 }
 
-fn a_webhook_that_is_down_costs_no_pod(subject: Subject) {
+fn a_webhook_that_stays_down_does_not_stop_the_rollout(subject: Subject) {
     let mut script = Script::start(subject, after_30s());
+    script.refuse_as(RefusalKind::Unavailable, refuses_v2);
+    script.set_image("v2");
+    script.finishes_on("v2");
+    assert_eq!(script.history().fewest_serving(), if subject == Deployment { 3 } else { 2 });
+}
+
+fn a_webhook_that_is_down_for_a_moment_costs_no_pod(subject: Subject) {
+    let mut script = Script::start(subject, json!({"fallback": {"after": "11m"}}));
     script.refuse_as(RefusalKind::Unavailable, refuses_v2);
     script.set_image("v2");
     script.wait("10m");
@@ -206,7 +215,7 @@ fn a_webhook_that_is_down_costs_no_pod(subject: Subject) {
 
 #[test]
 fn a_webhook_that_goes_down_in_mid_turn_costs_no_pod() {
-    let mut script = Script::start(Deployment, after_30s());
+    let mut script = Script::start(Deployment, json!({"fallback": {"after": "11m"}}));
     script.set_image("v2");
     script.pod_where("a pod in flight", |pod| pod.is_in_flight());
     script.refuse_as(RefusalKind::Unavailable, refuses_v2);

@@ -127,3 +127,26 @@ fn a_pod_that_cannot_be_scheduled_keeps_no_fix_from_the_others() {
     script.set_image("v2");
     script.pods_where("the fix", |pods| pods.iter().filter(|pod| pod.is_up()).count() == 2);
 }
+
+#[test]
+fn a_version_that_serves_only_in_a_quorum_gets_as_many_pods_as_kubernetes_would_give_it() {
+    for (subject, quorum) in [(Deployment, 2), (Subject::DaemonSet, 4)] {
+        let mut script = Script::start_with(subject, json!({"replicas": 4}), json!({}));
+        script.containers(|_, _| Conduct::KeepsStarting);
+        script.wait("5m");
+        script.set_image("v2");
+        script.wait("5m");
+        assert_eq!(script.tags().iter().filter(|tag| *tag == "v2").count(), quorum);
+    }
+}
+
+#[test]
+fn on_a_budget_of_none_a_pod_that_is_down_waits_for_a_stand_in_too() {
+    let mut script = Script::start(Deployment, json!({}));
+    script.containers(|_, _| Conduct::KeepsStarting);
+    script.wait("5m");
+    script.set_image("crash");
+    script.says(Blocked, "is failing");
+    script.containers(|_, _| Conduct::Serves);
+    script.running(&["v1"; 3]);
+}
