@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn a_rerun_has_the_new_image_and_values_and_no_resources() {
         let slots = [Slot::Env("TO".into()), Slot::Args(0)];
-        let env = slots.each_ref().map(|slot| slot.reference("migrate"));
+        let env = slots.each_ref().map(|slot| slot.reference(&slot.annotation("migrate")));
         let init = json!({"name": "migrate", "image": "app:1", "args": ["$(PITSTOP_ARGS_0)"], "env": env, "resources": {"limits": {"cpu": 1}}});
         let values = [(slots[0].annotation("migrate"), "2".into())].into();
         let expected = json!({"name": "run", "image": "app:2", "args": init["args"], "env": [{"name": "TO", "value": "2"}, env[1]]});

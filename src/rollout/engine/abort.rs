@@ -84,13 +84,14 @@ pub fn report(input: &Input, progress: &mut Progress) {
     let Some(why) = &input.stage.aborted else { return };
     let is_away = |it: &&Member| it.is_old() || it.in_turn();
     let mut away = input.kept().filter(is_away).peekable();
+    let has_extra_pods = input.members.iter().any(|it| it.is_extra && !it.is_proven);
     let next = "apply a fix, or run `pitstop retry`";
     let (reason, message) = if !input.is_rollback {
         let what = "there is no completed version to go back to";
         (Reason::Aborted, format!("the release is stopped, because {why}; {what}, so {next}"))
-    } else if away.peek().is_none() {
+    } else if away.peek().is_none() && !has_extra_pods {
         (Reason::RolledBack, format!("the release was taken back, because {why}; {next}"))
-    } else if away.all(|it| it.obstacle.is_some()) {
+    } else if away.peek().is_some() && away.all(|it| it.obstacle.is_some()) {
         (Reason::Aborted, format!("the release is stopped, because {why}; {}", progress.message))
     } else {
         (

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::method::Cause;
 use crate::{
     change::{Change, fingerprint, is_pinned, repository_digest, respelt},
-    rollout::engine::{record::next_spelling, slot},
+    rollout::engine::{health, record::next_spelling, slot},
     snapshot::WorkloadContext,
     workload::{Container, Pod, Record, Starts},
 };
@@ -33,7 +33,8 @@ pub fn note_start(record: &mut Record, container: &Container, image: &str, now: 
         let starts = record.starts.entry(key(container, image)).or_default();
         *starts = Starts { count: starts.count.saturating_add(count), at: now };
     };
-    if container.state.trouble.is_some() && container.state.restarts > 0 {
+    let state = &container.state;
+    if state.trouble.is_some() && state.restarts > 0 && !health::is_pull_failure(state) {
         add(&container.image, MANY_STARTS);
     }
     add(image, 1);

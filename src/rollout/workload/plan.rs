@@ -269,7 +269,9 @@ fn is_behind(pods: &Pods) -> bool {
     let is_from_newer_template = |member: &Member| {
         let revision = pods.detail(member).revision.and_then(|id| context.revision(id));
         member.pod.record.as_ref().is_none_or(|record| record.to.is_empty())
-            && revision.zip(pods.target).is_none_or(|(its, target)| its.number > target.number)
+            && revision
+                .zip(context.applied())
+                .is_none_or(|(its, applied)| its.number > applied.number)
             && member.pod.meta.created.is_some_and(|at| !pods.input.clock.elapsed(at, WATCH_LAG))
     };
     let ledger_version = context.ledger.as_ref().map_or(Version(u64::MAX), |it| it.meta.version);

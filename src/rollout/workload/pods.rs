@@ -156,7 +156,7 @@ impl<'a> Pods<'a> {
     }
 
     /// The ledger, if it is about the current target.
-    fn ledger(&self) -> Option<&'a LedgerSpec> {
+    pub fn ledger(&self) -> Option<&'a LedgerSpec> {
         self.context.stored().filter(|ledger| ledger.target.as_deref() == self.target_id())
     }
 

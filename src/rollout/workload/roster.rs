@@ -30,8 +30,9 @@ impl<'a> Roster<'a> {
         let listed =
             |pod: &'a Arc<Pod>| Some((&*pod.meta.uid, ledger.stand_ins.get(&pod.meta.uid)?.duty));
         let mut duties: BTreeMap<_, _> = untouched().filter_map(listed).collect();
-        if ordered == 0 {
-            return Self { duties, ordered };
+        // An order is for one target, whose images have been pulled.
+        if ordered == 0 || ledger.target.as_ref() != target.map(|it| &it.id) {
+            return Self { ordered: ordered.min(duties.len()), duties };
         }
         let is_replaced = |it: &Grant| it.replaces && target.is_some_and(|to| to.id == it.revision);
         let replaced = vacated.iter().filter(|grant| is_replaced(grant)).count();

@@ -73,7 +73,8 @@ fn is_restarting(member: &Member) -> bool {
 
 /// `pulled` of the chosen pods have their images.
 pub fn decide(pods: &Pods, queue: &Queue, pulled: usize, mode: Mode) -> StandIns {
-    let (context, input, ordered) = (pods.context, &pods.input, pods.roster.ordered);
+    let (context, input) = (pods.context, &pods.input);
+    let ordered = pods.ledger().map_or(0, |_| pods.roster.ordered);
     // A pod that is down needs no cover. On a budget of none it still waits for the target to serve elsewhere.
     let needs_proof = !input.is_rollback
         && pods.budget == 0

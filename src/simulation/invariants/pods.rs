@@ -75,7 +75,10 @@ impl World {
     /// By what the driver saw.
     pub(super) fn is_replaced(&self, pod: &Pod, Planned { seen, .. }: &Planned) -> bool {
         let context = &seen.context;
+        let would_back_off =
+            pod.record.iter().flat_map(|it| it.starts.values()).any(|it| it.count > 1);
         context.policy.is_none()
+            || would_back_off
             || pod.meta.label(ENV) != context.workload.template.label(ENV)
             || seen.budgets.iter().any(|budget| budget.allows_none())
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, Promotion, Steering, Step},
-    simulation::{replica::Planned, world::World},
+    simulation::{replica::Planned, user::name_of, world::World},
     workload::{Pod, Revision, Version},
 };
 
@@ -88,9 +88,14 @@ impl World {
         steps: &[Step],
     ) {
         let Some((earlier, Some(stage))) = self.steering(subject == Subject::Fleet) else { return };
-        let Some(target) = self.books.progress.get(&subject).map(|it| it.target.clone()) else {
+        let Some(mut target) = self.books.progress.get(&subject).map(|it| it.target.clone()) else {
             return;
         };
+        // A release can be promoted before its controller has made a revision of it.
+        if subject == Subject::Workload && stage.target.is_empty() {
+            target = name_of(&self.workload().template);
+            self.note_target(subject, &target);
+        }
         for (revision, promotion) in &steering.promoted {
             let is_new = earlier.promoted.get(revision) != Some(promotion);
             if !is_new || release_of(revision) != release_of(&stage.revision) {
@@ -129,6 +134,22 @@ impl World {
         progress.releases.values_mut().for_each(|release| release.kept.clear());
     }
 
+    /// With a new one the steps start afresh. The pods that have the version keep it.
+    fn note_target(&mut self, subject: Subject, target: &str) {
+        let has_pods = self.live_pods().iter().any(|pod| subject.version_of(pod) == target);
+        let set = self.set(&format!("{}-{target}", self.key.name));
+        let set_size = set.and_then(|it| it.set).map_or(0, |it| it.size);
+        let progress = self.books.progress.entry(subject).or_default();
+        let release = progress.releases.entry(target.into()).or_default();
+        if std::mem::replace(&mut progress.target, target.into()) != target {
+            (release.steps, release.passed, release.is_promoted_fully) = Default::default();
+            (release.steps_version, release.largest, release.kept) = Default::default();
+            if !has_pods {
+                release.most = release.most.min(set_size);
+            }
+        }
+    }
+
     /// For each write to the ledger or the fleet's status.
     pub(super) fn check_progress(
         &mut self,
@@ -137,19 +158,9 @@ impl World {
         completed: Option<&str>,
     ) {
         let (now, seen) = (self.now, &planned.seen);
-        let live = self.live_pods();
-        let set = self.set(&format!("{}-{}", self.key.name, asked.target));
-        let set_size = set.and_then(|it| it.set).map_or(0, |it| it.size);
+        self.note_target(asked.subject, &asked.target);
         let progress = self.books.progress.entry(asked.subject).or_default();
         let release = progress.releases.entry(asked.target.clone()).or_default();
-        if std::mem::replace(&mut progress.target, asked.target.clone()) != asked.target {
-            // The steps start afresh. The pods that have the version keep it.
-            (release.steps, release.passed, release.is_promoted_fully) = Default::default();
-            (release.steps_version, release.largest, release.kept) = Default::default();
-            if !live.iter().any(|pod| asked.is_upgraded(pod)) {
-                release.most = release.most.min(set_size);
-            }
-        }
         if asked.subject == Subject::Workload && asked.spec().is_none() {
             return self.forget_holds();
         }

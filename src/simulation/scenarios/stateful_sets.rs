@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::{
     api::{Phase::Held, marks},
-    simulation::script::{Script, Subject::StatefulSet},
+    simulation::script::{Script, Subject::StatefulSet, and, app_with},
     workload::Record,
 };
 
@@ -33,7 +33,8 @@ fn a_scale_down_goes_through_a_hold_whose_refusals_reassure() {
 #[test]
 fn a_pod_that_cannot_be_patched_back_is_created_once() {
     let mut script = Script::start(StatefulSet, json!({"updateStrategy": {"paused": true}}));
-    script.edit_app(json!({"image": "v2", "env": [{"name": "MODE", "value": "new"}]}));
+    let priority = json!({"template": {"spec": {"priorityClassName": "high"}}});
+    script.edit(and(app_with(json!({"image": "v2"})), priority));
     script.says(Held, "paused");
     script.delete_pod("web-0");
     script.running(&["v1", "v1", "v2"]);
