@@ -208,12 +208,13 @@ impl World {
         }
     }
 
+    pub fn waits_in_back_off(&self, pod: &Pod, container: &Container) -> bool {
+        let end = self.staging.back_off.as_ref().and_then(|it| it.end(pod, container, self.now));
+        end.is_some_and(|end| self.now < end)
+    }
+
     fn obstacle(&self, pod: &Pod, container: &Container) -> Option<Obstacle> {
-        let back_off = self.staging.back_off.as_ref();
-        if back_off
-            .and_then(|it| it.end(pod, container, self.now))
-            .is_some_and(|end| self.now < end)
-        {
+        if self.waits_in_back_off(pod, container) {
             return Some((
                 BACK_OFF,
                 format!("back-off restarting failed container={}", container.name),

@@ -130,45 +130,50 @@ struct Search {
     evaluated: Evaluated,
 }
 
-/// Runs the seeds on as many threads as there are cores, until `most` have failed.
-fn search(seeds: &[u64], without: Option<Guard>, most: usize) -> Search {
-    let (next, verbose) = (AtomicUsize::new(0), seeds.len() == 1);
-    let found = Mutex::new(Search::default());
-    let work = || {
-        while let Some(&seed) = seeds.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let outcome = catch_unwind(|| run(seed, without, verbose));
-            let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
-            let Search { failures, evaluated } = &mut *found.lock().unwrap();
-            match outcome {
-                Ok(counts) => counts
-                    .into_iter()
-                    .for_each(|(check, count)| *evaluated.entry(check).or_default() += count),
-                Err(broken) => drop(failures.insert(seed, broken)),
-            }
-            if failures.len() >= most {
-                return;
-            }
-        }
-    };
+/// On as many threads as there are cores. Each goes on for as long as `run` returns true.
+fn for_each_seed(seeds: &[u64], run: impl Fn(u64) -> bool + Sync) {
+    let next = AtomicUsize::new(0);
+    let work =
+        || while seeds.get(next.fetch_add(1, Ordering::Relaxed)).is_some_and(|it| run(*it)) {};
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().unwrap().get() {
             scope.spawn(work);
         }
+    });
+}
+
+/// From a list such as `7,100..200` in that environment variable.
+fn seeds_in(variable: &str) -> Option<Vec<u64>> {
+    let range = |text: &str| match text.split_once("..") {
+        Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
+        None => text.parse().unwrap()..text.parse::<u64>().unwrap() + 1,
+    };
+    Some(std::env::var(variable).ok()?.split(',').flat_map(range).collect())
+}
+
+/// Runs the seeds until `most` have failed.
+fn search(seeds: &[u64], without: Option<Guard>, most: usize) -> Search {
+    let found = Mutex::new(Search::default());
+    for_each_seed(seeds, |seed| {
+        let outcome = catch_unwind(|| run(seed, without, seeds.len() == 1));
+        let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
+        let Search { failures, evaluated } = &mut *found.lock().unwrap();
+        match outcome {
+            Ok(counts) => counts
+                .into_iter()
+                .for_each(|(check, count)| *evaluated.entry(check).or_default() += count),
+            Err(broken) => drop(failures.insert(seed, broken)),
+        }
+        failures.len() < most
     });
     found.into_inner().unwrap()
 }
 
 #[test]
 fn the_invariants_hold_for_every_seed() {
-    let range = |text: &str| match text.split_once("..") {
-        Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
-        None => text.parse().unwrap()..text.parse::<u64>().unwrap() + 1,
-    };
-    let asked = std::env::var("SEEDS").ok();
-    let seeds = match &asked {
-        Some(list) => Vec::from_iter(list.split(',').flat_map(range)),
-        None => Vec::from_iter(DEFAULT_SEEDS.chain(WITH_ABORTS..WITH_ABORTS + 300)),
-    };
+    let asked = seeds_in("SEEDS");
+    let all = || Vec::from_iter(DEFAULT_SEEDS.chain(WITH_ABORTS..WITH_ABORTS + 300));
+    let seeds = asked.clone().unwrap_or_else(all);
     let Search { failures, evaluated } = search(&seeds, None, 20);
     println!("evaluated: {evaluated:#?}");
     assert!(

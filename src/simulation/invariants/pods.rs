@@ -9,6 +9,7 @@ use super::{
     asked::{Stored, Subject},
 };
 use crate::{
+    change::Role,
     rollout::WATCH_LAG,
     simulation::{controllers::ENV, replica::Planned, user::MISSPELT, world::World},
     workload::{Gate, Kind, Pod},
@@ -162,7 +163,7 @@ impl World {
     ) {
         let (context, name) = (&seen.context, &before.meta.name);
         for (index, container) in after.containers.iter().enumerate() {
-            if container.image == before.containers[index].image {
+            if container.image == before.containers[index].image || container.role == Role::Init {
                 continue;
             }
             let generation = context.workload.meta.generation;

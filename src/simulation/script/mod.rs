@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 pub use self::{
     history::{History, PodState},
     manifests::{Subject, and, app_with, meshed, one_down},
+    waiting::Clock,
 };
 use super::world::World;
 pub use super::{
@@ -59,7 +60,12 @@ pub struct Script {
 impl Script {
     /// An enabled namespace with nothing in it, on three nodes in a zone each.
     pub fn empty(subject: Subject) -> Self {
-        let mut world = World::empty(0, subject.kind(), 1, None, true);
+        Self::empty_with_log(subject, true)
+    }
+
+    /// It prints every step only if `verbose`.
+    pub fn empty_with_log(subject: Subject, verbose: bool) -> Self {
+        let mut world = World::empty(0, subject.kind(), 1, None, verbose);
         world.staging.is_scripted = true;
         world.books.gates_pods = true;
         // A script says for itself which pods may come and go.
@@ -76,6 +82,10 @@ impl Script {
         };
         script.enable(true);
         script
+    }
+
+    pub fn note(&self, what: std::fmt::Arguments) {
+        self.world.note(what);
     }
 
     /// Three ready pods on v1. `policy` is merged into the spec of the policy, or of the SidecarUpgrade.

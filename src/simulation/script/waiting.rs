@@ -18,31 +18,59 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// How long it takes for every actor to take one step.
 const ROUND: SignedDuration = SignedDuration::from_millis(100);
 
+const ACTORS: [Actor; 3] = [Actor::Driver, Actor::Controllers, Actor::Kubelet];
+
+/// How far a wait has come.
+pub struct Clock {
+    deadline: Timestamp,
+    pause: SignedDuration,
+    /// How many actors have taken their step in this round, and the length of the world's log before the first.
+    steps: usize,
+    writes: usize,
+}
+
+impl Clock {
+    pub fn new(script: &Script, limit: SignedDuration) -> Self {
+        let (deadline, writes) = (script.world.now + limit, script.world.staging.log.len());
+        Self { deadline, pause: ROUND, steps: 0, writes }
+    }
+}
+
 impl Script {
     /// Whether it came to hold, which is asked after each actor's step.
     #[track_caller]
     fn run(&mut self, limit: SignedDuration, mut holds: impl FnMut(&mut Self) -> bool) -> bool {
-        let (deadline, mut pause) = (self.world.now + limit, ROUND);
-        while self.world.now < deadline {
-            let writes = self.world.staging.log.len();
-            for actor in [Actor::Driver, Actor::Controllers, Actor::Kubelet] {
-                self.step(actor);
-                if let Some(broken) = self.world.broken.take() {
-                    panic!("an invariant is broken: {broken}");
-                }
-                if holds(self) {
-                    return true;
-                }
+        let mut clock = Clock::new(self, limit);
+        while self.tick(&mut clock) {
+            if holds(self) {
+                return true;
             }
-            // Controllers name no time to wake at, so the jumps begin small.
-            pause = if self.world.staging.log.len() > writes { ROUND } else { pause * 2 };
-            let wake_at = self.driver.wake_at.into_iter().chain(self.world.next_start()).min();
-            let wake_at = wake_at.unwrap_or(Timestamp::MAX).max(self.world.now + ROUND);
-            pause = pause.min(PATIENCE);
-            self.world.now = (self.world.now + pause).min(wake_at).min(deadline);
-            self.world.note_crash_loops();
         }
         false
+    }
+
+    /// Has the next actor take a step, unless the time is up.
+    #[track_caller]
+    pub fn tick(&mut self, clock: &mut Clock) -> bool {
+        if clock.steps == ACTORS.len() {
+            // Controllers name no time to wake at, so the jumps begin small.
+            let writes = self.world.staging.log.len();
+            clock.pause = if writes > clock.writes { ROUND } else { PATIENCE.min(clock.pause * 2) };
+            let wake_at = self.driver.wake_at.into_iter().chain(self.world.next_start()).min();
+            let wake_at = wake_at.unwrap_or(Timestamp::MAX).max(self.world.now + ROUND);
+            self.world.now = (self.world.now + clock.pause).min(wake_at).min(clock.deadline);
+            self.world.note_crash_loops();
+            (clock.steps, clock.writes) = (0, writes);
+        }
+        if self.world.now >= clock.deadline {
+            return false;
+        }
+        self.step(ACTORS[clock.steps]);
+        clock.steps += 1;
+        if let Some(broken) = self.world.broken.take() {
+            panic!("an invariant is broken: {broken}");
+        }
+        true
     }
 
     fn step(&mut self, actor: Actor) {

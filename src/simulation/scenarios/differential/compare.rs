@@ -1,0 +1,89 @@
+//! Judges the run with a policy by the one without.
+
+use std::collections::BTreeSet;
+
+use super::outcome::{Contents, Outcome, Started};
+use crate::api::Phase;
+
+pub fn first_fault(alone: &[Outcome], ours: &[Outcome]) -> Option<String> {
+    let (mut has_run, mut are_level) = (BTreeSet::new(), true);
+    for (alone, ours) in alone.iter().zip(ours) {
+        has_run.extend(&alone.course.started);
+        let fault = (ours.course.faults.first().cloned())
+            .or_else(|| false_success(alone, ours))
+            .or_else(|| stuck(alone, ours))
+            .or_else(|| are_level.then(|| more_harm(alone, ours)).flatten())
+            .or_else(|| are_level.then(|| strange_start(alone, ours, &has_run)).flatten());
+        if let Some(fault) = fault {
+            return Some(format!("{fault} | {}", ours.title));
+        }
+        // Where only one run has finished a release, the next event meets other pods in each.
+        are_level = alone.is_finished == ours.is_finished && (are_level || ours.is_finished);
+    }
+    None
+}
+
+fn phase(outcome: &Outcome) -> Option<Phase> {
+    outcome.status.as_ref()?.phase
+}
+
+fn said(outcome: &Outcome) -> String {
+    outcome
+        .status
+        .as_ref()
+        .map_or("no status".into(), |it| format!("{:?}: {}", it.phase, it.message))
+}
+
+fn false_success(alone: &Outcome, ours: &Outcome) -> Option<String> {
+    if phase(ours) == Some(Phase::Complete) && !ours.was_rolled_out {
+        return Some("it says Complete, and the rollout is not".into());
+    }
+    let is_right = |pod: &Contents| {
+        *pod == ours.new_pod || alone.pods.contains(pod) || ours.completed_pods.contains(pod)
+    };
+    let wrong = ours.pods.iter().find(|pod| ours.is_finished && !is_right(pod))?;
+    Some(format!("it has finished, and a pod has {}", wrong.difference(&ours.new_pod)))
+}
+
+fn stuck(alone: &Outcome, ours: &Outcome) -> Option<String> {
+    let is_aborted = ours.status.as_ref().is_some_and(|it| it.reason.is_some());
+    let what = if ours.is_finished {
+        (ours.status.is_some() && phase(ours) != Some(Phase::Complete))
+            .then_some("it has finished, and is not Complete")
+    } else if alone.is_finished && !is_aborted {
+        Some("it does not finish")
+    } else if ours.status.is_some() && phase(ours) != Some(Phase::Blocked) && !ours.was_rolled_out {
+        Some("it is not moving, and is not Blocked")
+    } else {
+        (alone.has_exceeded_deadline && !ours.has_exceeded_deadline && !ours.was_rolled_out)
+            .then_some("it does not run into its deadline")
+    };
+    what.map(|what| format!("{what}: {}", said(ours)))
+}
+
+fn more_harm(alone: &Outcome, ours: &Outcome) -> Option<String> {
+    let (alone, ours) = (&alone.course, &ours.course);
+    if ours.fewest_serving < alone.fewest_serving {
+        return Some(format!(
+            "fewer pods serve: {}, not {}",
+            ours.fewest_serving, alone.fewest_serving
+        ));
+    }
+    (ours.hurt > alone.hurt)
+        .then(|| format!("more pods are hurt: {}, not {}", ours.hurt, alone.hurt))
+}
+
+/// `has_run` is all that has started without a policy so far.
+fn strange_start(alone: &Outcome, ours: &Outcome, has_run: &BTreeSet<&Started>) -> Option<String> {
+    let course = &ours.course;
+    // A rollback asks for the old version, and so does a hold for a pod that starts under it.
+    if course.has_abort || (ours.has_hold && course.is_disturbed) {
+        return None;
+    }
+    // An old migration may come after a newer one, so it is not enough that it has run before.
+    let may_repeat = |it: &Started| has_run.contains(it) && (!it.is_init || course.is_disturbed);
+    let strange = course.started.iter().find(|it| {
+        !alone.course.started.contains(it) && !course.asked_for.contains(it) && !may_repeat(it)
+    })?;
+    Some(format!("it starts what Kubernetes does not: [{strange:?}]"))
+}

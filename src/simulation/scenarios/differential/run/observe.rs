@@ -1,0 +1,271 @@
+//! Takes a run's measures after every step, and finds what is wrong whatever Kubernetes alone does.
+
+use std::{collections::BTreeSet, mem};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::Run;
+use crate::{
+    api::{Phase, Progress, Reason},
+    change::Amounts,
+    simulation::{
+        scenarios::differential::{
+            outcome::{Contents, Course, Outcome, Started},
+            story::Config,
+            version::{CONFIG, Version, is_bad},
+        },
+        script::{Clock, PodState, Script, Start},
+    },
+    snapshot::Object,
+};
+
+#[derive(Default)]
+pub struct Watch {
+    pub course: Course,
+    /// When a pod was last written. Pullers do not count.
+    pub last_change: Timestamp,
+    /// How much of the world's log it has taken in, in this course.
+    pub writes: Option<usize>,
+    starts: usize,
+    /// While a release that was stopped must stay out: how many pods still had its image.
+    pub stopped: Option<usize>,
+    pub is_aborted_by_hand: bool,
+    /// The applied template has been rolled out in full, whatever has become of its pods since.
+    was_rolled_out: bool,
+    /// By pod UID and name, the containers that the story has stopped. Their next start is the kubelet's own doing.
+    pub exited: BTreeSet<(String, String)>,
+}
+
+impl Run<'_> {
+    pub(super) fn pass(&mut self, seconds: i64) {
+        self.pass_until(seconds, |_| false);
+    }
+
+    pub(super) fn pass_until(&mut self, seconds: i64, holds: impl Fn(&Script) -> bool) {
+        let mut clock = Clock::new(&self.script, SignedDuration::from_secs(seconds));
+        self.observe();
+        while !holds(&self.script) && self.script.tick(&mut clock) {
+            self.observe();
+        }
+    }
+
+    pub(super) fn status(&self) -> Option<Progress> {
+        self.script.policy_status("web").map(|it| it.progress)
+    }
+
+    pub(super) fn note_release(&mut self) {
+        (self.watch.stopped, self.watch.is_aborted_by_hand) = (None, false);
+        self.watch.was_rolled_out = false;
+        self.note_applied();
+    }
+
+    /// From now on its containers may start, if Kubernetes could create its pods.
+    pub(super) fn note_applied(&mut self) {
+        let rules = &self.script.world.staging.creation;
+        if !rules.banned.contains(&self.version().image) {
+            let Contents { app, files: [init, _], .. } = self.contents_of(self.version());
+            self.watch.course.asked_for.extend(init.into_iter().chain([app]));
+        }
+    }
+
+    fn observe(&mut self) {
+        let log = &self.script.world.staging.log;
+        let seen = self.watch.writes.replace(log.len());
+        let written = &log[seen.unwrap_or(log.len())..];
+        let is_pod = |(object, _): &(Object, bool)| matches!(object, Object::Pod(pod) if pod.pulls_for.is_none());
+        let has_pod = written.iter().any(is_pod);
+        if has_pod {
+            self.watch.last_change = self.script.now();
+        }
+        if seen.is_none()
+            || has_pod
+            || written.iter().any(|(it, _)| matches!(it, Object::Policy(_)))
+        {
+            self.measure();
+        }
+    }
+
+    fn measure(&mut self) {
+        let starts = self.script.all_starts();
+        let mut new = Vec::from_iter(&starts[self.watch.starts..]);
+        if self.has_policy {
+            new.retain(|it| !self.watch.exited.remove(&(it.uid.clone(), it.container.clone())));
+        }
+        let started = Vec::from_iter(new.into_iter().map(|it| self.started(it)));
+        self.watch.starts = starts.len();
+        let (pods, status) = (self.script.all_pods(), self.status());
+        let is_complete = status.as_ref().is_some_and(|it| it.phase == Some(Phase::Complete));
+        if is_complete && !self.watch.was_rolled_out {
+            self.watch.was_rolled_out = self.script.is_rolled_out();
+        }
+        let fault = self.fault_in_passing(&pods, status.as_ref());
+        let hurt = if self.version().is_bad() {
+            pods.iter().filter(|pod| self.is_hurt(pod)).count()
+        } else {
+            0
+        };
+
+        let course = &mut self.watch.course;
+        course.started.extend(started);
+        course.fewest_serving =
+            course.fewest_serving.min(pods.iter().filter(|pod| pod.is_up()).count());
+        course.hurt = course.hurt.max(hurt);
+        course.has_abort |= status.is_some_and(|it| it.reason.is_some());
+        course.faults.extend(fault.filter(|_| course.faults.is_empty()));
+    }
+
+    /// It has been given the applied version, which is bad.
+    fn is_hurt(&self, pod: &PodState) -> bool {
+        let Version { image, migration, config, .. } = self.version();
+        let has_config = || {
+            let last =
+                pod.containers.iter().filter_map(|it| self.script.world.last_start(pod, &it.name));
+            last.into_iter().any(|start| start.config.get(CONFIG) == config.as_ref())
+        };
+        (is_bad(image) && pod.tag() == image)
+            || migration.as_ref().is_some_and(|it| is_bad(it) && pod.of("migrate").has_image(it))
+            || (config.as_deref().is_some_and(is_bad) && !pod.healthy && has_config())
+    }
+
+    /// How many pods have the applied image, if the last completed version has another.
+    fn on_new_image(&self, pods: &[PodState]) -> usize {
+        let image = &self.version().image;
+        pods.iter().filter(|pod| pod.tag() == image && *image != self.completed.0.image).count()
+    }
+
+    fn fault_in_passing(&self, pods: &[PodState], status: Option<&Progress>) -> Option<String> {
+        let version = self.version();
+        let is_complete = status.is_some_and(|it| it.phase == Some(Phase::Complete));
+        if let Some(pod) = pods.iter().find(|pod| is_complete && pod.tag() != version.image) {
+            return Some(format!("it says Complete while a pod has {}", pod.tag()));
+        }
+        if is_complete
+            && !self.is_approved
+            && *version != self.completed.0
+            && self.watch.stopped.is_none()
+        {
+            return Some("it says Complete with no approval".into());
+        }
+        if self
+            .watch
+            .stopped
+            .is_some_and(|left| self.on_new_image(pods) > left && !self.watch.course.is_disturbed)
+        {
+            return Some("a stopped release reaches another pod".into());
+        }
+        let backs_off = |pod: &&PodState| {
+            let app = pod.of("app");
+            app.state.image != app.image
+                && app.state.trouble.as_deref() == Some("CrashLoopBackOff")
+                && self.script.world.waits_in_back_off(pod, app)
+        };
+        let waiting = pods.iter().filter(|pod| !is_bad(pod.tag())).find(backs_off)?;
+        Some(format!("a pod waits in crash back-off to go back to {}", waiting.tag()))
+    }
+
+    fn fault_at_rest(&self, status: Option<&Progress>, pods: &[Contents]) -> Option<String> {
+        let (status, course) = (status?, &self.watch.course);
+        if self.watch.stopped.is_some() && status.reason.is_none() {
+            return Some(format!("a stopped release is no longer stopped: {:?}", status.phase));
+        }
+        let is_sound = self.version().is_plain() && !course.is_disturbed && !self.is_hindered();
+        if status.reason.is_some()
+            && self.watch.stopped.is_none()
+            && is_sound
+            && !self.watch.is_aborted_by_hand
+        {
+            return Some(format!("a good release is taken back: {}", status.message));
+        }
+        let (version, before) = &self.completed;
+        let wanted = self.contents_of(version);
+        let is_back = |pod: &&Contents| **pod == wanted || before.contains(pod);
+        let left =
+            pods.iter().find(|pod| status.reason == Some(Reason::RolledBack) && !is_back(pod))?;
+        Some(format!("it says RolledBack, and a pod has {}", left.difference(&wanted)))
+    }
+
+    /// Something outside the release can make a pod of it fail.
+    fn is_hindered(&self) -> bool {
+        let has_one_way =
+            self.versions.iter().filter_map(|it| it.migration.as_deref()).any(super::is_one_way);
+        has_one_way || self.is_database_away.get()
+    }
+
+    pub(super) fn outcome(&mut self, title: String) -> Outcome {
+        self.measure();
+        let (status, is_finished) = (self.status(), self.script.is_rolled_out());
+        let live = self.script.all_pods();
+        let pods = Vec::from_iter(live.iter().filter_map(|pod| self.contents(pod)));
+        let fault = self.fault_at_rest(status.as_ref(), &pods);
+        let mut course = mem::take(&mut self.watch.course);
+        course.faults.extend(fault);
+        self.script.note(format_args!(
+            "AT REST after {title}: finished={is_finished} fewest={} hurt={} started={:?}",
+            course.fewest_serving, course.hurt, course.started
+        ));
+
+        let is_stopped = status.as_ref().is_some_and(|it| it.reason.is_some());
+        self.watch.stopped = is_stopped.then(|| self.on_new_image(&live));
+        let is_completed_again = self.completed.0 == *self.version();
+        let completed_pods = if is_completed_again { self.completed.1.clone() } else { Vec::new() };
+        if is_finished {
+            self.completed = (self.version().clone(), pods.clone());
+        }
+        Outcome {
+            title,
+            course,
+            has_hold: self.setup.steps.is_some(),
+            is_finished,
+            was_rolled_out: is_finished || self.watch.was_rolled_out,
+            has_exceeded_deadline: self.script.has_exceeded_deadline(),
+            status,
+            pods,
+            new_pod: self.contents_of(self.version()),
+            completed_pods,
+        }
+    }
+
+    fn started(&self, start: &Start) -> Started {
+        let values = start.env.iter().map(|(_, value)| value).chain(&start.argv).cloned().collect();
+        let config = self.config_of_new_pod(start).or(start.config.get(CONFIG)).cloned();
+        Started { is_init: start.container != "app", digest: start.digest.clone(), config, values }
+    }
+
+    /// A pod that is newer than an immutable ConfigMap counts as having its value. Whether it really has depends on
+    /// its node's other pods, with a policy or without.
+    fn config_of_new_pod(&self, start: &Start) -> Option<&String> {
+        self.setup.config.filter(|it| *it == Config::ImmutableMap)?;
+        let mut log = self.script.world.staging.log.iter().map(|(object, _)| object.meta());
+        let created = log.find(|it| it.uid == start.uid)?.created?;
+        let (written, value) = self.configs.iter().rfind(|(written, _)| *written <= start.at)?;
+        (*written <= created).then_some(value)
+    }
+
+    fn contents(&self, pod: &PodState) -> Option<Contents> {
+        let start = self.script.world.last_start(pod, "app")?;
+        let files = [&start.files, &self.script.files(pod, "app")];
+        Some(Contents {
+            app: self.started(start),
+            limits: start.resources.limits,
+            files: files.map(|files| files.get("migrate").map(|run| self.started(run))),
+        })
+    }
+
+    /// Those of a new pod.
+    fn contents_of(&self, version: &Version) -> Contents {
+        let started = |is_init, image: &str, values| Started {
+            is_init,
+            digest: self.script.digest(image),
+            config: version.config.clone(),
+            values,
+        };
+        let values = [version.level.to_string()].into_iter().chain(version.args.clone()).collect();
+        let init = version.migration.as_ref().map(|image| started(true, image, Vec::new()));
+        Contents {
+            app: started(false, &version.image, values),
+            limits: Amounts::deserialize(version.limits()).unwrap(),
+            files: [init.clone(), init],
+        }
+    }
+}
