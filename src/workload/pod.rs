@@ -191,6 +191,22 @@ impl Pod {
         !is_behind && has_foreign_digest(image, state.image_id.as_deref())
     }
 
+    /// The kubelet has accepted a resize and fails to apply it, as when a container uses more memory than its new
+    /// limit. But each container that lacks it is being restarted, and starts with what was accepted.
+    pub fn resizes_by_restart(&self) -> bool {
+        let has_failed = self.resize_trouble.as_ref().is_some_and(|it| it.starts_with("Error"));
+        let Some(record) = self.record.as_ref().filter(|_| has_failed) else { return false };
+        let is_restarting = |Container { name, state, .. }: &Container| {
+            record.images_left.contains(&**name)
+                || record.rereads_left.contains(&**name)
+                || record.replaced.get(name).is_some_and(|old| old.id == state.id || !state.ready)
+        };
+        let lacks_it =
+            |it: &&Container| it.state.resources.as_ref().is_some_and(|has| *has != it.resources);
+        self.lasting_containers().any(is_restarting)
+            && self.lasting_containers().filter(lacks_it).all(is_restarting)
+    }
+
     /// By container.
     pub fn injections(&self) -> BTreeMap<String, Injected> {
         self.injected.as_ref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
@@ -314,5 +330,33 @@ impl Ranked for Pod {
 
     fn ordinal(&self) -> Option<u32> {
         self.ordinal()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_resize_that_was_accepted_is_left_to_the_restart_of_those_that_lack_it() {
+        let resizes = |condition: &str, reason: &str, restarting: &[&str]| {
+            let limited =
+                |name, memory| json!({"name": name, "resources": {"limits": {"memory": memory}}});
+            let pod = json!({
+                "metadata": {"annotations": {marks::RECORD: json!({"imagesLeft": restarting}).to_string()}},
+                "spec": {"containers": [limited("app", "32Mi"), limited("logs", "64Mi")]},
+                "status": {
+                    "conditions": [{"type": condition, "status": "True", "reason": reason}],
+                    "containerStatuses": [limited("app", "64Mi"), limited("logs", "64Mi")],
+                },
+            });
+            serde_json::from_value::<Pod>(pod).unwrap().resizes_by_restart()
+        };
+        assert!(resizes("PodResizeInProgress", "Error", &["app"]));
+        assert!(!resizes("PodResizeInProgress", "Error", &["logs"]));
+        assert!(!resizes("PodResizeInProgress", "Error", &[]));
+        assert!(!resizes("PodResizePending", "Deferred", &["app"]));
     }
 }

@@ -9,6 +9,7 @@ use crate::{
         Kind::{self, Deployment, StatefulSet},
         Lab, Pod, and, app_with, container, image, webhook,
     },
+    pulls::publish,
 };
 
 cluster_tests!(for deployment: Deployment => [
@@ -22,10 +23,14 @@ cluster_tests![
     on_host_an_injected_container_is_untouched,
     a_resize_lands_before_the_image_and_one_restart_reads_the_new_label,
     a_resize_that_restarts_its_container_is_drained,
+    on_host_a_container_restarts_under_its_new_limit,
     a_resize_that_cannot_be_done_blocks_with_its_reason,
     a_single_replica_is_replaced_with_a_surge_when_its_resize_is_refused,
     a_pod_whose_node_is_too_full_is_replaced,
 ];
+
+const READ_LIMIT: &str =
+    "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null";
 
 /// A container that runs `script` before it serves, with a volume that outlives it at /scratch.
 fn scripted(script: &str) -> Value {
@@ -40,13 +45,15 @@ fn started_at(pod: &Pod, container: &str) -> Timestamp {
     pod.status_of(container)["state"]["running"]["startedAt"].as_str().unwrap().parse().unwrap()
 }
 
+/// They change with no restart.
 fn resources(cpu: &str, memory: &str) -> Value {
-    json!({"resources": {"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": cpu, "memory": memory}}})
+    let policy = |it| json!({"resourceName": it, "restartPolicy": "NotRequired"});
+    let resources = json!({"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": cpu, "memory": memory}});
+    json!({"resources": resources, "resizePolicy": (["cpu", "memory"].map(policy))})
 }
 
 async fn memory_limit(lab: &Lab, pod: &str) -> u64 {
-    let script = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; true";
-    lab.exec(pod, script).await.parse::<u64>().unwrap() >> 20
+    lab.exec(pod, &format!("{READ_LIMIT}; true")).await.parse::<u64>().unwrap() >> 20
 }
 
 async fn a_resize_restarts_nothing_and_changes_the_cgroup(kind: Kind) {
@@ -223,10 +230,26 @@ async fn a_resize_that_restarts_its_container_is_drained() {
         json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]});
     let spec = and(app_with(and(resources("500m", "64Mi"), restarting)), json!({"replicas": 2}));
     let lab = Lab::start_with(StatefulSet, spec, json!({})).await;
-    lab.edit_app(resources("500m", "48Mi")).await;
+    lab.edit_app(json!({"resources": {"limits": {"memory": "48Mi"}}})).await;
     let history = lab.finishes_in_place_on("v1", 1).await;
     history.assert_restarts("app", 1);
     assert_eq!((history.drains("web-0"), memory_limit(&lab, "web-0").await), (1, 48));
+}
+
+async fn on_host_a_container_restarts_under_its_new_limit() {
+    let lab = Lab::empty(StatefulSet).await;
+    let limited = |memory| json!({"resources": {"limits": {"memory": memory}}});
+    let mut spec = and(scripted(&format!("{READ_LIMIT} >/tmp/limit")), json!({"replicas": 1}));
+    let app = and(limited("64Mi"), json!({"image": publish(&lab, "v1").await}));
+    json_patch::merge(&mut spec["template"]["spec"]["containers"][0], &app);
+    lab.deploy(spec).await;
+    lab.govern(json!({})).await;
+
+    lab.edit_app(limited("48Mi")).await;
+    let history = lab.finishes_in_place_on("v1", 1).await;
+    history.assert_restarts("app", 1);
+    let read = lab.exec("web-0", "cat /tmp/limit").await;
+    assert_eq!((history.drains("web-0"), read), (1, (48 << 20).to_string()));
 }
 
 async fn a_resize_that_cannot_be_done_blocks_with_its_reason() {
@@ -234,6 +257,8 @@ async fn a_resize_that_cannot_be_done_blocks_with_its_reason() {
     let mut spec = scripted(hog);
     spec["template"]["spec"]["containers"][0]["resources"] =
         json!({"requests": {"cpu": "5m", "memory": "8Mi"}, "limits": {"memory": "64Mi"}});
+    spec["template"]["spec"]["containers"][0]["resizePolicy"] =
+        resources("1", "1")["resizePolicy"].take();
     let lab = Lab::start_with(StatefulSet, spec, json!({"fallback": {"action": "Block"}})).await;
     let request =
         |resource: &str, amount: &str| json!({"resources": {"requests": {resource: amount}}});

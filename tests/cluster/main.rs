@@ -1,7 +1,8 @@
 //! Tests against a real cluster with the chart installed, each in a namespace of its own. `scripts/test` sets that up.
 //!
 //! Those in `disruptive` disturb nodes or Pitstop itself, and run one at a time, as do the longer ones in
-//! `faults`, which `scripts/faults` runs. `scripts/upgrade` runs `upgrade`. Those named `on_host_…` need the
+//! `faults`, which `scripts/faults` runs. `scripts/upgrade` runs `upgrade`, and `scripts/stories` runs `stories`.
+//! Those named `on_host_…` need the
 //! native cluster, for its registry, its audit log or a webhook on its loopback.
 
 /// Turns async functions into tests that plain `cargo test` names as ignored.
@@ -41,6 +42,7 @@ mod disruptive;
 mod doubts;
 mod every_kind;
 mod faults;
+mod floor;
 mod following;
 mod gitops;
 mod holds;
@@ -58,5 +60,6 @@ mod security;
 mod sidecars;
 mod stand_ins;
 mod stateful_sets;
+mod stories;
 mod turns;
 mod upgrade;

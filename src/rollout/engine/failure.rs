@@ -61,7 +61,7 @@ fn of_member(input: &Input, source: &dyn Source, member: &Member) -> Option<Stri
 }
 
 pub fn of_resize(pod: &Pod) -> Option<String> {
-    let trouble = pod.resize_trouble.as_ref()?;
+    let trouble = pod.resize_trouble.as_ref().filter(|_| !pod.resizes_by_restart())?;
     let has_resizes = pod.record.as_ref().is_some_and(|record| !record.resizes.is_empty());
     let is_ours = (pod.is_in_flight() && has_resizes) || pod.open_turn() != pod.own_turn();
     is_ours.then(|| format!("cannot be resized ({trouble})"))

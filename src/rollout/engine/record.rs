@@ -167,4 +167,5 @@ pub fn resizes_landed(pod: &Pod, record: &Record) -> bool {
     };
     record.resizes.is_empty()
         || (pod.resize_trouble.is_none() && record.resizes.iter().all(has_landed))
+        || (!record.images_left.is_empty() && pod.resizes_by_restart())
 }

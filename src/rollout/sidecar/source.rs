@@ -143,7 +143,7 @@ impl Source for Pods<'_> {
             (false, Some(PodWrite::Edit(PodEdit { record: Some(noted), ..PodEdit::default() })))
         } else if !resizes.is_empty() {
             (difference.resize_restarts(pod), Some(PodWrite::Resize(resizes.clone())))
-        } else if !has_landed(self.fleet, pod) {
+        } else if !has_landed(self.fleet, pod) && !pod.resizes_by_restart() {
             (false, None)
         } else {
             (

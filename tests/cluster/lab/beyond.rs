@@ -25,14 +25,25 @@ impl Lab {
     }
 
     /// By a rule on the namespace's pods. Returns once that refuses the kubectl command `probe`.
-    pub async fn forbid_v2(&self, operation: &str, probe: &str) {
-        let check = json!({"expression": "!object.spec.containers[0].image.endsWith('v2')", "message": "v2 is not signed"});
-        self.add_rule(operation, "pods", check, "Deny").await;
+    pub async fn forbid(&self, tag: &str, operation: &str, probe: &str) {
+        let message = format!("{tag} is not signed");
+        let expression = format!("!object.spec.containers[0].image.endsWith('{tag}')");
+        self.add_rule(
+            operation,
+            "pods",
+            json!({"expression": expression, "message": message}),
+            "Deny",
+        )
+        .await;
         self.until("it to bind", async || {
             let answer = self.try_kubectl(&format!("{probe} --dry-run=server")).await;
-            answer.stderr.contains("v2 is not signed")
+            answer.stderr.contains(&message)
         })
         .await;
+    }
+
+    pub async fn forbid_v2(&self, operation: &str, probe: &str) {
+        self.forbid("v2", operation, probe).await;
     }
 
     pub async fn allow_v2(&self) {

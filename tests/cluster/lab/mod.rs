@@ -19,7 +19,7 @@ use std::{
 
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, LogParams, Patch, PatchParams},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -378,6 +378,16 @@ impl Lab {
             .stdout
             .trim()
             .into()
+    }
+
+    /// What the pod's running `app` has printed.
+    pub async fn log(&self, pod: &str) -> String {
+        let pods = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+            self.client.clone(),
+            &self.namespace,
+        );
+        let params = LogParams { container: Some("app".into()), ..LogParams::default() };
+        pods.logs(pod, &params).await.unwrap().trim().into()
     }
 
     pub async fn until(&self, what: &str, holds: impl AsyncFn() -> bool) {
