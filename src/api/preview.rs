@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +43,12 @@ pub struct SeenConfigMap {
     /// When it was created.
     #[schemars(with = "Option<String>")]
     pub created: Option<Timestamp>,
+    /// When it was last written.
+    #[schemars(with = "Option<String>")]
+    pub written: Option<Timestamp>,
+    /// The containers that see no edit of it once they have started.
+    #[serde(default, rename = "readOnceBy")]
+    pub read_once_by: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

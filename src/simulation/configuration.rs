@@ -23,6 +23,7 @@ pub struct Config {
     pub value: String,
     pub is_immutable: bool,
     pub created: Timestamp,
+    pub written: Timestamp,
 }
 
 #[derive(Default)]

@@ -79,7 +79,8 @@ impl World {
             } else {
                 ConfigMapState::Mutable
             };
-            Some(SeenConfigMap { name: key.1, state, created: Some(config.created) })
+            let (created, written) = (Some(config.created), Some(config.written));
+            Some(SeenConfigMap { state, created, written, ..used.unread() })
         };
         ConfigMapUse::all_in(template).iter().filter_map(read).collect()
     }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     api::{ConfigMapState, SeenConfigMap},
-    change::{Template, items},
+    change::{Role, Template, TemplateContainer, items},
 };
 
 #[derive(Debug, Default)]
@@ -16,28 +17,35 @@ pub struct ConfigMapUse {
     /// A pod does not start without it.
     is_required: bool,
     required_keys: BTreeSet<String>,
+    /// By a variable, by `subPath`, or as an init container.
+    read_once_by: BTreeSet<String>,
 }
 
 impl ConfigMapUse {
     pub fn all_in(template: &Template) -> Vec<Self> {
-        let (mut references, mut mounted) = (Vec::new(), BTreeSet::new());
-        for container in template.containers().map(|it| it.json) {
-            references.extend(items(&container["envFrom"]).map(|it| &it["configMapRef"]));
-            references
-                .extend(items(&container["env"]).map(|it| &it["valueFrom"]["configMapKeyRef"]));
-            mounted.extend(items(&container["volumeMounts"]).map(|it| it["name"].as_str()));
-        }
-        // The kubelet sets up only the volumes that a container mounts.
-        for volume in items(&template.json()["spec"]["volumes"]) {
-            if mounted.contains(&volume["name"].as_str()) {
+        let volumes = items(&template.json()["spec"]["volumes"]);
+        let volumes = BTreeMap::from_iter(volumes.map(|it| (it["name"].as_str(), it)));
+        // Each with the container that reads it only at its start, if one does.
+        let mut references = Vec::new();
+        for TemplateContainer { name, role, json, .. } in template.containers() {
+            let all = items(&json["envFrom"]).map(|it| &it["configMapRef"]);
+            let single = items(&json["env"]).map(|it| &it["valueFrom"]["configMapKeyRef"]);
+            references.extend(all.chain(single).map(|it| (it, Some(name))));
+            // The kubelet sets up only the volumes that a container mounts.
+            for mount in items(&json["volumeMounts"]) {
+                let Some(&volume) = volumes.get(&mount["name"].as_str()) else { continue };
+                let is_once = role == Role::Init
+                    || mount["subPath"].is_string()
+                    || mount["subPathExpr"].is_string();
                 let sources = items(&volume["projected"]["sources"]).chain([volume]);
-                references.extend(sources.map(|it| &it["configMap"]));
+                references.extend(sources.map(|it| (&it["configMap"], is_once.then_some(name))));
             }
         }
         let mut uses: BTreeMap<&str, Self> = BTreeMap::new();
-        for reference in references {
+        for (reference, reader) in references {
             let Some(name) = reference["name"].as_str() else { continue };
             let used = uses.entry(name).or_insert(Self { name: name.into(), ..Self::default() });
+            used.read_once_by.extend(reader.map(Into::into));
             if reference["optional"] != true {
                 let with_keys = items(&reference["items"]).chain([reference]);
                 used.is_required = true;
@@ -63,11 +71,23 @@ impl ConfigMapUse {
         } else {
             ConfigMapState::Mutable
         };
-        let created = Option::deserialize(&object["metadata"]["creationTimestamp"]).ok().flatten();
-        Some(SeenConfigMap { name: self.name.clone(), state, created })
+        let time = |value: &Value| Timestamp::deserialize(value).ok();
+        let metadata = &object["metadata"];
+        Some(SeenConfigMap {
+            state,
+            created: time(&metadata["creationTimestamp"]),
+            written: items(&metadata["managedFields"]).filter_map(|it| time(&it["time"])).max(),
+            ..self.unread()
+        })
     }
 
     pub fn unread(&self) -> SeenConfigMap {
-        SeenConfigMap { name: self.name.clone(), state: ConfigMapState::Unread, created: None }
+        SeenConfigMap {
+            name: self.name.clone(),
+            state: ConfigMapState::Unread,
+            created: None,
+            written: None,
+            read_once_by: self.read_once_by.clone(),
+        }
     }
 }

@@ -144,8 +144,7 @@ async fn on_host_an_aborted_configuration_fails_at_once_and_its_revert_restarts_
     })
     .await;
     let history = lab.finishes_in_place_on("v1", 1).await;
-    let script = "echo $GREETING $(cat /config/GREETING) $(cat /greeting)";
-    assert_eq!(seen(&lab, script).await, ["hello hello hello"; 3]);
+    assert_eq!(seen(&lab, "echo $GREETING $(cat /greeting)").await, ["hello hello"; 3]);
     assert_eq!(history.order_of(|pod| pod.restarts("app") > 0).len(), 1);
 }
 

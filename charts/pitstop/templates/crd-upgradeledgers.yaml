@@ -201,6 +201,12 @@ spec:
                           name:
                             description: Its name.
                             type: string
+                          readOnceBy:
+                            default: []
+                            description: The containers that see no edit of it once they have started.
+                            items:
+                              type: string
+                            type: array
                           state:
                             description: Missing also if it lacks a key that a pod needs to start.
                             enum:
@@ -208,6 +214,10 @@ spec:
                             - Immutable
                             - Missing
                             - Unread
+                            type: string
+                          written:
+                            description: When it was last written.
+                            nullable: true
                             type: string
                         required:
                         - name

@@ -157,6 +157,11 @@ impl<'a> Member<'a> {
         matches!(self.turn, TurnState::Changing | TurnState::Recovering)
     }
 
+    /// That change restarts a container.
+    pub fn is_restarting(&self) -> bool {
+        self.is_changed() && self.pod.record.as_ref().is_some_and(|it| it.disruptive)
+    }
+
     pub fn uses_budget(&self) -> bool {
         self.turn != TurnState::Idle || self.is_busy || !self.available
     }

@@ -29,13 +29,17 @@ fn starts(record: Option<&Record>, container: &Container, image: &str, now: Time
 /// For a container that is patched to `image`.
 pub fn note_start(record: &mut Record, container: &Container, image: &str, now: Timestamp) {
     record.starts.retain(|_, it| now.duration_since(it.at) < MEMORY);
+    let is_counted = starts(Some(record), container, &container.image, now) > 0;
     let mut add = |image, count: u32| {
         let starts = record.starts.entry(key(container, image)).or_default();
         *starts = Starts { count: starts.count.saturating_add(count), at: now };
     };
     let state = &container.state;
-    if state.trouble.is_some() && state.restarts > 0 && !health::is_pull_failure(state) {
+    let is_recent = state.running_since.is_none_or(|at| now.duration_since(at) < MEMORY);
+    if state.trouble.is_some() && state.id.is_some() && !health::is_pull_failure(state) {
         add(&container.image, MANY_STARTS);
+    } else if state.restarts > 0 && is_recent && !is_counted {
+        add(&container.image, 1);
     }
     add(image, 1);
 }
@@ -59,13 +63,8 @@ impl WorkloadContext {
         waits.then(anew).flatten().unwrap_or_else(|| image.into())
     }
 
-    /// A container would wait long for its image, and cannot get another spelling of it.
-    pub(super) fn long_back_off(
-        &self,
-        pod: &Pod,
-        change: &Change,
-        now: Timestamp,
-    ) -> Option<Cause> {
+    /// A container would wait for its image, and cannot get another spelling of it.
+    pub(super) fn back_off(&self, pod: &Pod, change: &Change, now: Timestamp) -> Option<Cause> {
         let pulls = self.policy.as_ref().is_some_and(|it| it.spec.pre_pull.is_enabled());
         let waits = |container: &&Container| {
             let Some(image) = self.target_template().image(&container.name) else { return false };
@@ -77,7 +76,11 @@ impl WorkloadContext {
                     || container.pulls_always
                     || (is_over && pull.is_none_or(|it| !it.digests.contains_key(image)))
             };
-            starts(pod.record.as_deref(), container, image, now) >= MANY_STARTS
+            // Images that were loaded onto the node never have another spelling, so they get the shortest wait.
+            let image_id = container.state.image_id.as_deref();
+            let is_loaded = repository_digest(&container.image, image_id).is_none();
+            let too_many = if is_loaded { MANY_STARTS } else { 1 };
+            starts(pod.record.as_deref(), container, image, now) >= too_many
                 && !container.has_image(image)
                 && !is_pinned(image)
                 && lacks_digest()

@@ -198,12 +198,16 @@ fn in_flight(pods: &Pods, member: &Member, is_handing_back: bool) -> Option<PodW
         .then(|| PodWrite::Edit(edit::hand_over(context, pod, &record.to)))
 }
 
-/// With no policy, Kubernetes would take a pod that is between two versions for one of the target.
+/// With no policy, Kubernetes would take a pod that is between two versions, or down since its restart, for a new one.
 pub fn give_up(pods: &Pods, member: &Member) -> Option<PodWrite> {
     let (context, pod) = (pods.context, member.pod);
-    let is_overlooked =
-        context.policy.is_none() && pods.detail(member).known_as == pods.target_id();
-    is_overlooked.then(|| rerun::mishap(pods, pod))??;
+    if context.policy.is_some() || pods.detail(member).known_as != pods.target_id() {
+        return None;
+    }
+    if member.is_restarting() && !pod.healthy {
+        return PodWrite::removal(pod, given_up());
+    }
+    rerun::mishap(pods, pod)?;
     abandon(pod, context.workload.kind)
 }
 

@@ -26,8 +26,18 @@ pub fn since(pods: &Pods) -> Option<Timestamp> {
     (is_empty && context.policy.is_some()).then(|| stored.unwrap_or(input.clock.now))
 }
 
-/// How many of the empty places are for the target now.
+/// How many of the empty places are for the target now. Until it serves, a Deployment gives up only its budget, and
+/// tries the rest with stand-ins.
 pub fn places_for_target(pods: &Pods, holds: &Holds) -> usize {
+    let open = open_places(pods, holds);
+    if pods.context.workload.kind != Kind::Deployment || pods.input.target_serves() {
+        return open;
+    }
+    open.min(pods.room_on_target(0))
+}
+
+/// How many places the old version does not fill, and the holds let the target have.
+pub fn open_places(pods: &Pods, holds: &Holds) -> usize {
     let (context, input) = (pods.context, &pods.input);
     let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != pods.target_id());
     let is_refused = old_sets.into_iter().any(|it| it.refusal.is_some());
@@ -39,11 +49,7 @@ pub fn places_for_target(pods: &Pods, holds: &Holds) -> usize {
     }
     let granted = input.kept().filter(|it| it.is_old() && it.is_granted_target).count();
     let allowed = usize::try_from(holds.allowed.new).unwrap_or(0).saturating_sub(granted);
-    if context.workload.kind != Kind::Deployment || input.target_serves() {
-        return allowed.min(input.missing);
-    }
-    let surge = context.max_surge().saturating_sub(pods.roster.ordered);
-    allowed.min(input.missing).min(pods.room_on_target(surge))
+    allowed.min(input.missing)
 }
 
 /// When to wake a controller whose creates have been refused, and which may wait for many minutes.

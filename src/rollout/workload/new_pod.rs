@@ -2,25 +2,87 @@
 
 use super::{method::Cause, pods::Pods, preview};
 use crate::{
-    api::{ConfigMapState, Preview, SeenConfigMap},
-    change::Change,
+    api::{ConfigMapState, Preview, Pull, SeenConfigMap},
+    change::{Change, ChangeMode, Template, is_pinned, repository_digest},
     rollout::engine::{self, Member, slot, some_pods},
-    workload::{Gate, Kind, OwnStrategy, Pod},
+    snapshot::WorkloadContext,
+    workload::{Container, Gate, Kind, OwnStrategy, Pod},
 };
 
 /// Why `change` may leave this pod, or its clients, worse off than replacing it would.
 pub fn doubt(pods: &Pods, pod: &Pod, revision: Option<&str>, change: &Change) -> Option<Cause> {
     let by_preview = revision.and_then(|id| pods.preview(id)).and_then(|preview| {
         let stale = |it| stale_config_map(it, pod, change);
+        let unread = |it| unread_edit(pods, it, pod, change);
         preview::inconclusive(pods, preview)
             .or_else(|| difference(preview, pod, change))
             .or_else(|| preview.config_maps.iter().find_map(stale))
+            .or_else(|| preview.config_maps.iter().find_map(unread))
     });
     let by_service = || {
         let service = undrainable_service(pods, pod).filter(|_| !change.restarts.is_empty())?;
         Some(format!("{service} sends to them, and {NO_GATE}"))
     };
-    by_preview.or_else(by_service).map(Cause::NewPod).or_else(|| untried_pull(pods, pod))
+    let cause = by_preview.or_else(by_service).map(Cause::NewPod);
+    cause.or_else(|| moved_tag(pods, pod, change)).or_else(|| untried_pull(pods, pod))
+}
+
+/// The containers that `change` leaves running, and whose tag a new pod would pull again.
+pub fn following_a_tag<'a>(
+    context: &'a WorkloadContext,
+    pod: &'a Pod,
+    change: &'a Change,
+) -> impl Iterator<Item = &'a Container> {
+    pod.lasting_containers().filter(
+        move |Container { name, image, pulls_always, state, .. }| {
+            *pulls_always
+                && !is_pinned(image)
+                && state.image_id.is_some()
+                && change.mode() == ChangeMode::InPlace
+                && !change.restarts.contains(&**name)
+                && context.target_template().image(name).is_some()
+                && context.claim(pod, name).is_none()
+        },
+    )
+}
+
+/// A puller shows which image such a tag names now.
+fn moved_tag(pods: &Pods, pod: &Pod, change: &Change) -> Option<Cause> {
+    following_a_tag(pods.context, pod, change).find_map(
+        |Container { name, image, state, .. }| {
+            let cause = |what| {
+                Cause::NewPod(format!("container {name:?} always pulls its image, and {what}"))
+            };
+            let pull = pods.input.pulls.zip(slot(pod)).and_then(|(pulls, slot)| pulls.get(&slot));
+            if let Some(digest) = pull.and_then(|it| it.digests.get(&**image)) {
+                let running = repository_digest(image, state.image_id.as_deref());
+                return (running != Some(digest)).then(|| cause("its tag has moved"));
+            }
+            let is_over = |it: &Pull| {
+                it.images.contains(&**image) || it.failure.as_ref().is_some_and(|it| !it.tried)
+            };
+            let is_unknown = !pods.input.spec.pre_pull.is_enabled() || pull.is_some_and(is_over);
+            let cause = is_unknown.then(|| cause("no pre-pull shows what its tag names now"))?;
+            (!pods.context.forbids(&cause)).then_some(cause)
+        },
+    )
+}
+
+/// A container that goes on running lacks an edit that a new one would read. Where the template has checksums, those
+/// tell of edits, and any other write is taken for one of metadata.
+fn unread_edit(pods: &Pods, seen: &SeenConfigMap, pod: &Pod, change: &Change) -> Option<String> {
+    let template = pods.context.target_template();
+    let has_checksums =
+        || !pods.context.checksums_between(template, &Template::default()).is_empty();
+    let written = seen.written.filter(|_| change.mode() == ChangeMode::InPlace)?;
+    let lacks_it = |name: &&String| {
+        let started = pod.container(name).and_then(|it| it.state.running_since);
+        !change.restarts.contains(*name)
+            && !change.reruns.contains(name)
+            && started.or(pod.meta.created).is_some_and(|at| at < written)
+    };
+    let container = seen.read_once_by.iter().find(lacks_it).filter(|_| !has_checksums())?;
+    Some(format!("ConfigMap {:?} has been edited since container {container:?} read it", seen.name))
 }
 
 /// What a new pod would have, and this one cannot get by `change`.

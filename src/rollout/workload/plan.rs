@@ -129,7 +129,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let undrained = context.policy.as_ref().and_then(|_| new_pod::undrained(&pods));
     let mut stand_ins = stand_ins::StandIns::default();
     if driven_by == DrivenBy::Pitstop {
-        stand_ins = stand_ins::decide(&pods, &decision.queue, decision.pulled, mode);
+        stand_ins = stand_ins::decide(&pods, &holds, &decision.queue, decision.pulled, mode);
     }
     let report =
         words::report(&pods, &mut decision, &stand_ins, wanted, complete, undrained.as_ref());

@@ -302,7 +302,7 @@ impl<'a> Pods<'a> {
         let cause = cause.or_else(|| new_pod::doubt(self, pod, revision, change));
         let cause = cause.or_else(|| self.context.unfit(pod, change, self.input.clock));
         let cause = cause.or_else(|| self.unpulled_digest(pod, change));
-        let cause = cause.or_else(|| self.context.long_back_off(pod, change, self.input.clock.now));
+        let cause = cause.or_else(|| self.context.back_off(pod, change, self.input.clock.now));
         let cause = cause.or_else(|| rerun::obstacle(self, pod, change).map(Cause::OwnState));
         // A budget can single out a pod by a label of its own, such as its role.
         let by_budget =

@@ -19,6 +19,10 @@ const RETRY: SignedDuration = SignedDuration::from_secs(15);
 /// For a controller to create a pod, once it may.
 const TO_CREATE: SignedDuration = SignedDuration::from_secs(10);
 
+fn is_refused(preview: &Preview) -> bool {
+    matches!(preview.new, Creation::Refused | Creation::Unavailable)
+}
+
 /// The refusal may be about who asks, so only the controller's own attempt can tell.
 fn refuses_both(preview: &Preview) -> bool {
     (preview.old, preview.new) == (Creation::Refused, Creation::Refused)
@@ -26,8 +30,7 @@ fn refuses_both(preview: &Preview) -> bool {
 
 /// Kubernetes alone would not get the target's pods either. A rollback must not wait for that.
 fn stands_in_the_way(pods: &Pods, preview: &Preview) -> bool {
-    let is_refused = matches!(preview.new, Creation::Refused | Creation::Unavailable);
-    is_refused && !refuses_both(preview) && !pods.input.is_rollback
+    is_refused(preview) && !refuses_both(preview) && !pods.input.is_rollback
 }
 
 /// Why the dry runs do not show what a pod in place would lack. A rollback goes on in place, since a pod that it
@@ -78,6 +81,12 @@ pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
     match pods.preview(source(pods, member)?) {
         Some(preview) if stands_in_the_way(pods, preview) => {
             Some(Wait::Failed(format!("a new pod could not be created: {}", preview.message)))
+        }
+        Some(preview) if member.is_replaced() && is_refused(preview) && pods.input.missing > 0 => {
+            Some(Wait::For(format!(
+                "waiting for a missing pod to be created, since a dry run is refused: {}",
+                preview.message
+            )))
         }
         Some(preview)
             if member.serving

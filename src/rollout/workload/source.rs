@@ -9,6 +9,7 @@ use super::{
     edit::strays,
     fallback,
     method::{Method, keeping_their_image},
+    new_pod,
     pods::Pods,
     preview, rerun, stand_ins,
 };
@@ -124,7 +125,11 @@ impl Source for Pods<'_> {
             let Restart::As(image) = restart(pod, it, self.input.clock) else { return None };
             Some((it.name.to_string(), image))
         });
-        lacking.map(|(name, image)| (name.into(), image.into())).chain(unproven).collect()
+        let following =
+            change.into_iter().flat_map(|it| new_pod::following_a_tag(context, pod, it));
+        let tags = following.map(|it| (it.name.to_string(), it.image.to_string()));
+        let lacking = lacking.map(|(name, image)| (name.into(), image.into()));
+        lacking.chain(unproven).chain(tags).collect()
     }
 
     fn pull_secrets(&self) -> Vec<String> {

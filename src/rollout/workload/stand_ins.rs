@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{pods::Pods, preview};
+use super::{missing, pods::Pods, preview};
 use crate::{
     api::{Count, Duty, StandIn},
     rollout::{
-        engine::{Member, Mode, Need, Queue, Wait, health},
+        engine::{Holds, Member, Mode, Need, Queue, Wait, health},
         write::{PodWrite, Write},
     },
     workload::{Gate, Kind},
@@ -34,7 +34,7 @@ impl Pods<'_> {
         let of_pod = |member: &Member| match member.need {
             Need::Replacement if !self.is_broken_on_target(member) => context.max_surge(),
             Need::Restart => context.stand_in_surge(),
-            Need::Nothing if is_restarting(member) => context.stand_in_surge(),
+            Need::Nothing if member.is_restarting() => context.stand_in_surge(),
             _ => 0,
         };
         self.input.kept().map(of_pod).max().unwrap_or(0)
@@ -67,12 +67,8 @@ impl Pods<'_> {
     }
 }
 
-fn is_restarting(member: &Member) -> bool {
-    member.is_changed() && member.pod.record.as_ref().is_some_and(|it| it.disruptive)
-}
-
 /// `pulled` of the chosen pods have their images.
-pub fn decide(pods: &Pods, queue: &Queue, pulled: usize, mode: Mode) -> StandIns {
+pub fn decide(pods: &Pods, holds: &Holds, queue: &Queue, pulled: usize, mode: Mode) -> StandIns {
     let (context, input) = (pods.context, &pods.input);
     let ordered = pods.ledger().map_or(0, |_| pods.roster.ordered);
     // A pod that is down needs no cover. On a budget of none it still waits for the target to serve elsewhere.
@@ -83,13 +79,14 @@ pub fn decide(pods: &Pods, queue: &Queue, pulled: usize, mode: Mode) -> StandIns
         it.need != Need::Edit && (it.serving || (needs_proof && !pods.is_broken_on_target(it)))
     };
     let waiting = queue.candidates().iter().filter(|it| needs_one(it)).count();
-    let restarting = input.kept().filter(|it| !it.is_old() && !it.stranded && is_restarting(it));
+    let restarting = input.kept().filter(|it| !it.is_old() && !it.stranded && it.is_restarting());
     let needed = pods.surge.min(waiting + restarting.count());
     // This release has taken it out of service, or an abandoned one has.
     let is_out = |it: &&Member| {
         !it.stranded && it.uses_budget() && (it.in_turn() || !it.is_old() || !it.is_proven)
     };
-    let out = input.kept().filter(is_out).count() + pods.successors_to_come();
+    let open = missing::open_places(pods, holds);
+    let out = input.kept().filter(is_out).count() + pods.successors_to_come().max(open);
 
     // One of an earlier target makes room for one of this, unless it serves for a pod that is out.
     let (mut covering, mut earlier): (Vec<_>, Vec<_>) =
@@ -102,7 +99,11 @@ pub fn decide(pods: &Pods, queue: &Queue, pulled: usize, mode: Mode) -> StandIns
     covering.sort_by_key(|member| member.uses_budget());
 
     let is_ready_to_go = |it: &Member| needs_one(it) && preview::wait(pods, it).is_none();
-    let staying = covering.len().min(out);
+    let surge = context.max_surge();
+    let for_open_places = (open - missing::places_for_target(pods, holds))
+        .min(surge)
+        .min(ordered.max(pods.room_on_target(surge)));
+    let staying = covering.len().min(out).max(for_open_places);
     let wanted = if mode == Mode::HandingBack {
         // They are Kubernetes' own surge from here on.
         covering.len()
@@ -170,7 +171,8 @@ pub fn first_uncovered(pods: &Pods, chosen: &[&Member]) -> Option<(usize, Wait)>
     // Those that hold a turn pay for it below.
     let in_turn = chosen.iter().filter(|it| it.serving && it.in_turn()).count();
     let up = input.kept().filter(|it| !it.uses_budget()).count() + in_turn;
-    let room = (allowed + up).saturating_sub(input.size);
+    // A surplus is about to be deleted, so it covers for no pod.
+    let room = allowed.saturating_sub(input.size.saturating_sub(up));
     let mut stopping =
         chosen.iter().enumerate().filter(|(_, it)| it.serving && it.need != Need::Edit);
     let (place, member) = stopping.nth(room)?;

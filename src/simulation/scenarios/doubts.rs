@@ -27,6 +27,8 @@ for_every_kind![
     a_missing_config_map_stops_no_pod,
     a_rule_that_refuses_only_pitstops_pods_lets_the_rollout_finish,
     an_immutable_config_map_that_is_made_again_reaches_every_pod,
+    a_container_that_always_pulls_stays_only_while_its_tag_does,
+    an_edit_with_no_checksum_reaches_a_container_that_would_not_restart,
 ];
 
 fn fewest_under_kubernetes(subject: Subject) -> usize {
@@ -290,4 +292,42 @@ fn a_missing_config_map_stops_no_pod(subject: Subject) {
     script.config_map("web", "second");
     script.finishes_on("v2");
     assert_all_read(&script, "second");
+}
+
+fn label(script: &mut Script, version: &str) {
+    script.edit(json!({"template": {"metadata": {"labels": {"version": version}}}}));
+}
+
+fn a_container_that_always_pulls_stays_only_while_its_tag_does(subject: Subject) {
+    let always = app_with(json!({"imagePullPolicy": "Always"}));
+    let mut script = Script::start_with(subject, always, json!({}));
+    label(&mut script, "1");
+    script.rolled_out();
+    script.history().assert_in_place();
+
+    script.push("v1");
+    label(&mut script, "2");
+    script.says(Recreating, "its tag has moved");
+    let digest = script.digest("v1");
+    assert!(script.rolled_out().iter().all(|pod| script.started_with(pod, "app").digest == digest));
+}
+
+fn an_edit_with_no_checksum_reaches_a_container_that_would_not_restart(subject: Subject) {
+    let mut script = Script::empty(subject);
+    script.config_map("web", "old");
+    script.deploy(app_with(json!({"envFrom": [{"configMapRef": {"name": "web"}}]})));
+    script.govern(json!({}));
+    label(&mut script, "1");
+    script.rolled_out();
+    script.config_map("web", "newer");
+    script.set_image("v2");
+    script.finishes_on("v2");
+    script.history().assert_in_place();
+
+    script.config_map("web", "newest");
+    label(&mut script, "2");
+    script.says(Recreating, "ConfigMap \"web\" has been edited");
+    for pod in script.rolled_out() {
+        assert_eq!(script.started_with(&pod, "app").config["web"], "newest");
+    }
 }

@@ -20,6 +20,8 @@ for_every_kind![
     a_change_that_replaces_pods_is_taken_back,
     going_back_and_forth_waits_in_no_back_off,
     a_rollout_that_can_create_nothing_is_blocked,
+    a_pod_that_is_down_stays_while_no_successor_can_be_created,
+    a_pod_that_fails_only_in_place_is_replaced_when_the_policy_goes,
 ];
 
 fn a_first_version_that_could_not_be_created_takes_its_fix(subject: Subject) {
@@ -152,4 +154,33 @@ fn going_back_and_forth_waits_in_no_back_off(subject: Subject) {
             assert_eq!(script.history().most(|pod| pod.trouble().is_some()), 0);
         }
     }
+}
+
+fn a_pod_that_is_down_stays_while_no_successor_can_be_created(subject: Subject) {
+    let mut script = start_with_a_lost_pod(subject, 4, json!({}));
+    script.ban("v2");
+    script.set_image("v2");
+    script.says(Blocked, "banned");
+    script.crash_once(script.pods()[0].name());
+    script.wait("5m");
+    assert_eq!(script.pods().iter().filter(|pod| pod.is_up()).count(), 3);
+}
+
+#[test]
+fn a_bad_release_does_not_take_the_place_of_a_lost_pod() {
+    let mut script = start_with_a_lost_pod(Deployment, 3, json!({}));
+    script.set_image("crash");
+    script.says(Blocked, "is failing");
+    script.lift_ban("v1");
+    script.wait("20m");
+    assert_eq!(script.pods().iter().filter(|pod| pod.is_up()).count(), 3);
+}
+
+fn a_pod_that_fails_only_in_place_is_replaced_when_the_policy_goes(subject: Subject) {
+    let mut script = Script::start(subject, json!({}));
+    script.containers(|_, it| if it.state.restarts > 0 { Crashes } else { Serves });
+    script.set_image("v2");
+    script.says(Blocked, "is failing");
+    script.delete_policy();
+    script.until("the rollout to finish", |it| it.is_rolled_out());
 }

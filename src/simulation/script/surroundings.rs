@@ -37,7 +37,8 @@ impl Script {
         let stored = self.world.staging.configs.stored.entry((kind, name.into())).or_default();
         assert!(stored.as_ref().is_none_or(|it| !it.is_immutable), "{name} is immutable");
         let created = stored.as_ref().map_or(self.world.now, |it| it.created);
-        *stored = Some(Config { value: value.into(), is_immutable, created });
+        *stored =
+            Some(Config { value: value.into(), is_immutable, created, written: self.world.now });
         self.world.disturb();
     }
 

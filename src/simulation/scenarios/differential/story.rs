@@ -232,8 +232,7 @@ impl Chapter {
                 CpuQuotaIsTight,
             ]);
         }
-        // A container that does not restart keeps its image.
-        if setup.pulls_always && release != LowerRequest {
+        if setup.pulls_always {
             hindrances.extend([TagMoves; 4]);
         }
         if setup.has_init {

@@ -222,7 +222,7 @@ impl<'a> Run<'a> {
             Hindrance::DatabaseIsAway => self.is_database_away.set(true),
         }
         if matches!(hindrance, Hindrance::OldImageIsBanned | Hindrance::ServiceAccountIsGone) {
-            self.delete_a_pod();
+            self.disturb(Script::delete_pod);
             self.pass(2);
         }
     }
@@ -243,34 +243,14 @@ impl<'a> Run<'a> {
         self.script.pods().into_iter().find(|pod| pod.is_up() && !pod.has_turn())
     }
 
-    fn disturb(&mut self, act: impl FnOnce(&mut Script, &str)) -> Option<PodState> {
+    fn disturb(&mut self, act: impl FnOnce(&mut Script, &str)) {
         self.watch.course.is_disturbed = true;
         // Where every pod that serves is in its turn, Kubernetes alone still has one to lose.
         let serving = || self.script.pods().into_iter().find(PodState::is_up);
-        let pod = self.bystander().or_else(serving)?;
-        act(&mut self.script, pod.name());
-        Some(pod)
-    }
-
-    fn delete_a_pod(&mut self) {
-        self.disturb(Script::delete_pod);
-    }
-
-    fn stop_a_container(&mut self) {
-        let pod = self.disturb(Script::crash_once);
-        self.watch.exited.extend(pod.map(|pod| (pod.uid().into(), "app".into())));
-    }
-
-    fn restart_a_sandbox(&mut self) {
-        if let Some(pod) = self.disturb(Script::restart_sandbox) {
-            self.note_sandbox_restart(&pod);
+        if let Some(pod) = self.bystander().or_else(serving) {
+            act(&mut self.script, pod.name());
+            self.note_exits(pod.name());
         }
-    }
-
-    fn note_sandbox_restart(&mut self, pod: &PodState) {
-        self.watch
-            .exited
-            .extend(pod.containers.iter().map(|it| (pod.uid().into(), it.name.to_string())));
     }
 
     fn cause(&mut self, trouble: Trouble) {
@@ -286,8 +266,8 @@ impl<'a> Run<'a> {
                 self.pass(20);
                 self.script.containers(conduct);
             }
-            Trouble::APodIsDeleted => self.delete_a_pod(),
-            Trouble::AContainerExits => self.stop_a_container(),
+            Trouble::APodIsDeleted => self.disturb(Script::delete_pod),
+            Trouble::AContainerExits => self.disturb(Script::crash_once),
             Trouble::ASandboxRestarts => self.restart_sandbox_in_turn(),
             Trouble::ScaleUp => {
                 self.watch.course.is_disturbed = true;
@@ -314,13 +294,13 @@ impl<'a> Run<'a> {
             pod.has_turn() && pod.reruns.last().is_some_and(|it| it.exit.is_none())
         };
         let Some(pod) = self.script.pods().into_iter().find(is_rerunning) else {
-            return self.restart_a_sandbox();
+            return self.disturb(Script::restart_sandbox);
         };
         self.pass_until(5, |it| !it.pods().iter().any(is_rerunning));
         self.watch.course.is_disturbed = true;
         if self.script.world.pod(pod.name()).is_some() {
             self.script.restart_sandbox(pod.name());
-            self.note_sandbox_restart(&pod);
+            self.note_exits(pod.name());
         }
     }
 
@@ -348,14 +328,14 @@ impl<'a> Run<'a> {
             }
             Sequel::Retry if self.watch.stopped.take().is_some() => self.script.retry(),
             Sequel::Retry => {}
-            Sequel::APodIsDeleted => self.delete_a_pod(),
-            Sequel::ASandboxRestarts => self.restart_a_sandbox(),
+            Sequel::APodIsDeleted => self.disturb(Script::delete_pod),
+            Sequel::ASandboxRestarts => self.disturb(Script::restart_sandbox),
             Sequel::AContainerExits => {
                 if self.setup.pulls_always {
                     self.move_tag();
                     self.note_applied();
                 }
-                self.stop_a_container();
+                self.disturb(Script::crash_once);
             }
         }
     }

@@ -10,6 +10,7 @@ use crate::{
     api::{Phase, Progress, Reason},
     change::Amounts,
     simulation::{
+        invariants::describe,
         scenarios::differential::{
             outcome::{Contents, Course, Outcome, Started},
             story::Config,
@@ -18,13 +19,22 @@ use crate::{
         script::{Clock, PodState, Script, Start},
     },
     snapshot::Object,
+    workload::Container,
 };
+
+/// A pod's UID, a container's name and the text of its image.
+type Instance = (String, String, String);
+
+fn instance(pod: &PodState, container: &Container) -> Instance {
+    (pod.uid().into(), container.name.to_string(), container.image.to_string())
+}
 
 #[derive(Default)]
 pub struct Watch {
     pub course: Course,
-    /// When a pod was last written. Pullers do not count.
+    /// When a pod last changed. Pullers do not count.
     pub last_change: Timestamp,
+    pods: Vec<String>,
     /// How much of the world's log it has taken in, in this course.
     pub writes: Option<usize>,
     starts: usize,
@@ -33,8 +43,8 @@ pub struct Watch {
     pub is_aborted_by_hand: bool,
     /// The applied template has been rolled out in full, whatever has become of its pods since.
     was_rolled_out: bool,
-    /// By pod UID and name, the containers that the story has stopped. Their next start is the kubelet's own doing.
-    pub exited: BTreeSet<(String, String)>,
+    /// The containers that have stopped by themselves. Their next start as they are is the kubelet's own doing.
+    exited: BTreeSet<Instance>,
 }
 
 impl Run<'_> {
@@ -57,7 +67,15 @@ impl Run<'_> {
     pub(super) fn note_release(&mut self) {
         (self.watch.stopped, self.watch.is_aborted_by_hand) = (None, false);
         self.watch.was_rolled_out = false;
+        self.script.all_pods().iter().for_each(|pod| self.note_exits(pod.name()));
         self.note_applied();
+    }
+
+    pub(super) fn note_exits(&mut self, name: &str) {
+        for pod in self.script.all_pods().iter().filter(|pod| pod.name() == name) {
+            let stopped = pod.containers.iter().filter(|it| !it.state.ready);
+            self.watch.exited.extend(stopped.map(|it| instance(pod, it)));
+        }
     }
 
     /// From now on its containers may start, if Kubernetes could create its pods.
@@ -76,7 +94,12 @@ impl Run<'_> {
         let is_pod = |(object, _): &(Object, bool)| matches!(object, Object::Pod(pod) if pod.pulls_for.is_none());
         let has_pod = written.iter().any(is_pod);
         if has_pod {
-            self.watch.last_change = self.script.now();
+            // A nudge changes nothing but the version.
+            let pods =
+                Vec::from_iter(self.script.world.pods().iter().map(|it| describe(it).to_string()));
+            if mem::replace(&mut self.watch.pods, pods) != self.watch.pods {
+                self.watch.last_change = self.script.now();
+            }
         }
         if seen.is_none()
             || has_pod
@@ -90,7 +113,13 @@ impl Run<'_> {
         let starts = self.script.all_starts();
         let mut new = Vec::from_iter(&starts[self.watch.starts..]);
         if self.has_policy {
-            new.retain(|it| !self.watch.exited.remove(&(it.uid.clone(), it.container.clone())));
+            let pods = self.script.all_pods();
+            new.retain(|start| {
+                let pod = pods.iter().find(|it| it.uid() == start.uid);
+                pod.is_none_or(|it| {
+                    !self.watch.exited.remove(&instance(it, it.of(&start.container)))
+                })
+            });
         }
         let started = Vec::from_iter(new.into_iter().map(|it| self.started(it)));
         self.watch.starts = starts.len();
@@ -232,14 +261,13 @@ impl Run<'_> {
         Started { is_init: start.container != "app", digest: start.digest.clone(), config, values }
     }
 
-    /// A pod that is newer than an immutable ConfigMap counts as having its value. Whether it really has depends on
-    /// its node's other pods, with a policy or without.
+    /// A pod counts as having the value that an immutable ConfigMap had at its creation. Whether it really has depends
+    /// on its node's other pods, with a policy or without.
     fn config_of_new_pod(&self, start: &Start) -> Option<&String> {
         self.setup.config.filter(|it| *it == Config::ImmutableMap)?;
         let mut log = self.script.world.staging.log.iter().map(|(object, _)| object.meta());
         let created = log.find(|it| it.uid == start.uid)?.created?;
-        let (written, value) = self.configs.iter().rfind(|(written, _)| *written <= start.at)?;
-        (*written <= created).then_some(value)
+        self.configs.iter().rfind(|(written, _)| *written <= created).map(|(_, value)| value)
     }
 
     fn contents(&self, pod: &PodState) -> Option<Contents> {
