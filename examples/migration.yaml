@@ -5,8 +5,6 @@ metadata:
   name: web
 spec:
   targetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
-  updateStrategy:
-    maxUnavailable: 1
   changeRules:
   - {initContainers: [migrate], treatAs: Rerun}
   # With this, a new value runs it again too.

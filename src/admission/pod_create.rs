@@ -169,7 +169,7 @@ fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
     // Kubernetes would not start the old version on the new configuration, or run its migration after the new one.
     let meets_the_release =
         change.refreshes_volumes || !change.reruns.is_empty() || !change.reasons.is_empty();
-    if meets_the_release && !context.steers_replacements(false) && context.aborted().is_none() {
+    if meets_the_release && !context.holds_or_orders(false) && context.aborted().is_none() {
         return None;
     }
     Some(Earlier { revision, source, given, change })

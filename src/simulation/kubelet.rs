@@ -350,7 +350,9 @@ impl World {
             Conduct::Serves => {
                 state.ready && state.resources.as_ref() == Some(&container.resources)
             }
-            Conduct::KeepsStarting | Conduct::Takes(_) => !state.ready,
+            Conduct::KeepsStarting | Conduct::Takes(_) => {
+                !state.ready && state.resources.as_ref() == Some(&container.resources)
+            }
             Conduct::Crashes | Conduct::CannotPull => state.trouble.is_some(),
         }
     }

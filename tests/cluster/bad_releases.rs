@@ -10,7 +10,7 @@ use crate::lab::{
 cluster_tests![
     three_pods_serve_through_a_good_release_a_crashing_one_and_its_undo,
     a_crashing_release_stops_for_good_and_runs_into_the_deadline,
-    on_host_a_webhook_that_is_down_costs_no_pod,
+    on_host_a_webhook_that_stays_down_gets_the_pods_replaced,
 ];
 
 async fn three_pods_serve_through_a_good_release_a_crashing_one_and_its_undo() {
@@ -38,7 +38,8 @@ async fn a_crashing_release_stops_for_good_and_runs_into_the_deadline() {
     let lab = Lab::empty(Deployment).await;
     lab.deploy(json!({})).await;
     lab.edit(json!({"progressDeadlineSeconds": 40})).await;
-    lab.govern(json!({"fallback": {"after": "10s"}})).await;
+    lab.govern(json!({"updateStrategy": {"maxUnavailable": 1}, "fallback": {"after": "10s"}}))
+        .await;
     lab.set_image("crash").await;
     lab.try_kubectl("rollout status {web} --timeout={patience}")
         .await
@@ -48,7 +49,7 @@ async fn a_crashing_release_stops_for_good_and_runs_into_the_deadline() {
     // One was tried in place, and one new pod has shown that the release is at fault.
     let history = lab.history_with_stand_ins().await;
     let hurt = history.order_of(|pod| pod.tag() == "crash");
-    assert_eq!((hurt.len(), history.most_down()), (2, 0), "{}", history.timeline());
+    assert_eq!((hurt.len(), history.most_down()), (2, 1), "{}", history.timeline());
     assert_eq!(lab.events("Upgraded").await, [""; 0]);
     let [replacing] = &lab.events("Replacing").await[..] else {
         panic!("expected one replacement")
@@ -56,22 +57,17 @@ async fn a_crashing_release_stops_for_good_and_runs_into_the_deadline() {
     assert!(replacing.contains(&hurt[0]) && replacing.contains("because"), "{replacing}");
 }
 
-async fn on_host_a_webhook_that_is_down_costs_no_pod() {
-    let policy = json!({"fallback": {"after": "3s"}, "prePull": {"enabled": false}});
+async fn on_host_a_webhook_that_stays_down_gets_the_pods_replaced() {
+    let policy = json!({"fallback": {"action": "Block"}, "prePull": {"enabled": false}});
     let lab = Lab::start_with(StatefulSet, json!({"replicas": 2}), policy).await;
     webhook::down(&lab, "web-0").await;
     lab.set_image("v2").await;
     lab.says("Blocked", "failed calling webhook").await;
-    // They are 5 s apart.
-    let is_a_try = |it: &&String| it.starts_with("patch pods") && it.contains("dryRun");
-    lab.until("tries past the fallback", async || {
-        lab.requests().iter().filter(is_a_try).count() >= 4
-    })
-    .await;
-    lab.phase("Blocked").await;
     assert_eq!(lab.history().await.most_down(), 0);
 
-    lab.amend(json!({"fallback": null})).await;
+    lab.amend(json!({"fallback": {"action": null, "after": "3s"}})).await;
+    lab.finishes_on("v2").await;
+    let history = lab.history().await;
+    assert_eq!((history.deleted().len(), history.most_down()), (2, 1));
     webhook::remove(&lab).await;
-    lab.finishes_in_place_on("v2", 1).await;
 }

@@ -101,13 +101,9 @@ async fn helm_upgrades_the_version_label_and_the_image_in_place(kind: Kind) {
     lab.forget().await;
 
     helm("v2").await;
-    for pod in lab.pods().await {
-        assert!(
-            pod.tag() == "v2" && pod.is_up() && pod.label("app.kubernetes.io/version") == "v2",
-            "{}",
-            pod.0
-        );
-    }
+    let pods = lab.pods().await;
+    lab.assert_all_run("v2", &pods).await;
+    assert!(pods.iter().all(|pod| pod.label("app.kubernetes.io/version") == "v2"));
     lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 1);
 }
 

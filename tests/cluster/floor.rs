@@ -53,7 +53,8 @@ async fn a_first_version_that_never_had_a_pod_takes_its_fix() {
     lab.status_where("the first version to be seen", |_| true).await;
 
     lab.edit(account("default")).await;
-    assert_eq!(lab.finishes_on("v1").await.len(), 4);
+    lab.finishes_on("v1").await;
+    lab.running(&["v1"; 4]).await;
 }
 
 async fn a_release_finishes_although_the_old_version_is_banned_and_lacks_a_pod() {
@@ -170,17 +171,17 @@ async fn on_host_a_container_that_always_pulls_follows_its_tag_when_the_digest_e
     .await;
     let script = "echo $GREETING $(cat /www/index.html)";
 
-    push_again(&tag, "v2").await;
+    push_again(&tag, "next").await;
     lab.edit(configure(&lab, "again").await).await;
     let pod = lab.rolled_out().await.remove(0);
-    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:v2"]);
+    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:next"]);
 
-    push_again(&tag, "v3").await;
+    push_again(&tag, "last").await;
     lab.try_kubectl(&format!("exec {} -- kill 1", pod.name())).await;
     lab.pod_where("its restart", |it| {
         it.restarts("app") == 1 && it.status_of("app")["ready"] == true
     })
     .await;
-    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:v3"]);
+    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:last"]);
     lab.phase("Complete").await;
 }

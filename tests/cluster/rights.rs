@@ -9,7 +9,7 @@ use crate::{
 
 cluster_tests![
     a_recreate_pod_keeps_its_device_and_its_cache_through_an_upgrade_and_an_undo,
-    a_failed_migration_blocks_with_its_exit_code_while_the_pod_serves,
+    a_failed_migration_blocks_while_the_pods_serve,
 ];
 
 async fn as_pitstop(lab: &Lab, command: &str, input: &Value) -> crate::lab::Output {
@@ -66,7 +66,7 @@ async fn a_recreate_pod_keeps_its_device_and_its_cache_through_an_upgrade_and_an
     offer(None).await;
 }
 
-async fn a_failed_migration_blocks_with_its_exit_code_while_the_pod_serves() {
+async fn a_failed_migration_blocks_while_the_pods_serve() {
     let lab = Lab::empty(Deployment).await;
     apply_example(&lab, "migration", &[]).await;
     let release = async |schema: &str| {
@@ -75,8 +75,9 @@ async fn a_failed_migration_blocks_with_its_exit_code_while_the_pod_serves() {
         lab.edit(json!({"template": {"spec": containers}})).await;
     };
     release("0").await;
-    lab.says("Blocked", "exited with code 7").await;
-    assert_eq!((lab.history().await.most_down(), lab.tags().await), (0, vec!["v1".into(); 2]));
+    lab.says("Blocked", "container \"migrate\"").await;
+    let history = lab.history().await;
+    assert!(history.most_down() == 0 && history.states().all(|pod| pod.tag() == "v1"));
 
     release("2").await;
     lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 1);

@@ -6,7 +6,7 @@ use crate::lab::{Kind::Deployment, Lab, Pod};
 
 cluster_tests![
     a_lone_pod_gets_one_that_is_listed_and_leaves_with_an_undo,
-    at_a_quota_the_pods_go_one_at_a_time_without,
+    at_a_quota_the_rollout_waits_for_one_as_kubernetes_does,
 ];
 
 async fn a_lone_pod_gets_one_that_is_listed_and_leaves_with_an_undo() {
@@ -15,7 +15,7 @@ async fn a_lone_pod_gets_one_that_is_listed_and_leaves_with_an_undo() {
     lab.set_image("v2").await;
     lab.pod_where("the drain", Pod::is_gated).await;
     let stand_in = lab.pod_where("the stand-in", Pod::is_up).await;
-    assert_eq!(stand_in.tag(), "v1");
+    assert_eq!(stand_in.tag(), "v2");
 
     lab.status_where("it to be counted", |status| status["workloads"][0]["standIns"] == 1).await;
     let plan: Value = lab.pitstop("plan -o json").await.stdout.parse().unwrap();
@@ -24,7 +24,6 @@ async fn a_lone_pod_gets_one_that_is_listed_and_leaves_with_an_undo() {
     let is_its_row = |row: &str| row.contains("covering") && row.contains(stand_in.name());
     assert!(status.lines().any(is_its_row), "{status}");
 
-    // Both pods are now of the newest set, which would keep the wrong one.
     lab.kubectl("rollout undo {web}").await;
     lab.pod_where("its drain", |pod| pod.uid() == stand_in.uid() && pod.is_gated()).await;
     lab.amend(json!({"drain": {"seconds": 1}})).await;
@@ -33,7 +32,7 @@ async fn a_lone_pod_gets_one_that_is_listed_and_leaves_with_an_undo() {
     assert_eq!((history.most_down(), history.deleted()), (0, vec![stand_in.name().into()]));
 }
 
-async fn at_a_quota_the_pods_go_one_at_a_time_without() {
+async fn at_a_quota_the_rollout_waits_for_one_as_kubernetes_does() {
     let lab = Lab::start_with(Deployment, json!({"replicas": 2}), json!({})).await;
     lab.kubectl("create quota pods --hard=pods=2").await;
     let is_full = async || {
@@ -43,7 +42,10 @@ async fn at_a_quota_the_pods_go_one_at_a_time_without() {
     lab.until("the quota to count", is_full).await;
 
     lab.set_image("v2").await;
-    lab.says("Upgrading", "because no stand-in has been created").await;
+    lab.says("Blocked", "exceeded quota").await;
+    assert_eq!(lab.tags().await, ["v1"; 2]);
+
+    lab.kubectl("delete quota pods").await;
     lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 1);
-    assert_eq!(lab.history_with_stand_ins().await.most_pods(), 2);
+    assert_eq!(lab.history_with_stand_ins().await.most_down(), 0);
 }

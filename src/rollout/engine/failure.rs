@@ -79,7 +79,9 @@ fn of_turn(input: &Input, member: &Member) -> Option<String> {
 
 /// A container fails on the image that it was patched to.
 pub fn of_patch(pod: &Pod, clock: &Clock) -> Option<String> {
-    health::patched(pod).find_map(|(container, old)| of_container(container, old, clock))
+    let is_left = |name: &str| pod.record.as_ref().is_some_and(|it| it.images_left.contains(name));
+    let mut patched = health::patched(pod).filter(|(container, _)| !is_left(&container.name));
+    patched.find_map(|(container, old)| of_container(container, old, clock))
 }
 
 fn of_container(container: &Container, old: &Instance, clock: &Clock) -> Option<String> {

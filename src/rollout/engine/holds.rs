@@ -49,6 +49,9 @@ impl Holds {
         let has_paused_one = pause.is_some() && (census.has_old || input.stage.held_size > 0);
         let stands = has_paused_one || partition.is_some() || stepping.stands;
         stage.held_size = if stands && !input.passes_holds { census.largest as u32 } else { 0 };
+        if stepping.stands {
+            stage.held_size = stage.held_size.max(1);
+        }
         stage.picked = picking.as_ref().filter(|_| !input.passes_holds).map(|(_, it)| it.clone());
         stage.upgraded = match stage.upgraded {
             _ if allowed.new == i64::MAX => None,

@@ -28,7 +28,9 @@ pub struct Input<'a> {
     pub has_target: bool,
     /// The target is the last completed version.
     pub is_rollback: bool,
-    /// That, or an earlier one within the rollback window.
+    /// Another version is the last completed one, so the target has yet to pass its steps.
+    pub has_predecessor: bool,
+    /// The target is the last completed version, or an earlier one within the rollback window.
     pub passes_holds: bool,
     /// Giving the release up would stop it.
     pub can_abort: bool,
@@ -39,7 +41,7 @@ pub struct Input<'a> {
     pub size: usize,
     /// How many of those do not exist.
     pub missing: usize,
-    /// An old pod has gone in its turn, and its place is still on its way to the target.
+    /// An old pod has gone, and its place is still on its way to the target.
     pub has_vacancy: bool,
     /// How many that are gone would come back upgraded.
     pub returning: usize,

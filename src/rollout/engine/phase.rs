@@ -115,7 +115,7 @@ fn held(input: &Input, source: &dyn Source, holds: &Holds, queue: &Queue) -> (Ph
         Some(hold) if !held.is_empty() => {
             (Phase::Held, format!("holding {}, because {hold}{check}", some_pods(&held)))
         }
-        Some(hold) if input.missing == 0 => (
+        Some(hold) if input.missing == 0 || holds.step.is_some() => (
             Phase::Held,
             format!("new pods keep the last completed version, because {hold}{check}"),
         ),

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     clock::Clock,
-    health::is_pull_failure,
+    health::{is_broken, is_pull_failure},
     input::{Input, Source, Wait},
     member::Member,
     queue::Queue,
@@ -139,6 +139,10 @@ fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
                 .unwrap_or(Wait::For(format!("pulling images elsewhere for pod {name:?}"))),
             None if lacking.is_none() => continue,
             None => Wait::For(format!("pulling images to node {node:?} for pod {name:?}")),
+            // It has nothing to lose, and may be holding what another pod needs.
+            Some(_) if !member.is_proven && !member.serving && is_broken(pod, input.clock) => {
+                continue;
+            }
             Some(PullFailure { tried: true, message, .. }) => Wait::Failed(format!(
                 "node {node:?} cannot pull an image for pod {name:?}: {message}"
             )),

@@ -84,7 +84,7 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         strategy::stage_under(&input.stage, spec.steps, input.spec_version.0, input.steering);
     while let Some(step) = stage.steps.get(stage.passed as usize).cloned() {
         let number = stage.passed + 1;
-        let stands = census.largest > 0;
+        let stands = census.largest > 0 || (input.has_predecessor && size > 0);
         if census.upgradable == 0 && !stands {
             break;
         }

@@ -68,6 +68,7 @@ impl<'a> Pods<'a> {
             returning: 0,
             growth_until_back: 0,
             has_vacancy: false,
+            has_predecessor: false,
             max_surge: 0,
             own_holds: Vec::new(),
             broken_first: false,

@@ -15,7 +15,7 @@ use crate::{
 /// The kubelet's.
 const MEMORY: SignedDuration = SignedDuration::from_mins(10);
 /// From then on the wait is longer than it takes to replace a pod.
-const MANY_STARTS: u32 = 2;
+const MANY_STARTS: u32 = 3;
 
 fn key(container: &Container, image: &str) -> String {
     fingerprint(&json!([container.name, image]))
@@ -28,20 +28,25 @@ fn starts(record: Option<&Record>, container: &Container, image: &str, now: Time
 
 /// For a container that is patched to `image`.
 pub fn note_start(record: &mut Record, container: &Container, image: &str, now: Timestamp) {
+    note_stop(record, container, now);
+    add(record, container, image, 1, now);
+}
+
+/// The kubelet's own restarts count for the image that the container leaves.
+pub fn note_stop(record: &mut Record, container: &Container, now: Timestamp) {
     record.starts.retain(|_, it| now.duration_since(it.at) < MEMORY);
-    let is_counted = starts(Some(record), container, &container.image, now) > 0;
-    let mut add = |image, count: u32| {
-        let starts = record.starts.entry(key(container, image)).or_default();
-        *starts = Starts { count: starts.count.saturating_add(count), at: now };
-    };
-    let state = &container.state;
+    let Container { image, state, .. } = container;
     let is_recent = state.running_since.is_none_or(|at| now.duration_since(at) < MEMORY);
     if state.trouble.is_some() && state.id.is_some() && !health::is_pull_failure(state) {
-        add(&container.image, MANY_STARTS);
-    } else if state.restarts > 0 && is_recent && !is_counted {
-        add(&container.image, 1);
+        add(record, container, image, MANY_STARTS, now);
+    } else if state.restarts > 0 && is_recent && starts(Some(record), container, image, now) == 0 {
+        add(record, container, image, 1, now);
     }
-    add(image, 1);
+}
+
+fn add(record: &mut Record, container: &Container, image: &str, count: u32, now: Timestamp) {
+    let starts = record.starts.entry(key(container, image)).or_default();
+    *starts = Starts { count: starts.count.saturating_add(count), at: now };
 }
 
 impl WorkloadContext {
@@ -76,7 +81,7 @@ impl WorkloadContext {
                     || container.pulls_always
                     || (is_over && pull.is_none_or(|it| !it.digests.contains_key(image)))
             };
-            // Images that were loaded onto the node never have another spelling, so they get the shortest wait.
+            // Images that were loaded onto the node never have another spelling, so they get the shortest waits.
             let image_id = container.state.image_id.as_deref();
             let is_loaded = repository_digest(&container.image, image_id).is_none();
             let too_many = if is_loaded { MANY_STARTS } else { 1 };

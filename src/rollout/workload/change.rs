@@ -47,7 +47,7 @@ pub fn task(pods: &Pods, member: &Member) -> Task {
         }
         Method::Replace(_) if input.is_manual => undrained(None),
         Method::Replace(cause) => {
-            let is_relieved = !member.serving || input.judged().count() > input.size;
+            let is_relieved = input.judged().count() > input.size && input.target_serves();
             let confirms = !is_relieved && preview::can_confirm_successor(pods, member);
             let successor = confirms.then(|| target.template.clone());
             let write = PodWrite::Replace { successor, why: cause.to_string() };
@@ -217,7 +217,8 @@ fn given_up() -> PodWrite {
 
 /// Leaves a half-changed pod to be replaced.
 fn abandon(pod: &Pod, kind: Kind) -> Option<PodWrite> {
-    if kind == Kind::Deployment {
+    // A StatefulSet's controller would wait for an unready pod first.
+    if kind == Kind::Deployment || (kind == Kind::StatefulSet && !pod.healthy) {
         return PodWrite::removal(pod, given_up());
     }
     let mut edit = PodEdit::default();

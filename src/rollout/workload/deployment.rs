@@ -170,13 +170,17 @@ pub fn is_sized_for_newer_pods(pods: &Pods) -> bool {
 /// A deliberate hold must not run into the progress deadline. A failing release must.
 fn progress_write(pods: &Pods, progress: &Progress) -> Option<Write> {
     let (workload, phase) = (&pods.context.workload, progress.phase);
+    let Counts { replicas, updated, available, .. } = workload.counts;
     if let Some(why) = pods.context.aborted() {
-        let is_due = progress.reason != Some(Reason::RollingBack) && !workload.is_marked_failed;
+        // While every pod serves on the template, its controller would take the mark off again at once.
+        let is_rolled_out = [replicas, updated, available] == [workload.replicas; 3];
+        let is_due = progress.reason != Some(Reason::RollingBack)
+            && !workload.is_marked_failed
+            && !is_rolled_out;
         return is_due.then(|| Write::ReportFailure(workload.clone(), why.into()));
     }
     // Its controller says only once that a rollout has begun. If that write is lost, no deadline ever runs,
     // and the controller spins.
-    let Counts { replicas, updated, .. } = workload.counts;
     let has_missed_start = workload.has_progressed && updated < replicas && workload.is_observed();
     let interval = (workload.progress_deadline / 3).max(SignedDuration::from_secs(2));
     let is_due = || {
@@ -188,7 +192,7 @@ fn progress_write(pods: &Pods, progress: &Progress) -> Option<Write> {
 }
 
 /// The time that a rollout has waited behind thousands of others must not count towards its deadline either.
-pub fn reprieve(pods: &Pods) -> Option<Write> {
+pub fn reprieve(pods: &Pods, progress: &Progress) -> Option<Write> {
     let (context, workload) = (pods.context, &pods.context.workload);
     let last = workload.last_progress.filter(|_| workload.kind == Kind::Deployment)?;
     let has_waited = match context.stored().and_then(|it| it.seen_engaged) {
@@ -197,7 +201,7 @@ pub fn reprieve(pods: &Pods) -> Option<Write> {
     };
     let is_due = has_waited
         && !workload.paused
-        && context.aborted().is_none()
+        && progress.phase != Some(Phase::Blocked)
         && pods.are_untouched()
         && pods.input.clock.elapsed(last, workload.progress_deadline / 3 * 2);
     is_due.then(|| Write::ReportProgress(workload.clone()))

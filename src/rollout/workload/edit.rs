@@ -167,7 +167,10 @@ pub(super) fn with_images(
                 image
             }),
             Some(container) => match restart(pod, container, &Clock::new(now)) {
-                Restart::As(image) => Some(image),
+                Restart::As(image) => {
+                    back_off::note_stop(&mut record, container, now);
+                    Some(image)
+                }
                 Restart::Needless => None,
                 Restart::Later | Restart::Never(_) => continue,
             },

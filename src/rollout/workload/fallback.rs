@@ -104,7 +104,8 @@ fn fault(pods: &Pods, member: &Member, after: SignedDuration) -> Option<Fault> {
     if !is_ours || member.stranded || is_missing {
         return None;
     }
-    if let Some(refusal) = pods.input.refusals.get(&pod.meta.uid) {
+    let is_through = !member.is_old() && !member.is_changed();
+    if let Some(refusal) = pods.input.refusals.get(&pod.meta.uid).filter(|_| !is_through) {
         let is_final = match refusal.kind {
             RefusalKind::Impossible => true,
             RefusalKind::Denied | RefusalKind::Unavailable => clock.elapsed(refusal.first, after),

@@ -48,6 +48,7 @@ pub fn input<'a>(
         stage: engine::stage_for(stage, &workload.meta, context, steering, clock.now),
         has_target: target.is_some(),
         is_rollback,
+        has_predecessor: completed.is_some() && !is_rollback,
         passes_holds,
         can_abort: policy.is_some() && completed.is_some() && !context.rolls_whole(),
         members: Vec::with_capacity(live.len()),

@@ -197,7 +197,8 @@ fn schedule_nudges(pods: &Pods, spec: &mut LedgerSpec) -> Option<Nudge> {
         _ => {
             let outdated = pods.input.members.iter().find(|member| member.is_old());
             // A newer template may be on its way, and once the ledger is gone nobody would see to that.
-            let any = if context.policy.is_none() { pods.input.members.first() } else { None };
+            let takes_any = context.policy.is_none() || pods.input.missing > 0;
+            let any = pods.input.members.first().filter(|_| takes_any);
             outdated.or(any).map(|member| Nudge::Pod(member.name.to_string()))
         }
     };

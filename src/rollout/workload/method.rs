@@ -196,6 +196,14 @@ impl WorkloadContext {
 
     /// The user has asked for something that Kubernetes would not keep to while it replaces pods.
     pub fn steers_replacements(&self, is_rollback: bool) -> bool {
+        let on_failure = self.policy.as_ref().map(|it| it.spec.on_failure);
+        self.holds_or_orders(is_rollback)
+            || (on_failure == Some(OnFailure::Rollback)
+                && self.workload.strategy != OwnStrategy::Recreate)
+    }
+
+    /// The user has a say in which pod gets the release when.
+    pub fn holds_or_orders(&self, is_rollback: bool) -> bool {
         let Some(policy) = &self.policy else { return false };
         let strategy = &policy.spec.update_strategy;
         // Kubernetes would scale both versions of a paused Deployment, so a rollout is not handed over then.
@@ -207,11 +215,10 @@ impl WorkloadContext {
                 is_stopped() || ((strategy.holds() || self.has_steps_left()) && !is_rollback)
             }
             OwnStrategy::Rolling { .. } => {
-                let PolicySpec { topology, hooks, on_failure, .. } = &policy.spec;
+                let PolicySpec { topology, hooks, .. } = &policy.spec;
                 let is_staged = !policy.spec.effective_steps().is_empty()
                     || topology.is_some()
-                    || !is_default(hooks)
-                    || *on_failure == OnFailure::Rollback;
+                    || !is_default(hooks);
                 is_stopped()
                     || strategy.holds()
                     || strategy.orders()

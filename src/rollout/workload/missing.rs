@@ -42,8 +42,12 @@ pub fn open_places(pods: &Pods, holds: &Holds) -> usize {
     let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != pods.target_id());
     let is_refused = old_sets.into_iter().any(|it| it.refusal.is_some());
     let newest_old = input.kept().filter(|it| it.is_old()).filter_map(|it| it.pod.meta.created);
-    let is_late = since(pods)
-        .is_some_and(|at| input.clock.elapsed(newest_old.fold(at, Timestamp::max), TO_COME_BACK));
+    let is_late = since(pods).is_some_and(|at| {
+        let at = newest_old.fold(at, Timestamp::max);
+        // With no pod to wake its controller by, a place that was empty already must not wait.
+        (at < input.stage.since && context.workload.kind != Kind::Deployment)
+            || input.clock.elapsed(at, TO_COME_BACK)
+    });
     if !(is_refused || is_late) || !lets_new_pods_pass(pods, holds) {
         return 0;
     }
@@ -74,11 +78,14 @@ fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
                 | Hold::NoCanary(_)
         )
     );
+    let pulls = || input.pulls.into_iter().flat_map(|it| it.values());
+    let cannot_pull = || pulls().any(|it| it.failure.as_ref().is_some_and(|it| it.tried));
     only_counts
         && pods.context.policy.as_ref().is_some_and(|it| it.defect.is_none())
         && !input.is_manual
         && (input.passes_holds || input.spec.strategy.selector.is_none())
         && pods.failed_trial().is_none()
+        && (input.target_serves() || !cannot_pull())
 }
 
 /// Why pods have been missing for long, in the API server's words where those are known.

@@ -143,7 +143,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
     let mut meanwhile = None;
     if driven_by == DrivenBy::Pitstop {
-        meanwhile = deployment::reprieve(&pods);
+        meanwhile = deployment::reprieve(&pods, &report.progress);
         writes.extend(meanwhile.take_if(|_| context.stored_driven_by() == DrivenBy::Pitstop));
         writes.extend(sets.writes(&pods, &report.progress));
         writes.extend(pods.set_to_create());
@@ -211,8 +211,7 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
     if pods.target.is_some() && pods.input.kept().any(is_overlooked) {
         DrivenBy::Pitstop
     } else if pods.sources.is_empty() {
-        let was_pitstop = context.stored_driven_by() == DrivenBy::Pitstop;
-        if pods.input.members.iter().any(Member::in_turn) || (holds.stands() && was_pitstop) {
+        if pods.input.members.iter().any(Member::in_turn) || holds.stands() {
             DrivenBy::Pitstop
         } else if complete {
             DrivenBy::Nobody

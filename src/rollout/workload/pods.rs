@@ -287,10 +287,9 @@ impl<'a> Pods<'a> {
             let why = why.unwrap_or_else(|| "the change did not take in place".into());
             return Some(Arc::new(Method::Replace(Cause::Fallback(why))));
         }
-        let method = match self.stale_template(pod, revision) {
-            Some(source) => Some(Arc::new(self.method_between(&source))),
-            None => self.method_from(revision),
-        };
+        let method = self.method_from(revision);
+        let stale = self.stale_template(pod, revision);
+        let method = stale.map(|source| Arc::new(self.method_between(&source))).or(method);
         if let Some(why) = rerun::mishap(self, pod)
             && method.as_ref().is_none_or(|it| it.in_place().is_some())
         {
@@ -388,8 +387,10 @@ impl<'a> Pods<'a> {
     }
 
     fn count(&mut self) {
-        self.input.has_vacancy = self.context.workload.kind == Kind::Deployment
-            && self.vacated.iter().any(|(_, grant)| grant.replaces);
+        let has_lost_all = self.input.has_predecessor && self.input.kept().next().is_none();
+        self.input.has_vacancy = has_lost_all
+            || (self.context.workload.kind == Kind::Deployment
+                && self.vacated.iter().any(|(_, grant)| grant.replaces));
         let (context, input) = (self.context, &mut self.input);
         let present = self.details.iter().filter(|it| it.fit == Fit::Wanted).count();
         input.missing = context.workload.replicas.saturating_sub(present);

@@ -55,16 +55,11 @@ fn missing_config_map(preview: &Preview) -> Option<&str> {
     Some(&missing.name)
 }
 
-fn is_stale(pods: &Pods, member: &Member, preview: &Preview) -> bool {
-    let is_inconclusive = inconclusive(pods, preview).is_some();
-    let is_blocked = stands_in_the_way(pods, preview) || missing_config_map(preview).is_some();
-    // The pod's successor may be up already, so the decision to replace it stands.
-    if is_inconclusive && !is_blocked && member.obstacle.is_none() {
-        return false;
-    }
-    pods.input
-        .clock
-        .elapsed(preview.at, if is_inconclusive || is_blocked { RETRY } else { GOOD_FOR })
+fn is_stale(pods: &Pods, preview: &Preview) -> bool {
+    let may_improve = inconclusive(pods, preview).is_some()
+        || is_refused(preview)
+        || missing_config_map(preview).is_some();
+    pods.input.clock.elapsed(preview.at, if may_improve { RETRY } else { GOOD_FOR })
 }
 
 /// The revision to compare the target with, if its template is known.
@@ -96,7 +91,7 @@ pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
                 "a new pod would not start: ConfigMap {name:?} is missing, or lacks a key that it needs"
             )))
         }
-        Some(preview) if !is_stale(pods, member, preview) => None,
+        Some(preview) if !is_stale(pods, preview) => None,
         _ if pods.rollout.is_offline => None,
         _ => Some(Wait::For("asking the API server what a new pod would be".into())),
     }
@@ -128,9 +123,7 @@ pub fn writes(pods: &Pods, queue: &Queue) -> Vec<Write> {
     let next = queue.next.iter().chain(&queue.overtaking).filter(|it| !it.is_granted_target);
     for member in next.chain(queue.not_upgradable.iter().filter(|it| !it.stranded)) {
         let id = source(pods, member);
-        if let Some(id) =
-            id.filter(|id| pods.preview(id).is_none_or(|it| is_stale(pods, member, it)))
-        {
+        if let Some(id) = id.filter(|id| pods.preview(id).is_none_or(|it| is_stale(pods, it))) {
             due.entry(id).or_insert(member.pod);
         }
     }

@@ -15,6 +15,8 @@ pub struct Roster<'a> {
     pub duties: BTreeMap<&'a str, Duty>,
     /// How many should be covering.
     pub ordered: usize,
+    /// How many of those that were told to leave have gone since.
+    pub dismissed: usize,
 }
 
 impl<'a> Roster<'a> {
@@ -30,9 +32,11 @@ impl<'a> Roster<'a> {
         let listed =
             |pod: &'a Arc<Pod>| Some((&*pod.meta.uid, ledger.stand_ins.get(&pod.meta.uid)?.duty));
         let mut duties: BTreeMap<_, _> = untouched().filter_map(listed).collect();
+        let leaving = ledger.stand_ins.iter().filter(|(_, it)| it.duty == Duty::Leaving);
+        let dismissed = leaving.filter(|(uid, _)| !duties.contains_key(uid.as_str())).count();
         // An order is for one target, whose images have been pulled.
         if ordered == 0 || ledger.target.as_ref() != target.map(|it| &it.id) {
-            return Self { ordered: ordered.min(duties.len()), duties };
+            return Self { ordered: ordered.min(duties.len()), duties, dismissed };
         }
         let is_replaced = |it: &Grant| it.replaces && target.is_some_and(|to| to.id == it.revision);
         let replaced = vacated.iter().filter(|grant| is_replaced(grant)).count();
@@ -64,7 +68,7 @@ impl<'a> Roster<'a> {
         for pod in successors.into_iter().take(places) {
             duties.remove(&*pod.meta.uid);
         }
-        Self { duties, ordered: ordered.saturating_sub(places) }
+        Self { duties, ordered: ordered.saturating_sub(places), dismissed }
     }
 
     /// How many are yet to be created. One that is leaving still counts towards the surge.

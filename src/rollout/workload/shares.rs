@@ -32,6 +32,8 @@ pub struct Share {
     released: usize,
     /// The pods that went away in their turn, so that their successors belong to the target.
     vacated: usize,
+    /// The stand-ins that have just been deleted, which its size may still count.
+    dismissed: usize,
     /// The pods that a newer template has caught on their way here. The set may have grown for them.
     diverted: usize,
     /// The stand-ins that it has, and those that it is to create. They join `owned` and `share` last.
@@ -70,7 +72,7 @@ impl Share {
     }
 
     fn lost(&self) -> usize {
-        let moving = self.arriving.max(self.diverted) + self.vacated;
+        let moving = self.arriving.max(self.diverted) + self.vacated + self.dismissed;
         self.set.size.saturating_sub(self.owned + moving + self.stand_ins + self.ordered)
     }
 }
@@ -97,7 +99,10 @@ pub fn shares<'a>(
     }
     match count.checked_sub(limit) {
         None if pods.recreates() && count > 0 => grow_beside(&mut shares, pods, limit - count),
-        Some(surplus) => shrink(&mut shares, pods.target_id(), surplus),
+        Some(surplus) => {
+            let kept_open = keep_places_open(&mut shares, pods);
+            shrink(&mut shares, pods, surplus + kept_open)
+        }
         None => grow(&mut shares, pods, holds, limit - count),
     }
     for share in shares.values_mut() {
@@ -146,6 +151,7 @@ fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap
             unready: members.filter(|member| !member.pod.ready).count(),
             released: unheld.iter().copied().filter(owns).count(),
             vacated: left_for_target.count(),
+            dismissed: if pods.completed == Some(&revision.id) { 0 } else { pods.roster.dismissed },
             diverted: diverted.count(),
             stand_ins: pods.input.members.iter().filter(owns).count() - owned,
             ordered: 0,
@@ -173,16 +179,25 @@ fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room
     }
     // An aborted version gets no further pod.
     let is_aborted = context.aborted().is_some();
-    for (_, share) in shares.iter_mut().filter(|(id, _)| Some(**id) != target && !is_aborted) {
+    let mut old = Vec::from_iter(shares.iter_mut().filter(|(id, _)| Some(**id) != target));
+    old.sort_by_key(|(id, _)| Some(**id) != pods.completed);
+    for (_, share) in old.iter_mut().filter(|_| !is_aborted) {
         let taken = share.lost().min(room);
         share.share += taken;
         room -= taken;
     }
-    let old = shares.iter().filter(|(id, it)| Some(**id) != target && it.share > 0);
-    let largest_old = old.max_by_key(|(_, it)| it.share);
+    let largest_old = old.iter().filter(|(_, it)| it.share > 0).max_by_key(|(_, it)| it.share);
+    let largest_old = largest_old.map(|(id, _)| **id);
+    // With no old pod left, Kubernetes would not start the old version on the new configuration.
+    let is_outdated = |id: &str| {
+        let differs = |old| !context.checksums_between(&old, context.target_template()).is_empty();
+        pods.input.kept().all(|member| !member.is_old())
+            && !context.holds_or_orders(false)
+            && context.template(id).is_some_and(differs)
+    };
     let proven = pods.completed.filter(|id| shares.contains_key(id));
-    let home = proven.or(largest_old.map(|(id, _)| *id)).or(target).map(String::from);
-    if let Some(share) = home.and_then(|id| shares.get_mut(&*id)) {
+    let home = proven.or(largest_old).filter(|id| !is_outdated(id)).or(target);
+    if let Some(share) = home.and_then(|id| shares.get_mut(id)) {
         share.share += room;
     }
 }
@@ -201,7 +216,23 @@ fn grow_beside(shares: &mut BTreeMap<&str, Share>, pods: &Pods, room: usize) {
     }
 }
 
-fn shrink(shares: &mut BTreeMap<&str, Share>, target: Option<&str>, mut surplus: usize) {
+/// The surge of a rollout that Kubernetes began must not take the places of old pods that cannot be created for now.
+fn keep_places_open(shares: &mut BTreeMap<&str, Share>, pods: &Pods) -> usize {
+    let target = pods.target_id().and_then(|id| shares.get(id));
+    let surge = target.map_or(0, |it| it.unready.saturating_sub(pods.budget));
+    let is_refused = |id: &&str| pods.context.revision(id).is_some_and(|it| it.refusal.is_some());
+    let completed = pods.completed.filter(is_refused).filter(|_| !pods.input.target_serves());
+    let Some(share) =
+        completed.filter(|_| !pods.input.is_rollback).and_then(|id| shares.get_mut(id))
+    else {
+        return 0;
+    };
+    let places = share.lost().min(surge);
+    share.share += places;
+    places
+}
+
+fn shrink(shares: &mut BTreeMap<&str, Share>, pods: &Pods, mut surplus: usize) {
     type Spare = fn(&Share) -> usize;
     let scaled_down: Spare =
         |it| it.owned.saturating_sub(it.set.size.saturating_sub(it.arriving + it.stand_ins));
@@ -209,10 +240,13 @@ fn shrink(shares: &mut BTreeMap<&str, Share>, target: Option<&str>, mut surplus:
     let released: Spare = |it| it.released;
     let all: Spare = |it| it.owned;
     let (old, new) = (false, true);
-    let first = [(old, scaled_down), (new, scaled_down), (old, unready), (new, unready)];
+    // An old pod that is down may recover, which a target that has never served is less likely to.
+    let (target, worse) = (pods.target_id(), if pods.input.target_serves() { old } else { new });
+    let first = [(old, scaled_down), (new, scaled_down), (worse, unready), (!worse, unready)];
     for (is_target, spare) in first.into_iter().chain([(old, released), (new, all), (old, all)]) {
         for (_, share) in shares.iter_mut().filter(|(id, _)| (Some(**id) == target) == is_target) {
-            let taken = spare(share).saturating_sub(share.owned - share.share).min(surplus);
+            let taken =
+                spare(share).saturating_sub(share.owned.saturating_sub(share.share)).min(surplus);
             share.share -= taken;
             surplus -= taken;
         }

@@ -155,7 +155,13 @@ impl Source for Pods<'_> {
             let surplus = input.kept().count().saturating_sub(input.size);
             (budget + surplus.min(input.max_surge)).max(1)
         };
-        Some(most.saturating_sub(self.successors_to_come()))
+        // Any place that a Deployment has empty may pass to the target.
+        let is_deployment = self.context.workload.kind == Kind::Deployment;
+        Some(most.saturating_sub(if is_deployment {
+            input.missing
+        } else {
+            self.successors_to_come()
+        }))
     }
 
     fn first_to_wait(&self, chosen: &[&Member]) -> Option<(usize, Wait)> {

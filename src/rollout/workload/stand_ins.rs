@@ -91,7 +91,8 @@ pub fn decide(pods: &Pods, holds: &Holds, queue: &Queue, pulled: usize, mode: Mo
     // One of an earlier target makes room for one of this, unless it serves for a pod that is out.
     let (mut covering, mut earlier): (Vec<_>, Vec<_>) =
         pods.stand_ins(Duty::Covering).partition(|it| it.is_stand_in);
-    let uncovered = out.saturating_sub(covering.iter().filter(|it| it.available).count());
+    let lost = if context.aborted().is_some() { 0 } else { input.missing };
+    let uncovered = out.max(lost).saturating_sub(covering.iter().filter(|it| it.available).count());
     earlier.sort_by_key(|member| (member.uses_budget(), !member.pod.healthy));
     let serving = earlier.iter().take(uncovered).take_while(|it| it.pod.healthy).count();
     covering

@@ -92,10 +92,15 @@ fn is_stalled(pods: &Pods, lacks_a_pod: bool) -> bool {
     let is_overdue =
         |at| input.clock.elapsed(input.stage.since.max(at), workload.progress_deadline);
     let is_starting = |it: &Member| !it.is_old() && health::is_starting(it.pod, input.clock);
+    // Only a Deployment's controller says when it last got on.
+    let by_pods = || {
+        let times = input.kept().filter_map(|it| it.pod.meta.created.max(it.pod.ready_since));
+        times.max().filter(|_| pods.context.stored_driven_by() == DrivenBy::Kubernetes)
+    };
     (lacks_a_pod && !input.kept().any(|it| it.in_turn() || is_starting(it)))
         || (pods.context.policy.is_some()
             && !pods.sources.is_empty()
-            && workload.last_progress.is_some_and(is_overdue))
+            && workload.last_progress.or_else(by_pods).is_some_and(is_overdue))
 }
 
 /// What the engine, which has said `phase`, does not know of.

@@ -36,6 +36,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Books {
+    /// By pod UID, the images that the kubelet would back off from.
+    restarted_on: BTreeSet<(String, String)>,
     pub gates_pods: bool,
     pub pre_pulls: bool,
     /// Pods get a second container, which a SidecarUpgrade manages.

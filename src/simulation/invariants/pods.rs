@@ -76,8 +76,10 @@ impl World {
     /// By what the driver saw.
     pub(super) fn is_replaced(&self, pod: &Pod, Planned { seen, .. }: &Planned) -> bool {
         let context = &seen.context;
-        let would_back_off =
-            pod.record.iter().flat_map(|it| it.starts.values()).any(|it| it.count > 1);
+        let would_back_off = pod.containers.iter().any(|it| {
+            let image = context.target_template().image(&it.name).unwrap_or_default();
+            self.books.restarted_on.contains(&(pod.meta.uid.clone(), image.into()))
+        });
         context.policy.is_none()
             || would_back_off
             || pod.meta.label(ENV) != context.workload.template.label(ENV)
@@ -165,6 +167,11 @@ impl World {
         for (index, container) in after.containers.iter().enumerate() {
             if container.image == before.containers[index].image || container.role == Role::Init {
                 continue;
+            }
+            let earlier = &before.containers[index];
+            let has_restarted = earlier.state.restarts > 0 || earlier.state.trouble.is_some();
+            for it in [container].into_iter().chain(has_restarted.then_some(earlier)) {
+                self.books.restarted_on.insert((after.meta.uid.clone(), it.image.to_string()));
             }
             let generation = context.workload.meta.generation;
             let release = self.books.releases.partition_point(|it| *it <= generation) as i64;

@@ -80,13 +80,15 @@ impl World {
             && self.books.added.contains(&pod.meta.uid)
     }
 
-    /// No more than the policy asks for, than the Deployment's own surge where pods are replaced, or than there were.
+    /// No more than the policy asks for, than the Deployment's own surge where pods are replaced or missing, or than there were.
     pub(super) fn check_order_of_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         let context = &planned.seen.context;
         let ordered = |it: &LedgerSpec| it.stand_ins_wanted.map_or(0, |it| it.pods as usize);
         let most = surge_of(context.policy.as_deref(), context.workload.replicas.max(1));
         let is_replaced = |pod: &Arc<Pod>| self.is_replaced(pod, planned);
-        let replaces = planned.seen.pods.iter().any(is_replaced);
+        let live = planned.seen.pods.iter().filter(|pod| pod.is_live()).count();
+        let replaces =
+            live < context.workload.replicas || planned.seen.pods.iter().any(is_replaced);
         let most = most.max(if replaces { context.workload.max_surge() } else { 0 });
         if ordered(after) > context.stored().map_or(0, ordered) {
             self.require(Check::StandIn, ordered(after) <= most, || {

@@ -147,7 +147,8 @@ fn going_back_and_forth_waits_in_no_back_off(subject: Subject) {
             let began = script.now();
             script.set_image(tag);
             script.finishes_on(tag);
-            assert!(script.now().duration_since(began).as_secs() < 60);
+            let waits = if has_digests { 0 } else { 3 * 20 };
+            assert!(script.now().duration_since(began).as_secs() < 30 + waits);
         }
         if has_digests {
             script.history().assert_in_place();

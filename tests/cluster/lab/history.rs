@@ -26,8 +26,8 @@ pub struct History {
     /// The live pods by name, after each event.
     moments: Vec<Pods>,
     version: u64,
-    /// The UIDs of the pods that a ledger has listed as stand-ins.
-    stand_ins: BTreeSet<String>,
+    /// By UID, the stand-ins and their last duty. One that has taken a pod's place is not among them.
+    stand_ins: BTreeMap<String, Value>,
 }
 
 pub fn record_stand_ins(ledgers: Api<DynamicObject>, history: Arc<Mutex<History>>) {
@@ -35,9 +35,11 @@ pub fn record_stand_ins(ledgers: Api<DynamicObject>, history: Arc<Mutex<History>
         watcher(ledgers, Config::default()).default_backoff().applied_objects().boxed();
     tokio::spawn(async move {
         while let Some(ledger) = ledgers.next().await {
-            let listed =
-                ledger.ok().and_then(|it| it.data["spec"]["standIns"].as_object().cloned());
-            history.lock().stand_ins.extend(listed.into_iter().flatten().map(|(uid, _)| uid));
+            let Ok(ledger) = ledger else { continue };
+            let listed = ledger.data["spec"]["standIns"].as_object().into_iter().flatten();
+            let stand_ins = &mut history.lock().stand_ins;
+            stand_ins.retain(|_, duty| duty == "Leaving");
+            stand_ins.extend(listed.map(|(uid, it)| (uid.clone(), it["duty"].clone())));
         }
     });
 }
@@ -77,13 +79,9 @@ impl History {
         self.moments.drain(..self.moments.len().saturating_sub(1));
     }
 
-    pub(super) fn is_stand_in(&self, pod: &Pod) -> bool {
-        self.stand_ins.contains(pod.uid())
-    }
-
     pub(super) fn without_stand_ins(mut self) -> Self {
         for pods in &mut self.moments {
-            pods.retain(|_, pod| !self.stand_ins.contains(pod.uid()));
+            pods.retain(|_, pod| !self.stand_ins.contains_key(pod.uid()));
         }
         self
     }

@@ -337,17 +337,21 @@ impl Lab {
     /// Asserts that `kubectl rollout status` returns only when every pod runs `tag`, and waits for the last turn to end.
     pub async fn finishes_on(&self, tag: &str) -> Vec<Pod> {
         let pods = self.rolled_out().await;
-        let history = self.history_with_stand_ins().await;
-        for pod in &pods {
-            // After an undo, a stand-in runs the template too while it is drained.
-            let is_up = pod.is_up() || history.is_stand_in(pod);
-            assert!(pod.tag() == tag && is_up, "rollout status returned over {}", pod.0);
-        }
+        self.assert_all_run(tag, &pods).await;
         self.phase("Complete").await;
         pods
     }
 
-    /// The same, and that no pod but a stand-in came or went and at most `budget` were down at once.
+    /// A Deployment's stand-in may serve for one that has just restarted, or be on its way out.
+    pub async fn assert_all_run(&self, tag: &str, pods: &[Pod]) {
+        let wanted = self.workload().await["spec"]["replicas"].as_u64();
+        let up = pods.iter().filter(|pod| pod.is_up()).count();
+        let is_done = pods.iter().all(|pod| pod.tag() == tag)
+            && up >= wanted.map_or(pods.len(), |it| it as usize);
+        assert!(is_done, "it returned over {:?}", Vec::from_iter(pods.iter().map(|it| &it.0)));
+    }
+
+    /// Like `finishes_on`, and that no pod but a stand-in came or went and at most `budget` were down at once.
     pub async fn finishes_in_place_on(&self, tag: &str, budget: usize) -> History {
         self.finishes_on(tag).await;
         let history = self.history().await;

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::outcome::{Contents, Outcome, Started};
+use super::{
+    outcome::{Contents, Outcome, Started},
+    version::fails_only_in_place,
+};
 use crate::api::Phase;
+
+/// Far more than a rollout of eight pods takes.
+const MOST_WRITES: usize = 3000;
 
 pub fn first_fault(alone: &[Outcome], ours: &[Outcome]) -> Option<String> {
     let (mut has_run, mut are_level) = (BTreeSet::new(), true);
@@ -11,14 +17,14 @@ pub fn first_fault(alone: &[Outcome], ours: &[Outcome]) -> Option<String> {
         has_run.extend(&alone.course.started);
         let fault = (ours.course.faults.first().cloned())
             .or_else(|| false_success(alone, ours))
+            .or_else(|| (ours.course.writes > MOST_WRITES).then(|| "it writes in a loop".into()))
             .or_else(|| stuck(alone, ours))
             .or_else(|| are_level.then(|| more_harm(alone, ours)).flatten())
             .or_else(|| are_level.then(|| strange_start(alone, ours, &has_run)).flatten());
         if let Some(fault) = fault {
             return Some(format!("{fault} | {}", ours.title));
         }
-        // Where only one run has finished a release, the next event meets other pods in each.
-        are_level = alone.is_finished == ours.is_finished && (are_level || ours.is_finished);
+        are_level = alone.is_level_with(ours);
     }
     None
 }
@@ -39,18 +45,27 @@ fn false_success(alone: &Outcome, ours: &Outcome) -> Option<String> {
         return Some("it says Complete, and the rollout is not".into());
     }
     let is_right = |pod: &Contents| {
-        *pod == ours.new_pod || alone.pods.contains(pod) || ours.completed_pods.contains(pod)
+        *pod == ours.new_pod
+            || alone.pods.contains(pod)
+            || ours.completed_pods.contains(pod)
+            // It got the release before that was stopped.
+            || (ours.course.has_abort && pod.by_tag() == ours.new_pod.by_tag())
     };
     let wrong = ours.pods.iter().find(|pod| ours.is_finished && !is_right(pod))?;
     Some(format!("it has finished, and a pod has {}", wrong.difference(&ours.new_pod)))
 }
 
+/// After an undo, Kubernetes alone is content with an old pod that has restarted on the release's configuration.
+fn has_stale_pod(alone: &Outcome) -> bool {
+    alone.is_finished && alone.pods.iter().any(|pod| pod.by_tag() != alone.new_pod.by_tag())
+}
+
 fn stuck(alone: &Outcome, ours: &Outcome) -> Option<String> {
     let is_aborted = ours.status.as_ref().is_some_and(|it| it.reason.is_some());
     let what = if ours.is_finished {
-        (ours.status.is_some() && phase(ours) != Some(Phase::Complete))
+        (ours.status.is_some() && phase(ours) != Some(Phase::Complete) && !is_aborted)
             .then_some("it has finished, and is not Complete")
-    } else if alone.is_finished && !is_aborted {
+    } else if alone.is_finished && !has_stale_pod(alone) && !is_aborted {
         Some("it does not finish")
     } else if ours.status.is_some() && phase(ours) != Some(Phase::Blocked) && !ours.was_rolled_out {
         Some("it is not moving, and is not Blocked")
@@ -62,6 +77,14 @@ fn stuck(alone: &Outcome, ours: &Outcome) -> Option<String> {
 }
 
 fn more_harm(alone: &Outcome, ours: &Outcome) -> Option<String> {
+    // The next release may come before such a pod has been replaced.
+    let fails_in_place = |(images, is_up): &(Vec<String>, bool)| {
+        !is_up && images.iter().any(|it| fails_only_in_place(it))
+    };
+    let is_excepted = ours.course.has_abort || ours.states.iter().any(fails_in_place);
+    if ours.serving < alone.serving && !is_excepted && !has_stale_pod(alone) {
+        return Some(format!("fewer pods serve at rest: {}, not {}", ours.serving, alone.serving));
+    }
     let (alone, ours) = (&alone.course, &ours.course);
     if ours.fewest_serving < alone.fewest_serving {
         return Some(format!(
@@ -69,7 +92,8 @@ fn more_harm(alone: &Outcome, ours: &Outcome) -> Option<String> {
             ours.fewest_serving, alone.fewest_serving
         ));
     }
-    (ours.hurt > alone.hurt)
+    // A pod that was down already may keep its version for longer, or get the new one sooner.
+    (ours.hurt > alone.hurt && ours.newly_hurt > alone.newly_hurt)
         .then(|| format!("more pods are hurt: {}, not {}", ours.hurt, alone.hurt))
 }
 
@@ -81,7 +105,10 @@ fn strange_start(alone: &Outcome, ours: &Outcome, has_run: &BTreeSet<&Started>) 
         return None;
     }
     // An old migration may come after a newer one, so it is not enough that it has run before.
-    let may_repeat = |it: &Started| has_run.contains(it) && (!it.is_init || course.is_disturbed);
+    let may_repeat = |it: &Started| {
+        has_run.iter().any(|run| run.by_tag() == it.by_tag())
+            && (!it.is_init || course.is_disturbed)
+    };
     let strange = course.started.iter().find(|it| {
         !alone.course.started.contains(it) && !course.asked_for.contains(it) && !may_repeat(it)
     })?;

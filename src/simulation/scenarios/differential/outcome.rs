@@ -14,6 +14,13 @@ pub struct Started {
     pub values: Vec<String>,
 }
 
+impl Started {
+    /// As if its tag had never been pushed again.
+    pub fn by_tag(&self) -> Self {
+        Self { digest: self.digest.trim_end_matches('+').into(), ..self.clone() }
+    }
+}
+
 impl fmt::Debug for Started {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.digest.trim_start_matches("sha256:"))?;
@@ -32,6 +39,10 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub fn by_tag(&self) -> Self {
+        Self { app: self.app.by_tag(), ..self.clone() }
+    }
+
     pub fn difference(&self, wanted: &Self) -> String {
         if self.app != wanted.app {
             format!("[{:?}], not [{:?}]", self.app, wanted.app)
@@ -49,7 +60,11 @@ pub struct Course {
     pub fewest_serving: usize,
     /// The most pods that were on a bad release at once.
     pub hurt: usize,
+    /// The same, without those that were down when it came.
+    pub newly_hurt: usize,
     pub started: BTreeSet<Started>,
+    /// By anyone, of any object.
+    pub writes: usize,
     /// What the applied templates start, unless admission refuses their pods.
     pub asked_for: BTreeSet<Started>,
     /// The story has added a pod, or taken a pod or a container down.
@@ -72,8 +87,23 @@ pub struct Outcome {
     pub has_exceeded_deadline: bool,
     pub status: Option<Progress>,
     pub pods: Vec<Contents>,
+    pub serving: usize,
+    /// Each pod's images, and whether it serves.
+    pub states: Vec<(Vec<String>, bool)>,
     /// What a pod would have that was created now.
     pub new_pod: Contents,
     /// The pods as they were when this template was last complete, if no other has been since.
     pub completed_pods: Vec<Contents>,
+}
+
+impl Outcome {
+    /// The next event meets the same pods in both, so what it does to them can be compared.
+    pub fn is_level_with(&self, other: &Self) -> bool {
+        let count =
+            |pods: &[Contents], like: &Contents| pods.iter().filter(|it| *it == like).count();
+        let are_alike = self.states == other.states
+            && self.pods.iter().all(|it| count(&self.pods, it) == count(&other.pods, it));
+        let is_stopped = other.status.as_ref().is_some_and(|it| it.reason.is_some());
+        !is_stopped && (are_alike || (self.is_finished && other.is_finished))
+    }
 }

@@ -223,7 +223,7 @@ impl Chapter {
             if may_undo && rng.u8(..4) == 0 { Undo } else { rng.choice(releases).unwrap() };
 
         use Hindrance::*;
-        let mut hindrances = vec![OldImageIsBanned, PodQuotaIsFull, PullSecretExpires];
+        let mut hindrances = vec![OldImageIsBanned, PodQuotaIsFull];
         if release != Undo {
             hindrances.extend([
                 NewImageIsBanned,
@@ -234,6 +234,9 @@ impl Chapter {
         }
         if setup.pulls_always {
             hindrances.extend([TagMoves; 4]);
+        } else {
+            // Under `Always`, a container that exits would stay down for good, release or no release.
+            hindrances.push(PullSecretExpires);
         }
         if setup.has_init {
             hindrances.extend([DatabaseIsAway; 2]);
@@ -271,7 +274,9 @@ impl Chapter {
             release,
             with_config: release != Undo && setup.config.is_some() && rng.u8(..3) == 0,
             with_migration: release != Undo && setup.has_init && rng.bool(),
-            trouble: maybe(rng, 55, &troubles),
+            // Whether the node that goes has had its turn depends on the order, which is free.
+            trouble: maybe(rng, 55, &troubles)
+                .filter(|it| *it != Trouble::ScaleDown || setup.subject != Subject::DaemonSet),
             aborts: setup.needs_approval() && rng.u8(..3) == 0,
             sequel: maybe(rng, 40, &sequels),
         }

@@ -40,6 +40,10 @@ pub fn is_bad(name: &str) -> bool {
     ["crash", "typo", "mute"].contains(&word(name))
 }
 
+pub fn fails_only_in_place(image: &str) -> bool {
+    word(image) == "fussy"
+}
+
 pub fn is_one_way(migration: &str) -> bool {
     word(migration) == "oneway"
 }
@@ -87,7 +91,7 @@ impl Version {
             next.migration = Some(named("schema"));
         }
         // The one that fails only in place would crash at any later restart too.
-        if word(&next.image) == "fussy" {
+        if fails_only_in_place(&next.image) {
             next.image = named("good");
         }
         match chapter.release {

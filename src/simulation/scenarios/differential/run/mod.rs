@@ -128,6 +128,7 @@ impl<'a> Run<'a> {
         if let Some(hindrance) = chapter.hindrance {
             self.hinder(hindrance, &next, number);
         }
+        self.note_pods_that_are_down();
         if chapter.trouble == Some(Trouble::EveryPodIsUnready) {
             self.script.containers(|pod, it| match conduct(pod, it) {
                 Conduct::Takes(_) => Conduct::KeepsStarting,
@@ -271,19 +272,21 @@ impl<'a> Run<'a> {
             Trouble::ASandboxRestarts => self.restart_sandbox_in_turn(),
             Trouble::ScaleUp => {
                 self.watch.course.is_disturbed = true;
+                self.note_growth();
                 self.script.scale(self.size() + 2);
             }
             Trouble::ScaleDown => self.script.scale(1.max(self.size() - 1)),
             Trouble::EmptySetsAreDeleted => drop(self.script.delete_empty_replica_sets()),
             Trouble::UndoAfter(seconds) => {
                 self.pass(seconds);
+                self.note_pods_that_are_down();
                 self.release(self.previous());
             }
             Trouble::PolicyIsDeletedAfter(seconds) => {
                 self.pass(seconds);
                 if self.has_policy {
                     self.script.delete_policy();
-                    self.is_approved = true;
+                    self.watch.last_complete = None;
                 }
             }
         }
@@ -310,7 +313,7 @@ impl<'a> Run<'a> {
         self.pass(20);
         self.script.containers(conduct);
         self.pass(4);
-        let serving = self.script.all_pods().iter().filter(|pod| pod.is_up()).count();
+        let serving = self.serving(&self.script.all_pods());
         let budget = self.script.max_unavailable().max(usize::from(!self.version().is_plain()));
         let course = &mut self.watch.course;
         course.is_disturbed = true;
@@ -326,7 +329,10 @@ impl<'a> Run<'a> {
                 self.release(Version { restarted_at: Some(number), ..self.version().clone() });
                 self.watch.stopped = stopped;
             }
-            Sequel::Retry if self.watch.stopped.take().is_some() => self.script.retry(),
+            Sequel::Retry if self.watch.stopped.take().is_some() => {
+                self.watch.course.has_abort = true;
+                self.script.retry();
+            }
             Sequel::Retry => {}
             Sequel::APodIsDeleted => self.disturb(Script::delete_pod),
             Sequel::ASandboxRestarts => self.disturb(Script::restart_sandbox),
@@ -361,7 +367,11 @@ impl<'a> Run<'a> {
                 break;
             }
             let waiting = status.filter(|it| {
-                phase == Some(Phase::Held) && it.step.is_some() && quiet >= USERS_DELAY
+                let has_failed_by_chance =
+                    self.version().is_plain() && it.message.contains("promote it");
+                (phase == Some(Phase::Held) || has_failed_by_chance)
+                    && it.step.is_some()
+                    && quiet >= USERS_DELAY
             });
             if let Some(status) = waiting {
                 if aborts && status.can_abort {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Run;
 use crate::{
     api::{Phase, Progress, Reason},
-    change::Amounts,
+    change::{Amounts, plain_image},
     simulation::{
         invariants::describe,
         scenarios::differential::{
@@ -16,7 +16,7 @@ use crate::{
             story::Config,
             version::{CONFIG, Version, is_bad},
         },
-        script::{Clock, PodState, Script, Start},
+        script::{Clock, PodState, Script, Start, Subject},
     },
     snapshot::Object,
     workload::Container,
@@ -41,6 +41,12 @@ pub struct Watch {
     /// While a release that was stopped must stay out: how many pods still had its image.
     pub stopped: Option<usize>,
     pub is_aborted_by_hand: bool,
+    /// Those that were stopped, which an undo does not start again.
+    failed: Vec<Version>,
+    /// The last that the status has called complete, unless the policy has been deleted since.
+    pub last_complete: Option<Version>,
+    /// The UIDs of the pods that were down when a release came.
+    were_down: BTreeSet<String>,
     /// The applied template has been rolled out in full, whatever has become of its pods since.
     was_rolled_out: bool,
     /// The containers that have stopped by themselves. Their next start as they are is the kubelet's own doing.
@@ -91,6 +97,7 @@ impl Run<'_> {
         let log = &self.script.world.staging.log;
         let seen = self.watch.writes.replace(log.len());
         let written = &log[seen.unwrap_or(log.len())..];
+        self.watch.course.writes += written.len();
         let is_pod = |(object, _): &(Object, bool)| matches!(object, Object::Pod(pod) if pod.pulls_for.is_none());
         let has_pod = written.iter().any(is_pod);
         if has_pod {
@@ -129,32 +136,59 @@ impl Run<'_> {
             self.watch.was_rolled_out = self.script.is_rolled_out();
         }
         let fault = self.fault_in_passing(&pods, status.as_ref());
-        let hurt = if self.version().is_bad() {
-            pods.iter().filter(|pod| self.is_hurt(pod)).count()
-        } else {
-            0
-        };
+        if is_complete {
+            self.watch.last_complete = Some(self.version().clone());
+        }
+        let hurt = Vec::from_iter(pods.iter().filter(|pod| self.is_hurt(pod)));
+        let newly_hurt = hurt.iter().filter(|it| !self.watch.were_down.contains(it.uid())).count();
+        let serving = self.serving(&pods);
 
         let course = &mut self.watch.course;
         course.started.extend(started);
-        course.fewest_serving =
-            course.fewest_serving.min(pods.iter().filter(|pod| pod.is_up()).count());
-        course.hurt = course.hurt.max(hurt);
+        course.fewest_serving = course.fewest_serving.min(serving);
+        course.hurt = course.hurt.max(hurt.len());
+        course.newly_hurt = course.newly_hurt.max(newly_hurt);
         course.has_abort |= status.is_some_and(|it| it.reason.is_some());
         course.faults.extend(fault.filter(|_| course.faults.is_empty()));
     }
 
-    /// It has been given the applied version, which is bad.
+    pub(super) fn note_pods_that_are_down(&mut self) {
+        let down = self.script.all_pods().into_iter().filter(|pod| !pod.is_up());
+        self.watch.were_down.extend(down.map(|pod| pod.uid().to_owned()));
+    }
+
+    /// Kubernetes may happen to keep a pod that is down when a release comes, and which then recovers. Pitstop need not.
+    pub(super) fn serving(&self, pods: &[PodState]) -> usize {
+        let counts = |pod: &PodState| self.has_policy || !self.watch.were_down.contains(pod.uid());
+        pods.iter().filter(|pod| pod.is_up() && counts(pod)).count()
+    }
+
+    /// Kubernetes gives each ReplicaSet with a pod a part of the added ones, unless that is rounded away.
+    pub(super) fn note_growth(&mut self) {
+        if self.has_policy || self.setup.subject != Subject::Deployment {
+            return;
+        }
+        let config = &self.version().config;
+        let runs =
+            |version: &&Version| self.script.all_pods().iter().any(|it| it.tag() == version.image);
+        let versions = self
+            .versions
+            .iter()
+            .filter(runs)
+            .map(|it| Version { config: config.clone(), ..it.clone() });
+        for Contents { app, files: [init, _], .. } in
+            Vec::from_iter(versions.map(|it| self.contents_of(&it)))
+        {
+            self.watch.course.started.extend(init.into_iter().chain([app]));
+        }
+    }
+
+    /// It has been given a bad version.
     fn is_hurt(&self, pod: &PodState) -> bool {
-        let Version { image, migration, config, .. } = self.version();
-        let has_config = || {
-            let last =
-                pod.containers.iter().filter_map(|it| self.script.world.last_start(pod, &it.name));
-            last.into_iter().any(|start| start.config.get(CONFIG) == config.as_ref())
-        };
-        (is_bad(image) && pod.tag() == image)
-            || migration.as_ref().is_some_and(|it| is_bad(it) && pod.of("migrate").has_image(it))
-            || (config.as_deref().is_some_and(is_bad) && !pod.healthy && has_config())
+        let has_bad_config = self.version().config.as_deref().is_some_and(is_bad);
+        pod.containers
+            .iter()
+            .any(|it| is_bad(&it.image) || (has_bad_config && it.state.trouble.is_some()))
     }
 
     /// How many pods have the applied image, if the last completed version has another.
@@ -171,7 +205,7 @@ impl Run<'_> {
         }
         if is_complete
             && !self.is_approved
-            && *version != self.completed.0
+            && self.watch.last_complete.as_ref().is_some_and(|it| it != version)
             && self.watch.stopped.is_none()
         {
             return Some("it says Complete with no approval".into());
@@ -203,12 +237,17 @@ impl Run<'_> {
             && self.watch.stopped.is_none()
             && is_sound
             && !self.watch.is_aborted_by_hand
+            && !self
+                .watch
+                .failed
+                .contains(&Version { restarted_at: None, ..self.version().clone() })
         {
             return Some(format!("a good release is taken back: {}", status.message));
         }
-        let (version, before) = &self.completed;
-        let wanted = self.contents_of(version);
-        let is_back = |pod: &&Contents| **pod == wanted || before.contains(pod);
+        let wanted =
+            self.contents_of(self.watch.last_complete.as_ref().unwrap_or(&self.completed.0));
+        let is_back =
+            |pod: &&Contents| pod.by_tag() == wanted.by_tag() || self.completed.1.contains(pod);
         let left =
             pods.iter().find(|pod| status.reason == Some(Reason::RolledBack) && !is_back(pod))?;
         Some(format!("it says RolledBack, and a pod has {}", left.difference(&wanted)))
@@ -238,9 +277,16 @@ impl Run<'_> {
         self.watch.stopped = is_stopped.then(|| self.on_new_image(&live));
         let is_completed_again = self.completed.0 == *self.version();
         let completed_pods = if is_completed_again { self.completed.1.clone() } else { Vec::new() };
-        if is_finished {
+        if is_stopped {
+            self.watch.failed.push(Version { restarted_at: None, ..self.version().clone() });
+        } else if is_finished {
             self.completed = (self.version().clone(), pods.clone());
         }
+        let images = |pod: &PodState| {
+            pod.containers.iter().map(|it| plain_image(&it.image).into()).collect()
+        };
+        let mut states = Vec::from_iter(live.iter().map(|pod| (images(pod), pod.is_up())));
+        states.sort();
         Outcome {
             title,
             course,
@@ -250,6 +296,8 @@ impl Run<'_> {
             has_exceeded_deadline: self.script.has_exceeded_deadline(),
             status,
             pods,
+            serving: self.serving(&live),
+            states,
             new_pod: self.contents_of(self.version()),
             completed_pods,
         }
