@@ -26,13 +26,17 @@ fn seeds() -> Range<u64> {
 }
 
 async fn on_host_containers_report_the_same_with_a_policy_and_without() {
-    let told = stream::iter(seeds())
-        .map(async |seed| AssertUnwindSafe(compare(seed)).catch_unwind().await.err().map(|_| seed));
-    let failed: Vec<_> = told.buffer_unordered(AT_ONCE).filter_map(async |it| it).collect().await;
+    let told = stream::iter(Vec::from_iter(seeds().map(failure)));
+    let outcomes: Vec<_> = told.buffer_unordered(AT_ONCE).collect().await;
+    let failed = Vec::from_iter(outcomes.into_iter().flatten());
     for seed in &failed {
         println!("story {seed} was {:#?}", Story::draw(*seed));
     }
     assert!(failed.is_empty(), "these stories failed: {failed:?}");
+}
+
+async fn failure(seed: u64) -> Option<u64> {
+    AssertUnwindSafe(compare(seed)).catch_unwind().await.err().map(|_| seed)
 }
 
 async fn compare(seed: u64) {
