@@ -77,7 +77,8 @@ fn weights_and_scatter() -> Value {
 
 /// The recorded Deployment, with that many pods and a new image.
 fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
-    let documents = manifests::read::<()>(&["tests/vectors/reviews/state.json".into()]).unwrap();
+    let files = ["tests/vectors/reviews/state.json".into()];
+    let documents = manifests::read::<()>(&files, &mut Vec::new()).unwrap().documents;
     let mut snapshot = manifests::load(documents, "bench", Timestamp::now()).snapshot;
     let key = WorkloadKey::new("bench", "Deployment", "web").unwrap();
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});

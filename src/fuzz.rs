@@ -30,7 +30,7 @@ impl Server {
     fn new() -> Self {
         let files =
             ["tests/vectors/reviews/state.json".into(), "examples/standalone/state.yaml".into()];
-        let mut documents = manifests::read::<()>(&files).unwrap();
+        let mut documents = manifests::read::<()>(&files, &mut Vec::new()).unwrap().documents;
         let origin = documents[0].origin.clone();
         for (api_version, kind) in
             [("apps/v1", "Deployment"), ("apps.kruise.io/v1beta1", "CloneSet")]

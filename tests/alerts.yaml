@@ -42,3 +42,11 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, certificate: serving}
       exp_annotations: {summary: "Pitstop's serving certificate expires within a week."}
+- name: the first call that fails open
+  interval: 1m
+  input_series:
+  - {series: 'apiserver_admission_webhook_fail_open_count{name="hold.pitstop.dev"}', values: _x20 1x30}
+  alert_rule_test:
+  - {alertname: PitstopCallsRunLate, eval_time: 19m, exp_alerts: []}
+  - {alertname: PitstopCallsRunLate, eval_time: 21m, exp_alerts: *late}
+  - {alertname: PitstopCallsRunLate, eval_time: 35m, exp_alerts: []}

@@ -27,6 +27,7 @@ analysis:
   #   prometheus: {type: Prometheus, url: "http://prometheus.monitoring:9090"}
   #   smoke-tests: {type: HTTP, url: "https://smoke.ci/check", secretName: smoke-tests}
   # The Secret is in Pitstop's namespace, with any of the keys ca.crt, token and header.NAME.
+  # A namespaceSelector limits a provider to the policies of those namespaces.
   providers: {}
 
 certificates:

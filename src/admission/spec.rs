@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     validate::{
-        Findings, check_claims, check_cluster_policy, check_failed_release, check_policy,
-        check_policy_edit, check_sidecar, check_sidecar_edit, check_sidecar_release,
+        Findings, check_claims, check_cluster_policy, check_failed_release, check_new_values,
+        check_policy, check_policy_edit, check_sidecar, check_sidecar_edit, check_sidecar_release,
         check_template_change, check_workload,
     },
     workload::{ClusterPolicy, Kind, Meta, Policy, Sidecar, Workload, WorkloadKey},
@@ -65,9 +65,8 @@ pub(super) fn review_workload(old: Option<&Workload>, new: &Arc<Workload>, view:
     if is_new_template && let Some(warning) = check_failed_release(&context) {
         found.warnings.push(warning);
     } else if let Some(old) = old.filter(|old| is_new_template && old.replicas > 0) {
-        let change = check_template_change(&context, &old.template, plan);
-        found.violations.extend(change.violations);
-        found.warnings.extend(change.warnings);
+        found.add(check_template_change(&context, &old.template, plan));
+        found.add(check_new_values(&context, &view.snapshot.pods_to_prepare(&context)));
     }
     found.warnings.extend(claims);
     if !found.violations.is_empty() {

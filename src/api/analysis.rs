@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{duration::Duration, is_default};
+use super::{Labels, Selector, duration::Duration, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,6 +17,9 @@ pub struct Analysis {
     /// How often one check may fail in a release. 0 by default.
     #[serde(skip_serializing_if = "is_default")]
     pub failure_limit: u32,
+    /// How long a check may stay inconclusive before the rollout is Blocked. It goes on asking. 15m by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inconclusive_after: Option<Duration>,
     /// A step ends only once each of these has passed.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<Check>,
@@ -27,6 +30,10 @@ impl Analysis {
 
     pub fn interval(&self) -> SignedDuration {
         self.interval.map_or(SignedDuration::from_secs(30), |it| it.0).max(Self::SHORTEST_INTERVAL)
+    }
+
+    pub fn inconclusive_after(&self) -> SignedDuration {
+        self.inconclusive_after.map_or(SignedDuration::from_mins(15), |it| it.0)
     }
 }
 
@@ -50,6 +57,8 @@ pub struct Check {
     pub max: Option<f64>,
 }
 
+/// In bytes, with the variables filled in. VictoriaMetrics takes no more.
+pub const LONGEST_SENT_QUERY: usize = 16 << 10;
 pub const QUERY_VARIABLES: [&str; 5] = ["namespace", "workload", "upgraded", "baseline", "window"];
 
 /// Each piece of plain text, with the name of the variable that follows it. `$1` and a final `$` are plain text.
@@ -87,6 +96,10 @@ pub struct CheckResult {
     /// When it ran.
     #[schemars(with = "String")]
     pub at: Timestamp,
+    /// Since when every run has been inconclusive.
+    #[schemars(with = "Option<String>")]
+    #[serde(rename = "inconclusiveSince", skip_serializing_if = "is_default")]
+    pub inconclusive_since: Option<Timestamp>,
     /// A digest of the check and of the pods that it judged.
     pub about: String,
 }
@@ -103,13 +116,16 @@ pub enum CheckVerdict {
 pub type Providers = BTreeMap<String, Provider>;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Provider {
     #[serde(rename = "type")]
     pub kind: ProviderKind,
     pub url: String,
     /// A mounted Secret, with any of `ca.crt`, `token` and `header.NAME`.
     pub folder: Option<PathBuf>,
+    /// Whose policies may use it.
+    #[serde(default)]
+    pub namespace_selector: Selector,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -120,12 +136,18 @@ pub enum ProviderKind {
 }
 
 impl Check {
-    /// Why none of `providers` can answer it.
-    pub fn misfit(&self, providers: &Providers) -> Option<String> {
+    /// Why none of `providers` can answer it. `namespace` has the labels of its policy's, if that has one.
+    pub fn misfit(&self, providers: &Providers, namespace: Option<&Labels>) -> Option<String> {
         let name = &self.provider;
+        let is_open =
+            |it: &Provider| namespace.is_none_or(|labels| it.namespace_selector.matches(labels));
         match (providers.get(name).map(|it| it.kind), &self.query) {
+            _ if providers.get(name).is_some_and(|it| !is_open(it)) => Some(format!(
+                "the namespaceSelector of provider {name:?} leaves this namespace out"
+            )),
             (None, _) => {
-                let known = Vec::from_iter(providers.keys());
+                let open = providers.iter().filter(|(_, it)| is_open(it));
+                let known = Vec::from_iter(open.map(|(name, _)| name));
                 Some(format!("{name:?} is not among the chart's analysis.providers, {known:?}"))
             }
             (Some(ProviderKind::Prometheus), None) => {

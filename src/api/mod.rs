@@ -37,7 +37,7 @@ pub use selector::{Labels, Operator, Selector};
 pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
 pub use status::*;
 pub use steering::{Promotion, Steering, release_name, renumbered};
-pub use violation::{Lenient, Violation, clipped, read_leniently};
+pub use violation::{Lenient, Violation, clipped, likeness, nearest, read_leniently};
 
 /// Keeps defaults out of the CRD, so that the stored spec is the applied one.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -20,6 +20,19 @@ pub fn clipped(text: String) -> String {
     format!("{start}…{}", &text[text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2)..])
 }
 
+/// From 0 to 1.
+pub fn likeness(one: &str, other: &str) -> f64 {
+    let [one, other] = [one, other].map(|it| clipped(it.to_lowercase()));
+    strsim::jaro_winkler(&one, &other)
+}
+
+/// The end of a message about a name that is not among the `known` ones.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let best =
+        known.map(|it| (likeness(it, name), it)).max_by(|left, right| left.0.total_cmp(&right.0));
+    best.map(|(_, it)| format!("; the nearest is {it:?}")).unwrap_or_default()
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Violation {
     pub field: String,
@@ -34,9 +47,7 @@ impl Violation {
     /// For the field `name` under `parent`, which has the fields `known`.
     pub fn unknown<'a>(parent: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
         let name = &clipped(name.into());
-        let likeness = |it: &&str| strsim::jaro_winkler(&it.to_lowercase(), &name.to_lowercase());
-        let nearest = known.max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
-        let hint = nearest.map(|it| format!("; the nearest is {it:?}")).unwrap_or_default();
+        let hint = nearest(name, known);
         let field = if parent.is_empty() { name.into() } else { format!("{parent}.{name}") };
         Self::new(field, format!("{UNKNOWN}{hint}"))
     }

@@ -10,6 +10,7 @@ mod comparison;
 mod created;
 mod defaults;
 mod difference;
+mod fields;
 mod fixed;
 mod image;
 mod metadata;

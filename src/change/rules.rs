@@ -172,8 +172,20 @@ impl ChangeRule {
         })
     }
 
-    pub(super) fn narrows(&self) -> bool {
+    pub fn narrows(&self) -> bool {
         !self.names.is_empty() || !self.prefixes.is_empty()
+    }
+
+    /// The names of the entries that it could pick in the template.
+    pub fn entries_in<'a>(&self, template: &'a Template) -> Vec<&'a str> {
+        let is_for_containers = !self.containers.is_empty() || !self.init_containers.is_empty();
+        let containers = template.containers().filter(|it| self.covers(*it)).map(|it| it.json);
+        let roots = containers.chain((!is_for_containers).then(|| &**template.json()));
+        let names = roots.map(|it| lookup(it, &self.field)).flat_map(|whole| {
+            let keys = whole.as_object().into_iter().flat_map(|it| it.keys().map(String::as_str));
+            keys.chain(entries(whole).iter().filter_map(name_of))
+        });
+        names.collect()
     }
 
     pub fn selects(&self, name: &str) -> bool {

@@ -1,6 +1,9 @@
 use std::collections::HashSet;
 
-use super::metadata::{Map, RESERVED};
+use super::{
+    fields::unknown_field,
+    metadata::{Map, RESERVED},
+};
 use crate::{
     api::{ChangeRule, ReloadRule, Treatment, Violation, marks},
     strategy::{check_label_key, check_length},
@@ -145,6 +148,14 @@ fn check_rerun(rule: &ChangeRule, add: &mut impl FnMut(&str, &str)) {
 pub fn rule_warnings(rules: &[ChangeRule]) -> Vec<String> {
     let is_checksum = |key: &String| key.to_lowercase().contains("checksum");
     let mut warnings = Vec::new();
+    for (index, rule) in rules.iter().enumerate() {
+        let fields = [&rule.field].into_iter().chain(rule.when.iter().map(|it| &it.field));
+        for field in fields.filter(|it| !it.is_empty()) {
+            let why = unknown_field(field, scope_size(rule) > 0);
+            warnings
+                .extend(why.map(|why| format!("changeRules[{index}] can match nothing: {why}")));
+        }
+    }
     for (index, rule) in rules.iter().enumerate() {
         if Map::at(&rule.field) != Some(Map::Annotations) {
             continue;

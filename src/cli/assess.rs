@@ -1,20 +1,21 @@
 //! `pitstop assess`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::HashSet, fmt, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
+use serde_json::json;
 
 use super::{
     Common, block_on,
-    output::{self, qualified},
+    output::{self, note, qualified},
 };
 use crate::{
     cluster::Reading,
-    report::{Assessment, assess},
-    snapshot::Resource,
-    workload::Kind,
+    report::{Assessment, Choice, assess},
+    snapshot::{Object, Resource, Snapshot},
+    workload::{Kind, WorkloadKey},
 };
 
 /// Of each list, in the text.
@@ -33,9 +34,26 @@ pub(super) struct Arguments {
     policies: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     workloads: Vec<Assessment>,
+    covered: Vec<Covered>,
+}
+
+#[derive(Serialize)]
+struct Covered {
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    /// Its kind and name.
+    policy: String,
+}
+
+impl fmt::Display for Covered {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { kind, namespace, name, policy } = self;
+        write!(f, "{kind} {} is left out, since {policy} covers it", qualified(namespace, name))
+    }
 }
 
 pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitCode> {
@@ -48,27 +66,65 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     } else {
         common.load::<()>(&arguments.files, None)?.snapshot
     };
-    let objects =
-        Kind::NATIVE.into_iter().flat_map(|kind| snapshot.list(Resource::Workloads(kind), None));
-    let rollouts = objects.filter_map(|it| snapshot.rollout(&snapshot.workload_behind(it)?));
-    let mut workloads = Vec::from_iter(rollouts.map(|mut rollout| {
-        rollout.context.copy_templates();
-        assess(rollout, &snapshot)
-    }));
-    workloads.sort_by_key(|it| (it.namespace.clone(), it.name.clone()));
-    if arguments.policies {
-        workloads
-            .iter()
-            .try_for_each(|it| output::Format::Yaml.print(&it.policy, |_| Vec::new()))?;
-    } else {
-        common.output.print(&Report { workloads }, text)?;
+    let report = report(&snapshot);
+    if !arguments.policies {
+        common.output.print(&report, text)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    report.covered.iter().for_each(note);
+    for it @ Assessment { kind, namespace, name, choices, .. } in &report.workloads {
+        let workload = format!("{kind} {}", qualified(namespace, name));
+        if it.is_controlled {
+            note(format!("{workload} is left out, since another controller owns it"));
+            continue;
+        }
+        choices.iter().for_each(|it| note(format!("{workload} has a choice: {}", describe(it))));
+        output::Format::Yaml.print(&it.policy, |_| Vec::new())?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn text(Report { workloads }: &Report) -> Vec<String> {
+fn report(snapshot: &Snapshot) -> Report {
+    let objects =
+        Kind::NATIVE.into_iter().flat_map(|kind| snapshot.list(Resource::Workloads(kind), None));
+    let policies = snapshot.list(Resource::Policies, None).map(Object::meta);
+    let mut taken = HashSet::from_iter(policies.map(|it| (it.namespace.clone(), it.name.clone())));
+    let mut report = Report::default();
+    for mut rollout in objects.filter_map(|it| snapshot.rollout(&snapshot.workload_behind(it)?)) {
+        let key = rollout.context.workload.key();
+        if let Some(policy) = snapshot.covering(&rollout.context.workload) {
+            let WorkloadKey { namespace, kind, name } = key;
+            report.covered.push(Covered { kind: kind.short_name(), namespace, name, policy });
+            continue;
+        }
+        rollout.context.copy_templates();
+        report.workloads.push(assess(rollout, free_name(&key, &mut taken), snapshot));
+    }
+    report.workloads.sort_by_key(|it| (it.namespace.clone(), it.name.clone()));
+    report
+}
+
+/// Applying a policy under another's name would erase that one. `taken` has namespaces and names.
+fn free_name(key: &WorkloadKey, taken: &mut HashSet<(String, String)>) -> String {
+    let stem = match key.kind {
+        Kind::Deployment => key.name.clone(),
+        kind => format!("{}-{}", key.name, kind.short_name().to_lowercase()),
+    };
+    let mut names =
+        [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+    names.find(|name| taken.insert((key.namespace.clone(), name.clone()))).unwrap_or(stem.clone())
+}
+
+fn describe(Choice { rule, risk }: &Choice) -> String {
+    format!("add the rule {}, but {risk}", json!(rule))
+}
+
+fn text(Report { workloads, covered }: &Report) -> Vec<String> {
     let mut lines = Vec::new();
-    for Assessment { kind, namespace, name, releases, obstacles, caveats, policy } in workloads {
+    for Assessment {
+        kind, namespace, name, releases, obstacles, caveats, policy, choices, ..
+    } in workloads
+    {
         let counts = match releases.seen {
             0 => "no earlier revision is stored".into(),
             seen => format!(
@@ -84,6 +140,7 @@ fn text(Report { workloads }: &Report) -> Vec<String> {
                     .then(|| format!("  and {} more", list.len() - MOST_SHOWN)),
             );
         }
+        lines.extend(choices.iter().map(|it| format!("  choice: {}", describe(it))));
         lines.push("  policy:".into());
         lines.extend(
             serde_saphyr::to_string(policy)
@@ -93,6 +150,7 @@ fn text(Report { workloads }: &Report) -> Vec<String> {
         );
         lines.push(String::new());
     }
+    lines.extend(covered.iter().map(ToString::to_string));
     let sum = |count: fn(&Assessment) -> usize| workloads.iter().map(count).sum::<usize>();
     let (seen, plain, ruled) = (
         sum(|it| it.releases.seen),

@@ -25,9 +25,9 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use self::output::{Format, printable};
+use self::output::{Format, note};
 use crate::{
-    manifests::{self, Kept, Manifests},
+    manifests::{self, Contents, Kept, Manifests},
     workload::{CustomKind, is_object_name},
 };
 
@@ -123,7 +123,7 @@ impl Common {
         current: Option<&str>,
     ) -> anyhow::Result<Manifests<J>> {
         let namespace = self.namespace.as_deref().or(current).unwrap_or("default");
-        Ok(manifests::load(manifests::read(paths)?, namespace, Timestamp::now()))
+        Ok(manifests::load(read(paths)?.documents, namespace, Timestamp::now()))
     }
 
     /// The client, and the namespace to work in.
@@ -141,6 +141,14 @@ impl Common {
         ensure!(is_object_name(&namespace), "{namespace:?} is not the name of a namespace");
         Ok((crate::cluster::connect(config)?, namespace))
     }
+}
+
+/// What is passed over is named even if the rest turns out to be unusable.
+fn read<J: Kept>(paths: &[PathBuf]) -> anyhow::Result<Contents<J>> {
+    let mut notes = Vec::new();
+    let contents = manifests::read(paths, &mut notes);
+    notes.iter().for_each(note);
+    Ok(contents?)
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -186,7 +194,7 @@ pub fn run() -> ExitCode {
         }
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("pitstop: {}", printable(&format!("{error:#}")));
+        note(format!("{error:#}"));
         UNUSABLE.into()
     })
 }

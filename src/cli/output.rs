@@ -36,6 +36,11 @@ pub(super) fn write(lines: &str) -> io::Result<()> {
     }
 }
 
+/// On standard error, so that the results stay fit for other programs.
+pub(super) fn note(text: impl ToString) {
+    eprintln!("pitstop: {}", printable(&text.to_string()));
+}
+
 /// Names and messages come from files and from the cluster, and must not steer the terminal.
 pub(super) fn printable(text: &str) -> String {
     text.chars()

@@ -13,8 +13,8 @@ use crate::{
     manifests::Document,
     snapshot::Object,
     validate::{
-        Findings, Injection, check_cluster_policy, check_policy, check_sidecar, check_workload,
-        injections,
+        Findings, Injection, check_cluster_policy, check_new_values, check_policy, check_sidecar,
+        check_workload, injections,
     },
 };
 
@@ -69,7 +69,9 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
                 }
                 let mut context = snapshot.context_for(workload);
                 context.copy_templates();
-                check_workload(&context, None)
+                let mut found = check_workload(&context, None);
+                found.add(check_new_values(&context, &snapshot.pods_to_prepare(&context)));
+                found
             }
             _ => return None,
         };

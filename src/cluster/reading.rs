@@ -83,10 +83,18 @@ impl Reading {
         Ok(this)
     }
 
-    /// Kubernetes' own objects alone, so that Pitstop need not be installed.
+    /// Kubernetes' own objects, and the policies if Pitstop is installed.
     pub async fn of_workloads(client: &Client, namespace: &str) -> Result<Snapshot> {
         let mut this = Self::default();
         this.require(client, &Resource::OF_WORKLOADS, namespace).await?;
+        match this.require(client, &[Resource::Policies], namespace).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            outcome => {
+                outcome?;
+                this.add_if_allowed(client, Resource::ClusterPolicies, "").await?;
+                this.add_if_allowed(client, Resource::Namespaces, "").await?;
+            }
+        }
         for resource in Resource::ROUTES.into_iter().chain([Resource::Autoscalers]) {
             this.add_if_allowed(client, resource, namespace).await?;
         }

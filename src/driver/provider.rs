@@ -16,7 +16,11 @@ use rustls::{
 };
 use serde::Deserialize;
 
-use crate::{api::Providers, rollout::Question, snapshot::Finding};
+use crate::{
+    api::{LONGEST_SENT_QUERY, Labels, Providers},
+    rollout::Question,
+    snapshot::Finding,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_ANSWER: usize = 256 << 10;
@@ -24,8 +28,12 @@ const LONGEST_ANSWER: usize = 256 << 10;
 const LONGEST_REASON: usize = 200;
 
 /// Follows no redirect, and reads only a Prometheus provider's answer.
-pub(super) async fn ask(providers: &Providers, question: &Question) -> Finding {
-    let answer = tokio::time::timeout(TIMEOUT, send(providers, question)).await;
+pub(super) async fn ask(
+    providers: &Providers,
+    question: &Question,
+    namespace: Option<&Labels>,
+) -> Finding {
+    let answer = tokio::time::timeout(TIMEOUT, send(providers, question, namespace)).await;
     let answer = answer.context("the provider did not answer in time").flatten();
     answer.unwrap_or_else(|error| {
         Finding::Nothing(format!("{error:#}").chars().take(LONGEST_REASON).collect())
@@ -35,16 +43,23 @@ pub(super) async fn ask(providers: &Providers, question: &Question) -> Finding {
 async fn send(
     providers: &Providers,
     Question { check, facts, .. }: &Question,
+    namespace: Option<&Labels>,
 ) -> anyhow::Result<Finding> {
-    if let Some(why) = check.misfit(providers) {
+    if let Some(why) = check.misfit(providers, namespace) {
         bail!(why);
     }
     let provider = providers.get(&check.provider).context("no such provider")?;
     let (url, kind, body) = match &check.query {
+        Some(query) if query.len() > LONGEST_SENT_QUERY => {
+            bail!("with its variables filled in, the query has over {LONGEST_SENT_QUERY} bytes")
+        }
+        // Without `nocache`, VictoriaMetrics answers for 30 s ago, which may be before the upgrade.
         Some(query) => (
             format!("{}/api/v1/query", provider.url.trim_end_matches('/')),
             "application/x-www-form-urlencoded",
-            form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish(),
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("query", &**query), ("nocache", "1")])
+                .finish(),
         ),
         None => (provider.url.clone(), "application/json", serde_json::to_string(facts)?),
     };
@@ -116,8 +131,16 @@ async fn read_secret(
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
 enum QueryAnswer {
-    Success { data: Data },
-    Error { error: String },
+    Success {
+        data: Data,
+        /// Thanos and Prometheus tell of partial data here, and VictoriaMetrics in the next.
+        warnings: Option<Vec<String>>,
+        #[serde(default, rename = "isPartial")]
+        is_partial: bool,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -139,7 +162,18 @@ type Sample = (f64, String);
 
 fn number(answer: QueryAnswer) -> anyhow::Result<f64> {
     let data = match answer {
-        QueryAnswer::Success { data } => data,
+        QueryAnswer::Success { is_partial: true, .. } => {
+            bail!("the provider has only partial data")
+        }
+        QueryAnswer::Success { data, warnings, .. } => {
+            // Prometheus 2 puts its advice on style there too.
+            if let Some(warning) =
+                warnings.iter().flatten().find(|it| !it.starts_with("PromQL info"))
+            {
+                bail!("the data may be partial, since the provider warns: {warning}");
+            }
+            data
+        }
         QueryAnswer::Error { error } => bail!("the query was refused: {error}"),
     };
     let (_, text) = match &data {
@@ -168,7 +202,9 @@ mod tests {
     /// Answers a query with the query itself, and a check by what it was sent.
     fn routes() -> Router {
         let echo = async |body: String| {
-            form_urlencoded::parse(body.as_bytes()).next().unwrap().1.into_owned()
+            assert!(body.ends_with("&nocache=1"));
+            let query = form_urlencoded::parse(body.as_bytes()).next().unwrap().1;
+            query.replace("MUCH", &"x".repeat(LONGEST_ANSWER))
         };
         let guarded = async |headers: HeaderMap, axum::Json(facts): axum::Json<Value>| {
             let has = |name, value| headers.get(name).is_some_and(|it| it == value);
@@ -192,7 +228,12 @@ mod tests {
             about: String::new(),
             at: Default::default(),
         };
-        ask(&serde_json::from_value(json!({"own": provider})).unwrap(), &question).await
+        ask(
+            &serde_json::from_value(json!({"own": provider})).unwrap(),
+            &question,
+            Some(&Labels::new()),
+        )
+        .await
     }
 
     #[track_caller]
@@ -210,6 +251,11 @@ mod tests {
         };
         let result = |kind, result| json!({"status": "success", "data": {"resultType": kind, "result": result}});
         let series = |value| json!({"metric": {}, "value": [1.5, value]});
+        let with = |field: &str, value| {
+            let mut answer = result("vector", json!([series("0")]));
+            answer[field] = value;
+            answer
+        };
 
         assert_eq!(query(result("vector", json!([series("0.25")]))).await, Finding::Number(0.25));
         assert_eq!(
@@ -222,10 +268,19 @@ mod tests {
             (result("matrix", json!([])), "a range"),
             (json!({"status": "error", "error": "parse error"}), "refused: parse error"),
             (json!("<html>"), "answered 200, with no result"),
-            (json!("x".repeat(LONGEST_ANSWER)), "too long"),
+            (json!("MUCH"), "too long"),
+            (json!("x".repeat(LONGEST_SENT_QUERY)), "over 16384 bytes"),
+            (with("isPartial", json!(true)), "partial"),
+            (with("warnings", json!(["no StoreAPIs matched"])), "partial"),
         ] {
             assert_nothing(query(answer).await, cause);
         }
+        for answer in [with("isPartial", json!(false)), with("warnings", json!(["PromQL info: a"]))]
+        {
+            assert_eq!(query(answer).await, Finding::Number(0.0));
+        }
+        let limited = json!({"type": "HTTP", "url": url, "namespaceSelector": {"matchLabels": {"team": "a"}}});
+        assert_nothing(find(limited, None).await, "leaves this namespace out");
 
         let call =
             async |path| find(json!({"type": "HTTP", "url": format!("{url}{path}")}), None).await;

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::provider;
 use crate::{
-    api::Providers,
+    api::{Labels, Providers},
     rollout::Question,
     snapshot::{Answer, Answers},
 };
@@ -48,7 +48,14 @@ impl Questions {
     }
 
     /// `known` are the answers that the plan had. A check with a newer one, or with none yet, is not asked again.
-    pub fn ask(&mut self, desk: &Desk, questions: &[Question], known: &Answers) {
+    /// `namespace` has the labels of a workload's.
+    pub fn ask(
+        &mut self,
+        desk: &Desk,
+        questions: &[Question],
+        known: &Answers,
+        namespace: Option<Labels>,
+    ) {
         for question in questions {
             let name = &question.check.name;
             if self.asked.contains_key(name) && !known.contains_key(name) {
@@ -57,14 +64,14 @@ impl Questions {
             let slot = Arc::new(OnceLock::new());
             self.asked.insert(name.clone(), slot.clone());
             let line = desk.lines.get(&question.check.provider).cloned();
-            let (providers, question, wake) =
-                (desk.providers.clone(), question.clone(), self.wake.clone());
+            let (providers, question, wake, namespace) =
+                (desk.providers.clone(), question.clone(), self.wake.clone(), namespace.clone());
             tokio::spawn(async move {
                 let _permit = match &line {
                     Some(line) => line.acquire().await.ok(),
                     None => None,
                 };
-                let finding = provider::ask(&providers, &question).await;
+                let finding = provider::ask(&providers, &question, namespace.as_ref()).await;
                 slot.get_or_init(|| Answer { about: question.about, at: question.at, finding });
                 wake.notify_one();
             });

@@ -131,7 +131,15 @@ impl Worker {
             let Some((rollout, work)) = &planned else { return true };
             let about =
                 events::reference(Resource::Workloads(key.kind), &rollout.context.workload.meta);
-            self.writer.questions.ask(&driver.desk, &work.questions, &rollout.answers);
+            let namespace =
+                driver.cache.read().snapshot.get(Resource::Namespaces, "", &key.namespace).cloned();
+            let labels = namespace.map(|it| it.meta().labels.clone()).unwrap_or_default();
+            self.writer.questions.ask(
+                &driver.desk,
+                &work.questions,
+                &rollout.answers,
+                Some(labels),
+            );
             self.writer.apply(&driver, &about, &work.writes).await
         };
         let (awaited, stale): (Vec<_>, Vec<_>) = {

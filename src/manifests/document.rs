@@ -11,8 +11,9 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::origin::scalars;
+use super::{kinds, origin::scalars, placeholder};
 use crate::{
+    change::fingerprint,
     snapshot::{Object, Resource},
     workload::SharedValues,
 };
@@ -40,18 +41,57 @@ pub(super) enum Parsed<J> {
         line: u64,
         object: Object,
         json: J,
+        doubt: Option<String>,
     },
     /// An object of a kind that Pitstop has no use for.
-    Unused,
+    Unused(Option<Box<Foreign>>),
+    Encrypted,
     Faulty(Box<Fault>),
     List(Vec<Self>),
     /// Its list may yet say what it is.
     Kindless {
         line: u64,
         json: Box<str>,
+        /// It has most of what an object has, unlike a chart's values or its `Chart.yaml`.
+        resembles_object: bool,
     },
     Sequence(Vec<Self>),
     Scalar,
+}
+
+impl<J> Parsed<J> {
+    pub fn is_meant_as_object(&self) -> bool {
+        match self {
+            Self::Kindless { resembles_object, .. } => *resembles_object,
+            Self::Sequence(items) => items.iter().any(Self::is_meant_as_object),
+            Self::Scalar => false,
+            _ => true,
+        }
+    }
+}
+
+/// A workload whose pods another controller replaces, such as an Argo Rollout.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Foreign {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// The fingerprint of its pod template.
+    pub template: String,
+}
+
+impl Foreign {
+    /// A Job's pods end by themselves.
+    pub fn of(json: &Value) -> Option<Self> {
+        let (template, text) =
+            (&json["spec"]["template"], |it: &Value| it.as_str().unwrap_or_default().into());
+        (template["spec"]["containers"].is_array() && json["kind"] != "Job").then(|| Self {
+            kind: text(&json["kind"]),
+            namespace: text(&json["metadata"]["namespace"]),
+            name: text(&json["metadata"]["name"]),
+            template: fingerprint(template),
+        })
+    }
 }
 
 pub(super) struct Fault {
@@ -119,7 +159,7 @@ impl<'de, J: Kept> Visitor<'de> for Reader<'_, J> {
             return Ok(read(json, self.list, line.unwrap_or_default()));
         };
         for item in &mut items {
-            if let Parsed::Kindless { line, json: text } = item {
+            if let Parsed::Kindless { line, json: text, .. } = item {
                 *item = read(text.parse().unwrap_or_default(), &json, *line);
             }
         }
@@ -143,15 +183,25 @@ fn read<J: Kept>(mut json: Value, list: &Value, line: u64) -> Parsed<J> {
     let (Some(api_version), Some(kind)) =
         (json["apiVersion"].as_str(), json["kind"].as_str().filter(|it| !it.is_empty()))
     else {
-        return Parsed::Kindless { line, json: json.to_string().into() };
+        let parts = ["apiVersion", "kind", "metadata", "spec"].map(|it| !json[it].is_null());
+        let resembles_object = parts.into_iter().filter(|it| *it).count() > 1;
+        return Parsed::Kindless { line, json: json.to_string().into(), resembles_object };
     };
     match object(api_version, kind, &json) {
         Ok(Some(mut object)) => {
             object.shrink(&mut VALUES.lock());
-            Parsed::Object { line, object, json: J::of(json) }
+            let doubt = placeholder::in_images(&json).map(|what| format!("in an image, {what}"));
+            Parsed::Object { line, object, json: J::of(json), doubt }
         }
-        Ok(None) => Parsed::Unused,
-        Err((field, cause)) => {
+        Ok(None) if json["sops"].is_object() => Parsed::Encrypted,
+        Ok(None) => Parsed::Unused(Foreign::of(&json).map(Box::new)),
+        Err((field, mut cause)) => {
+            let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));
+            if let Some(what) =
+                json.pointer(&pointer).and_then(|it| placeholder::find(it.as_str()?))
+            {
+                cause = format!("{cause}; {what}");
+            }
             let name = json["metadata"]["name"].as_str().unwrap_or_default();
             Parsed::Faulty(Fault { line, object: format!("{kind} {name:?}"), field, cause }.into())
         }
@@ -161,15 +211,7 @@ fn read<J: Kept>(mut json: Value, list: &Value, line: u64) -> Parsed<J> {
 /// The error is a field and what is wrong with it.
 fn object(api_version: &str, kind: &str, json: &Value) -> Result<Option<Object>, (String, String)> {
     let Some(resource) = Resource::of(api_version, kind) else {
-        // Passing over a misspelt policy would report that all is well.
-        let (own_version, own_kind, _) = Resource::Policies.names();
-        let is_ours = api_version.starts_with("pitstop.dev")
-            || (Resource::WRITTEN.iter().any(|it| it.names().1 == kind)
-                && !api_version.contains('.'));
-        let cause = format!(
-            "{kind:?} of {api_version:?} is unknown; a policy is {own_kind} of {own_version}, as is a SidecarUpgrade or a ClusterUpgradePolicy"
-        );
-        return if is_ours { Err(("kind".into(), cause)) } else { Ok(None) };
+        return kinds::mistake(api_version, kind).map_or(Ok(None), |why| Err(("kind".into(), why)));
     };
     let metadata = &json["metadata"];
     if Resource::WRITTEN.contains(&resource)

@@ -2,17 +2,22 @@
 
 mod document;
 mod infer;
+mod inputs;
+mod kinds;
 mod kustomize;
 mod origin;
+mod placeholder;
+mod problem;
 mod read;
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use document::{Kept, drop_nulls};
+pub use document::{Foreign, Kept, drop_nulls};
 pub use infer::{add_target, copy_cluster_policies, count_budgets};
-pub use read::{Document, ReadError, read};
+pub use problem::Problem;
+pub use read::{Contents, Document, read};
 
 use crate::{
     snapshot::{Object, Resource, Snapshot},
@@ -29,7 +34,7 @@ pub struct Manifests<J = ()> {
 
 impl<J> Manifests<J> {
     /// Going on without a misspelt field would show something that its author did not mean.
-    pub fn check_spelling(&self) -> Result<(), ReadError> {
+    pub fn check_spelling(&self) -> Result<(), Problem> {
         for Document { object, origin, .. } in &self.documents {
             let violations = match object {
                 Object::Policy(policy) => &policy.violations,
@@ -38,7 +43,7 @@ impl<J> Manifests<J> {
                 _ => continue,
             };
             if let Some(unknown) = violations.iter().find(|it| it.is_unknown_field()) {
-                return Err(ReadError::new(origin.place(&unknown.field), unknown));
+                return Err(Problem::new(origin.place(&unknown.field), unknown));
             }
         }
         Ok(())

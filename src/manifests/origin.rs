@@ -1,7 +1,9 @@
 //! A file's text, and where in it an object or a field is. A field's line is worked out only when it is asked for.
 
 use std::{
+    borrow::Cow,
     fmt,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -18,7 +20,9 @@ const ALIASED_BYTES: usize = 16 << 20;
 const ALIASED_EVENTS: usize = 200_000;
 
 pub(super) struct Source {
-    name: String,
+    pub name: String,
+    /// Within the folder that was given.
+    path: PathBuf,
     bytes: Vec<u8>,
     outline: OnceLock<Vec<Spanned<Outline>>>,
 }
@@ -37,8 +41,19 @@ pub struct Origin {
 struct Outline(Vec<(String, u64, Outline)>);
 
 impl Source {
-    pub fn new(name: String, bytes: Vec<u8>) -> Self {
-        Self { name, bytes, outline: OnceLock::new() }
+    pub fn new(name: String, path: PathBuf, bytes: Vec<u8>) -> Self {
+        Self { name, path, bytes, outline: OnceLock::new() }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        encoding_rs::UTF_8.decode(&self.bytes).0
+    }
+
+    /// Of a text that does not parse. UTF-16 with no byte-order mark has a zero beside each letter.
+    pub fn mentions_a_kind(&self) -> bool {
+        let text = self.text().replace('\0', "");
+        text.lines().any(|it| it.starts_with("kind:"))
+            || (text.contains("kind") && text.contains("apiVersion"))
     }
 
     /// Once it has been parsed, its text is only for finding lines.
@@ -59,7 +74,7 @@ impl Source {
 
     /// JSON is YAML too.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Vec<T>, String> {
-        let (text, ..) = encoding_rs::UTF_8.decode(&self.bytes);
+        let text = self.text();
         let options = serde_saphyr::options! {
             // The limit on depth stays. Those on size would refuse a dump of a large cluster, so they grow with it.
             budget: serde_saphyr::budget! {
@@ -102,9 +117,14 @@ impl Origin {
         Self { path: format!("{}.items[{index}]", self.path), ..self.clone() }
     }
 
+    /// Its file or kustomize folder, from the folder that was given. Empty if that is the path itself.
+    pub fn file(&self) -> &Path {
+        &self.source.path
+    }
+
     /// Such as `web.yaml, line 7`. For a field that is absent it is the line of the nearest parent.
     pub fn place(&self, field: &str) -> String {
-        let Source { name, bytes, outline } = &*self.source;
+        let Source { name, bytes, outline, .. } = &*self.source;
         if bytes.is_empty() {
             return self.line.map_or(name.clone(), |line| format!("{name}, line {line}"));
         }

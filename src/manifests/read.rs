@@ -1,134 +1,141 @@
 //! From paths to Kubernetes objects.
 
 use std::{
-    collections::HashSet,
-    fs, io,
-    io::Read,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use walkdir::WalkDir;
-
 use super::{
-    document::{Kept, Parsed},
+    document::{Foreign, Kept, Parsed},
+    inputs::{self, Input},
     kustomize,
     origin::{Origin, Source},
+    placeholder,
+    problem::Problem,
 };
 use crate::snapshot::Object;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct ReadError {
-    place: String,
-    cause: String,
-}
-
-impl ReadError {
-    pub(super) fn new(place: impl ToString, cause: impl ToString) -> Self {
-        Self { place: place.to_string(), cause: cause.to_string() }
-    }
-}
+const NO_OBJECT: &str = "this is not a Kubernetes object: it needs a kind and an apiVersion";
 
 /// An object of a kind that Pitstop reads. Its JSON is kept only if `J` is `Value`, since that takes ten times its text.
+#[derive(Clone)]
 pub struct Document<J = ()> {
     pub origin: Origin,
     pub object: Object,
     pub json: J,
 }
 
-/// Each path is a file, a folder that is searched for `.yaml`, `.yml` and `.json` files, or `-`.
-pub fn read<J: Kept>(paths: &[PathBuf]) -> Result<Vec<Document<J>>, ReadError> {
-    let (mut documents, mut objects) = (Vec::new(), 0);
+pub struct Contents<J> {
+    pub documents: Vec<Document<J>>,
+    pub foreign: Vec<Foreign>,
+    /// Of any kind.
+    objects: usize,
+}
+
+/// Each path is a file, a folder or `-`. `notes` gets what is passed over or doubtful.
+pub fn read<J: Kept>(paths: &[PathBuf], notes: &mut Vec<Problem>) -> Result<Contents<J>, Problem> {
+    let mut contents = Contents { documents: Vec::new(), foreign: Vec::new(), objects: 0 };
     for path in paths {
-        for file in files(path)? {
-            let is_stdin = file == Path::new("-");
-            let name = if is_stdin { "standard input".into() } else { file.display().to_string() };
-            let bytes = if is_stdin { read_stdin() } else { fs::read(&file) };
-            let source = Source::new(name.clone(), bytes.map_err(|it| ReadError::new(&name, it))?);
-            if let Some(line) = source.malformed_line() {
-                let cause = "the text is not UTF-8, nor UTF-16 with a byte-order mark";
-                return Err(ReadError::new(format!("{name}, line {line}"), cause));
+        for input in inputs::find(path, notes)? {
+            let source = source(&input, path)?;
+            let all = parse(&source);
+            let has_no_manifest = match &all {
+                Ok(all) => !all.is_empty() && !all.iter().any(Parsed::is_meant_as_object),
+                Err(_) => !source.mentions_a_kind(),
+            };
+            if has_no_manifest && matches!(input, Input::Found(_)) {
+                notes.push(Problem::passed_over(&source.name, "it is no manifest"));
+                continue;
             }
-            let all = source.parse().map_err(|cause| ReadError::new(&name, cause))?;
             let source = source.for_lines();
-            for (index, parsed) in all.into_iter().enumerate() {
-                objects += unpack(Origin::new(&source, index), parsed, &mut documents)?;
+            for (index, parsed) in all?.into_iter().enumerate() {
+                contents.add(Origin::new(&source, index), parsed, notes)?;
             }
         }
     }
-    if objects == 0 {
+    if contents.objects == 0 {
         let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        return Err(ReadError::new(paths.join(", "), "the input holds no object"));
+        return Err(Problem::new(paths.join(", "), "the input holds no object"));
     }
-    Ok(documents)
+    Ok(contents)
 }
 
-/// Returns how many objects there are, of any kind.
-fn unpack<J>(
-    origin: Origin,
-    parsed: Parsed<J>,
-    documents: &mut Vec<Document<J>>,
-) -> Result<usize, ReadError> {
-    match parsed {
-        Parsed::List(items) => {
-            let items = items.into_iter().enumerate();
-            items.map(|(index, item)| unpack(origin.item(index), item, documents)).sum()
+/// `root` is the path that was given.
+fn source(input: &Input, root: &Path) -> Result<Source, Problem> {
+    let text = |error: io::Error| error.to_string();
+    let (name, path, bytes) = match input {
+        Input::StandardInput => {
+            let mut bytes = Vec::new();
+            let read = io::stdin().read_to_end(&mut bytes);
+            ("standard input".into(), root, read.map(|_| bytes).map_err(text))
         }
-        Parsed::Unused => Ok(1),
-        Parsed::Object { line, object, json } => {
-            documents.push(Document { origin: origin.at(line), object, json });
-            Ok(1)
+        Input::Named(file) | Input::Found(file) => {
+            (file.display().to_string(), &**file, fs::read(file).map_err(text))
         }
-        Parsed::Faulty(fault) => {
-            let place = origin.at(fault.line).place(&fault.field);
-            Err(ReadError::new(format!("{place} ({})", fault.object), fault.cause))
+        Input::Kustomize(folder) => {
+            let bytes =
+                kustomize::build(folder).map_err(|it| Problem::new(folder.display(), it))?;
+            (format!("the build of {}", folder.display()), &**folder, Ok(bytes))
         }
-        Parsed::Kindless { line, .. } => Err(not_an_object(&origin.at(line))),
-        Parsed::Sequence(_) | Parsed::Scalar => Err(not_an_object(&origin)),
-    }
-}
-
-fn not_an_object(origin: &Origin) -> ReadError {
-    let cause = "this is not a Kubernetes object: it needs a kind and an apiVersion";
-    ReadError::new(origin.place(""), cause)
-}
-
-fn read_stdin() -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-}
-
-fn files(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let is_visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
     };
-    let mut files = Vec::new();
-    for entry in WalkDir::new(path)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_visible)
-    {
-        let entry = entry.map_err(|cause| ReadError::new(path.display(), cause))?;
-        let extension = entry.path().extension().unwrap_or_default();
-        if entry.file_type().is_file()
-            && ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it))
-        {
-            files.push(entry.into_path());
+    let bytes = bytes.map_err(|cause| Problem::new(&name, cause))?;
+    Ok(Source::new(name, path.strip_prefix(root).unwrap_or(Path::new("")).into(), bytes))
+}
+
+fn parse<J: Kept>(source: &Source) -> Result<Vec<Parsed<J>>, Problem> {
+    let at = |line| format!("{}, line {line}", source.name);
+    if let Some(line) = source.malformed_line() {
+        let cause = "the text is not UTF-8, nor UTF-16 with a byte-order mark";
+        return Err(Problem::new(at(line), cause));
+    }
+    source.parse().map_err(|cause| {
+        let text = source.text();
+        let mut lines = (1..).zip(text.lines()).filter(|(_, it)| it.contains("{{"));
+        match lines.find_map(|(number, it)| Some((number, placeholder::find(it)?))) {
+            Some((line, what)) => Problem::new(
+                &source.name,
+                format!("{cause}; on line {line}, {what}, so render the file first"),
+            ),
+            None => Problem::new(&source.name, cause),
         }
+    })
+}
+
+impl<J> Contents<J> {
+    fn add(
+        &mut self,
+        origin: Origin,
+        parsed: Parsed<J>,
+        notes: &mut Vec<Problem>,
+    ) -> Result<(), Problem> {
+        match parsed {
+            Parsed::List(items) => {
+                let mut items = items.into_iter().enumerate();
+                return items
+                    .try_for_each(|(index, item)| self.add(origin.item(index), item, notes));
+            }
+            Parsed::Unused(foreign) => self.foreign.extend(foreign.map(|it| *it)),
+            Parsed::Encrypted => {
+                notes.push(Problem::passed_over(origin.place(""), "it is encrypted"))
+            }
+            Parsed::Object { line, object, json, doubt } => {
+                let origin = origin.at(line);
+                notes.extend(doubt.map(|what| Problem::new(origin.place(""), what)));
+                self.documents.push(Document { origin, object, json });
+            }
+            Parsed::Faulty(fault) => {
+                let place = origin.at(fault.line).place(&fault.field);
+                return Err(Problem::new(format!("{place} ({})", fault.object), fault.cause));
+            }
+            Parsed::Kindless { line, .. } => {
+                return Err(Problem::new(origin.at(line).place(""), NO_OBJECT));
+            }
+            Parsed::Sequence(_) | Parsed::Scalar => {
+                return Err(Problem::new(origin.place(""), NO_OBJECT));
+            }
+        }
+        self.objects += 1;
+        Ok(())
     }
-    let partial =
-        HashSet::<PathBuf>::from_iter(files.iter().flat_map(|it| kustomize::partial_files(it)));
-    if !partial.is_empty() {
-        files.retain(|file| file.canonicalize().is_ok_and(|it| !partial.contains(&it)));
-    } else if files.is_empty() {
-        return Err(ReadError::new(
-            path.display(),
-            "the folder holds no .yaml, .yml or .json file",
-        ));
-    }
-    Ok(files)
 }

@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 
 use super::{
     forecast::{assumed, forecast},
-    suggestion::rules_for,
+    suggestion::{risk, rules_for},
 };
 use crate::{
-    api::{Amount, ChangeRule, PolicySpec, Rights, TargetRef, Treatment},
+    api::{Amount, ChangeRule, PolicySpec, Rights, TargetRef},
     change::Role,
     rollout::Cause,
     snapshot::{Resource, Rollout, Snapshot, WorkloadContext},
     validate::caveats,
-    workload::{Kind, Meta, Policy, Workload},
+    workload::{Meta, Policy, Workload},
 };
 
 #[derive(Serialize)]
@@ -27,8 +27,19 @@ pub struct Assessment {
     /// What has had pods replaced, or would, under a policy that asks for nothing.
     pub obstacles: Vec<String>,
     pub caveats: Vec<String>,
-    /// The one that would have done best.
+    /// The one that would have done best, with no rule that has a risk.
     pub policy: Value,
+    pub choices: Vec<Choice>,
+    /// Another controller owns the workload, so even that policy is not for applying unread.
+    #[serde(skip)]
+    pub is_controlled: bool,
+}
+
+/// A rule that would have put more releases in place.
+#[derive(Serialize)]
+pub struct Choice {
+    pub rule: ChangeRule,
+    pub risk: &'static str,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -39,7 +50,7 @@ pub struct Releases {
     pub in_place_with_rules: usize,
 }
 
-pub fn assess(mut rollout: Rollout, snapshot: &Snapshot) -> Assessment {
+pub fn assess(mut rollout: Rollout, policy_name: String, snapshot: &Snapshot) -> Assessment {
     rollout.context.features.rights = Rights::ALL;
     let workload = rollout.context.workload.clone();
     let mut revisions = rollout.context.revisions.clone();
@@ -64,8 +75,14 @@ pub fn assess(mut rollout: Rollout, snapshot: &Snapshot) -> Assessment {
     };
     rollout.context.policy = Some(policy(&workload, &empty));
     let standing = rollout.context.native_cause(true, None);
-    let mut best = PolicySpec { change_rules: rules_for(&releases), ..empty.clone() };
-    best.change_rules.iter_mut().for_each(|rule| name_sidecars_rightly(rule, &workload));
+    let (mut best, mut choices) = (empty.clone(), Vec::new());
+    for mut rule in rules_for(&releases) {
+        name_sidecars_rightly(&mut rule, &workload);
+        match risk(&rule, &workload.template) {
+            Some(risk) => choices.push(Choice { rule, risk }),
+            None => best.change_rules.push(rule),
+        }
+    }
     // A stand-in costs no capacity.
     if matches!(standing, Some(Cause::SingleReplica | Cause::NoUnavailability)) {
         best.update_strategy.max_surge = Some(Amount::Count(1));
@@ -82,12 +99,6 @@ pub fn assess(mut rollout: Rollout, snapshot: &Snapshot) -> Assessment {
         of_releases.chain(caveats(&rollout, snapshot)).chain(own_caveats(&rollout.context)),
     );
     let Meta { namespace, name, .. } = workload.meta.clone();
-    // Two kinds may share a name.
-    let policy_name = if workload.kind == Kind::Deployment {
-        name.clone()
-    } else {
-        format!("{name}-{}", kind.to_lowercase())
-    };
     let (api_version, policy_kind, _) = Resource::Policies.names();
     let [in_place, in_place_with_rules] =
         [plain, ruled].map(|all| all.iter().filter(|it| it.in_place).count());
@@ -96,6 +107,8 @@ pub fn assess(mut rollout: Rollout, snapshot: &Snapshot) -> Assessment {
         releases: Releases { seen: releases.len(), in_place, in_place_with_rules },
         obstacles: Vec::from_iter(obstacles),
         caveats: Vec::from_iter(caveats),
+        choices,
+        is_controlled: workload.meta.owner.is_some(),
         kind,
         namespace,
         name,
@@ -131,14 +144,6 @@ fn own_caveats(context: &WorkloadContext) -> Vec<String> {
     }
     if context.is_lone_recreate() {
         found.push(assumed("rights.createReplicaSets"));
-    }
-    for name in context
-        .rules()
-        .iter()
-        .filter(|it| it.treat_as == Some(Treatment::Rerun))
-        .flat_map(|it| &it.init_containers)
-    {
-        found.push(format!("keep the Rerun rule only if init container {name:?} can run beside the old version, over its own files"));
     }
     found
 }

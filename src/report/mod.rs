@@ -6,7 +6,7 @@ mod pod_rows;
 mod policy_status;
 mod suggestion;
 
-pub use assessment::{Assessment, assess};
+pub use assessment::{Assessment, Choice, assess};
 pub use forecast::{Forecast, forecast};
 pub use pod_rows::{PodStep, Row, pod_rows};
 pub use policy_status::{policy_status, unlisted};

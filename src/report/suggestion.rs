@@ -22,6 +22,23 @@ pub(super) fn rules_for(releases: &[(&Template, &Template)]) -> Vec<ChangeRule> 
     needs.rules()
 }
 
+/// What can go wrong under the rule, if only the workload's owner can rule that out.
+pub(super) fn risk(rule: &ChangeRule, template: &Template) -> Option<&'static str> {
+    let is_init = |name: &String| template.container(name).is_none_or(|it| it.role == Role::Init);
+    if rule.treat_as == Some(Treatment::Rerun) {
+        Some(
+            "it runs beside the old version and over its own earlier files, so a step such as `cp -n` keeps the old ones; this needs the chart's value rights.rerunInitContainers",
+        )
+    } else if rule.prepares() && !rule.narrows() {
+        Some(
+            "every such value moves to a pod annotation, which log shippers copy, so none may be a secret",
+        )
+    } else {
+        let needs_rerun = rule.init_containers.iter().any(is_init);
+        needs_rerun.then_some("it has an effect only beside a Rerun rule for that init container")
+    }
+}
+
 fn rule(field: &str, treatment: Treatment, names: impl IntoIterator<Item = String>) -> ChangeRule {
     ChangeRule {
         field: field.into(),
@@ -92,19 +109,16 @@ impl Needs {
             rule("metadata.annotations", Treatment::Restart, self.annotations),
         ];
         rules.retain(|it| !it.names.is_empty());
-        for ((list, container, field), names) in self.values {
+        for ((list, container, field), mut names) in self.values {
             let mut own = rule(field, Treatment::Restart, []);
             if list == Role::Regular.list() {
                 own.containers.push(container);
             } else {
                 own.init_containers.push(container);
             }
-            match field {
-                "env" => own.names.extend(names),
-                _ if names.contains("") => {}
-                _ => own.prefixes.extend(names),
-            }
-            rules.push(own);
+            let for_all = names.remove("").then(|| own.clone());
+            if field == "env" { &mut own.names } else { &mut own.prefixes }.extend(names);
+            rules.extend(own.narrows().then_some(own).into_iter().chain(for_all));
         }
         if !self.reruns.is_empty() {
             rules.push(ChangeRule {

@@ -52,6 +52,21 @@ impl Snapshot {
                 .is_none_or(|it| !it.terminating && policy.namespace_selector.matches(&it.labels))
     }
 
+    /// What covers the workload, or will once its namespace is enabled.
+    pub fn covering(&self, workload: &Workload) -> Option<String> {
+        let own = self.policies(&workload.key()).into_iter().next().map(|it| match it.copy_of() {
+            Some(name) => format!("{} {name:?}", ClusterPolicy::KIND),
+            None => format!("UpgradePolicy {:?}", it.meta.name),
+        });
+        let namespace = self.get(Resource::Namespaces, "", &workload.meta.namespace);
+        let is_default = |it: &Arc<ClusterPolicy>| {
+            it.policy.selects(workload)
+                && namespace.is_none_or(|own| it.namespace_selector.matches(&own.meta().labels))
+        };
+        let default = || self.cluster_policies().find(is_default);
+        own.or_else(|| Some(format!("{} {:?}", ClusterPolicy::KIND, default()?.meta.name)))
+    }
+
     /// The existing workloads that the policy names or selects.
     pub fn covered_by(&self, policy: &Policy) -> Vec<WorkloadKey> {
         if policy.target_kind().is_some() {

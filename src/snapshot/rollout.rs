@@ -9,7 +9,7 @@ use super::{
     store::{Nodes, Snapshot},
 };
 use crate::{
-    api::DrivenBy,
+    api::{ChangeRule, DrivenBy},
     change::Features,
     workload::{DisruptionBudget, Kind, Meta, Pod, Version, Workload, WorkloadKey},
 };
@@ -112,6 +112,12 @@ impl Snapshot {
             enabled,
             workload,
         }
+    }
+
+    /// The workload's pods, if its policy has a rule that prepares pods.
+    pub fn pods_to_prepare(&self, context: &WorkloadContext) -> Vec<Arc<Pod>> {
+        let prepares = context.rules().iter().any(ChangeRule::prepares);
+        if prepares { self.owned_pods(context, &[]) } else { Vec::new() }
     }
 
     pub fn rollout(&self, key: &WorkloadKey) -> Option<Rollout> {

@@ -5,3 +5,10 @@ pub struct Findings {
     pub violations: Vec<Violation>,
     pub warnings: Vec<String>,
 }
+
+impl Findings {
+    pub fn add(&mut self, more: Self) {
+        self.violations.extend(more.violations);
+        self.warnings.extend(more.warnings);
+    }
+}

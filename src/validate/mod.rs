@@ -8,6 +8,7 @@ mod injections;
 mod kruise;
 mod policy;
 mod releases;
+mod rules;
 mod sidecar;
 mod workload;
 
@@ -19,5 +20,6 @@ pub use injections::{Injection, injections};
 pub use kruise::check_strategy;
 pub use policy::{check_cluster_policy, check_policy};
 pub use releases::{check_failed_release, check_sidecar_release};
+pub use rules::check_new_values;
 pub use sidecar::check_sidecar;
 pub use workload::{check_template_change, check_workload};

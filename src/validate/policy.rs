@@ -5,6 +5,7 @@ use jiff::SignedDuration;
 use super::{
     findings::Findings,
     releases::check_analysis,
+    rules::{unmatched, unprepared},
     workload::{conflict, surprises},
 };
 use crate::{
@@ -25,6 +26,9 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
     if !snapshot.is_enabled(&policy.meta.namespace) {
         found.warnings.insert(0, not_enabled(&policy.meta.namespace));
     }
+    let covered = snapshot.covered_by(policy);
+    let templates = covered.iter().filter_map(|key| Some(snapshot.workload(key)?.template.clone()));
+    found.warnings.extend(unmatched(&policy.spec.change_rules, &Vec::from_iter(templates)));
     let Some(key) = policy.target() else {
         found.warnings.extend(selector_warnings(policy, snapshot));
         return found;
@@ -58,6 +62,7 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
         found.violations.push(Violation::new("spec.mode", message));
     }
     found.warnings.extend(surprises(&rollout.context, plan.admission.obstacle.as_ref()));
+    found.warnings.extend(unprepared(&rollout.context, &rollout.pods));
     found.warnings.extend(plan.report.warnings);
     found
 }
@@ -91,7 +96,9 @@ fn check_alone(policy: &Policy, snapshot: &Snapshot) -> Findings {
             found.warnings.push(format!("{field} {amount} is the same as 100%"));
         }
     }
-    check_analysis(policy.spec.rollout_spec(), snapshot, &mut found);
+    // A refused copy would leave the namespace with no default at all.
+    let namespace = policy.copy_of().is_none().then_some(&*policy.meta.namespace);
+    check_analysis(policy.spec.rollout_spec(), namespace, snapshot, &mut found);
     found.warnings.extend(rule_warnings(&policy.spec.change_rules));
     found.warnings.extend(outlasts_clients(&policy.spec.steps));
     found
@@ -121,7 +128,8 @@ fn selector_warnings(policy: &Arc<Policy>, snapshot: &Snapshot) -> Vec<String> {
     let governed = contexts.filter(|it| it.policy.as_ref().is_none_or(|it| it.target().is_none()));
     let of_workloads = governed.flat_map(|mut context| {
         context.policy = Some(policy.clone());
-        surprises(&context, None)
+        let pods = snapshot.pods_to_prepare(&context);
+        surprises(&context, None).into_iter().chain(unprepared(&context, &pods))
     });
     rivals.chain(of_workloads).take(MOST_WARNINGS).collect()
 }

@@ -4,19 +4,27 @@ use super::findings::Findings;
 use crate::{
     api::{OnFailure, RolloutSpec, Stage, Steering, Violation},
     rollout::{Cause, Method, engine},
-    snapshot::{Snapshot, WorkloadContext},
+    snapshot::{Resource, Snapshot, WorkloadContext},
     strategy::Applied,
     workload::{Meta, Sidecar, Workload},
 };
 
-pub(super) fn check_analysis(spec: RolloutSpec, snapshot: &Snapshot, found: &mut Findings) {
+/// `namespace` is that of a tenant's policy.
+pub(super) fn check_analysis(
+    spec: RolloutSpec,
+    namespace: Option<&str>,
+    snapshot: &Snapshot,
+    found: &mut Findings,
+) {
+    let namespace = namespace.and_then(|it| snapshot.get(Resource::Namespaces, "", it));
     let checks = &spec.analysis.checks;
     let Some(providers) = snapshot.server.as_ref().and_then(|it| it.providers.as_ref()) else {
         return;
     };
     for (index, check) in checks.iter().enumerate().filter(|(_, it)| !it.provider.is_empty()) {
         let field = format!("spec.analysis.checks[{index}].provider");
-        found.violations.extend(check.misfit(providers).map(|why| Violation::new(field, why)));
+        let misfit = check.misfit(providers, namespace.map(|it| &it.meta().labels));
+        found.violations.extend(misfit.map(|why| Violation::new(field, why)));
     }
 }
 

@@ -32,6 +32,6 @@ pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
     };
     let mut found = Findings { violations, warnings: needs_new_pods.map(warning).collect() };
     found.warnings.extend(injections::warnings(upgrade, snapshot));
-    check_analysis(upgrade.spec.rollout_spec(), snapshot, &mut found);
+    check_analysis(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
     found
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{list, merged, pitstop, workload};
+use crate::{list, merged, pitstop, policy, workload};
 
 /// A Deployment on the last of `templates`, with a ReplicaSet for each. They are merged into one template in turn.
 fn with_history(spec: Value, templates: &[Value]) -> Vec<Value> {
@@ -44,23 +44,24 @@ fn it_counts_the_releases_and_suggests_the_rules_that_they_needed() {
     let objects = with_history(json!({}), &templates);
     let report =
         pitstop("assess -f - -o json", list(objects.clone())).json(0)["workloads"][0].take();
-    assert_eq!(report["releases"], json!({"seen": 6, "inPlace": 1, "inPlaceWithRules": 4}));
+    assert_eq!(report["releases"], json!({"seen": 6, "inPlace": 1, "inPlaceWithRules": 3}));
     let rules = json!([
         {"field": "metadata.annotations", "names": ["checksum/config"], "treatAs": "Restart"},
         {"containers": ["app"], "field": "args", "prefixes": ["--level="], "treatAs": "Restart"},
         {"containers": ["app"], "field": "env", "names": ["GIT_SHA"], "treatAs": "Restart"},
-        {"initContainers": ["migrate"], "treatAs": "Rerun"},
     ]);
     assert_eq!(report["policy"]["spec"]["changeRules"], rules);
+    let rerun = json!({"initContainers": ["migrate"], "treatAs": "Rerun"});
+    assert_eq!(report["choices"][0]["rule"], rerun);
     assert!(
         report["obstacles"].to_string().contains("env[API_TOKEN]")
-            && report["caveats"].to_string().contains("rights.rerunInitContainers")
+            && report["choices"][0]["risk"].to_string().contains("rights.rerunInitContainers")
     );
     assert!(!report.to_string().contains("hunter"));
 
     let text = pitstop("assess -f -", list(objects.clone())).stdout;
     assert!(
-        text.ends_with("Releases in place: 1 of 6 with an empty policy, 4 with those above\n"),
+        text.ends_with("Releases in place: 1 of 6 with an empty policy, 3 with those above\n"),
         "{text}"
     );
     let policies = pitstop("assess -f - --policies", list(objects.clone())).stdout;
@@ -87,4 +88,41 @@ fn one_replica_gets_a_stand_in_and_a_recreate_strategy_stays_in_the_way() {
         (&report["releases"]["inPlaceWithRules"], &report["obstacles"]),
         (&json!(0), &json!(["the workload's strategy is Recreate"]))
     );
+}
+
+#[test]
+fn what_it_prints_to_apply_has_no_rule_for_all_values_and_mentions_that_choice() {
+    let with_args = |path: &str, level: &str| {
+        let args = json!([path, format!("--level={level}")]);
+        json!({"spec": {"containers": [{"name": "app", "image": "app:1", "args": args}]}})
+    };
+    let history = with_history(json!({}), &[with_args("/a", "info"), with_args("/b", "debug")]);
+    let run = pitstop("assess -f - --policies", list(history));
+    let printed: Value = serde_saphyr::from_str(&run.stdout).unwrap();
+    let rule = json!({"containers": ["app"], "field": "args", "prefixes": ["--level="], "treatAs": "Restart"});
+    assert_eq!(printed["spec"]["changeRules"], json!([rule]));
+    assert!(run.stderr.contains("has a choice") && run.stderr.contains("log shippers"), "{run:?}");
+}
+
+#[test]
+fn it_leaves_out_what_is_covered_and_overwrites_no_policy() {
+    let canary = json!({"steps": [{"upgrade": 1, "approval": true}]});
+    let default = json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": "ClusterUpgradePolicy", "metadata": {"name": "all"}, "spec": canary});
+    let not_enabled =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}});
+    let web = workload("Deployment", json!({}));
+    for (others, by) in [
+        (vec![policy("Deployment", canary.clone())], "UpgradePolicy \"web\""),
+        (vec![default.clone()], "ClusterUpgradePolicy \"all\""),
+        (vec![default, not_enabled], "ClusterUpgradePolicy \"all\""),
+    ] {
+        let input = list(others.into_iter().chain([web.clone()]));
+        let words = format!("Deployment default/web is left out, since {by} covers it");
+        let run = pitstop("assess -f - --policies", &input);
+        assert!(run.code == 0 && run.stdout.is_empty() && run.stderr.contains(&words), "{run:?}");
+        assert!(pitstop("assess -f -", &input).stdout.contains(&words));
+    }
+
+    let report = pitstop("assess -f - -o json", list([policy("StatefulSet", canary), web])).json(0);
+    assert_eq!(report["workloads"][0]["policy"]["metadata"]["name"], "web-2");
 }

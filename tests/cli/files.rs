@@ -112,3 +112,31 @@ fn results_come_as_yaml_too_and_shells_get_completions() {
     assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap(), json);
     assert!(pitstop("completions bash", "").stdout.contains("--all-namespaces"));
 }
+
+#[test]
+fn a_slip_that_would_hide_a_workload_is_named() {
+    let web = |api_version: &str, kind: &str, replicas: &str, image: &str| {
+        format!(
+            "apiVersion: {api_version}\nkind: {kind}\nmetadata: {{name: web}}\nspec:\n  replicas: {replicas}\n  template:\n    spec:\n      containers:\n      - name: app\n        image: {image}\n"
+        )
+    };
+    for (text, cause) in [
+        (web("apps/v1", "deployment", "2", "app"), r#""deployment" is spelt "Deployment""#),
+        (web("apps/v1", "Deploymnet", "2", "app"), r#"the nearest is "Deployment""#),
+        (web("extensions/v1beta1", "Deployment", "2", "app"), r#""extensions/v1beta1" is retired"#),
+        (web("apps/v1", "Deployment", "2", "{{IMAGE}}"), "{{IMAGE}} is an unfilled placeholder"),
+        (
+            web("apps/v1", "Deployment", "2", "{{ .Values.image }}:1"),
+            "{{ .Values.image }} is an unfilled",
+        ),
+        (web("apps/v1", "Deployment", "${SIZE}", "app"), "${SIZE} is an unfilled placeholder"),
+    ] {
+        pitstop("validate -f -", text).assert_unusable(cause);
+    }
+    let run = pitstop("validate -f -", web("apps/v1", "Deployment", "2", "app:$TAG"));
+    assert!(run.code == 0 && run.stderr.contains("$TAG is an unfilled placeholder"), "{run:?}");
+    assert_eq!(
+        pitstop("validate -f -", web("serving.knative.dev/v1", "Service", "2", "app")).code,
+        0
+    );
+}

@@ -4,6 +4,7 @@ mod assess;
 mod custom;
 mod diff;
 mod files;
+mod folders;
 mod injection;
 mod memory;
 mod pipelines;
@@ -45,8 +46,11 @@ impl Run {
 }
 
 fn run(program: &str, arguments: &[&str], input: impl AsRef<[u8]>) -> Run {
-    let mut command = Command::new(program);
-    command.args(arguments).env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
+    run_command(Command::new(program).args(arguments), input)
+}
+
+fn run_command(command: &mut Command, input: impl AsRef<[u8]>) -> Run {
+    command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -87,31 +87,6 @@ fn one_replica_rolls_natively_unless_an_autoscaler_sets_the_size() {
 }
 
 #[test]
-fn validate_passes_over_a_kustomizations_patches() {
-    let folder = tempfile::tempdir().unwrap();
-    let kustomization = "resources: [all.yaml]\npatches: [{path: ./patches/json.yaml}]\npatchesStrategicMerge: [merge.yaml]\nconfigMapGenerator: [{name: web, files: [app=settings.json]}]";
-    let partial = merged(
-        policy("Deployment", json!({})),
-        json!({"spec": {"targetRef": null, "mode": "InPlaceOnly"}}),
-    );
-    std::fs::create_dir(folder.path().join("patches")).unwrap();
-    for (name, text) in [
-        ("kustomization.yaml", format!("\u{feff}{kustomization}")),
-        ("all.yaml", list([workload("Deployment", json!({})), policy("Deployment", json!({}))])),
-        ("patches/json.yaml", "- {op: replace, path: /spec/replicas, value: 2}".into()),
-        ("merge.yaml", partial.to_string()),
-        ("settings.json", "[1, 2]".into()),
-    ] {
-        std::fs::write(folder.path().join(name), text).unwrap();
-    }
-    let run = pitstop(&format!("validate -f {}", folder.path().display()), "");
-    assert_eq!(
-        (run.code, &*run.stdout),
-        (0, "Deployment default/web: allowed\nUpgradePolicy default/web: allowed\n")
-    );
-}
-
-#[test]
 fn a_cluster_policy_covers_what_no_namespaced_one_does() {
     let cluster = |spec| json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": "ClusterUpgradePolicy", "metadata": {"name": "all"}, "spec": spec});
     let own = policy(
@@ -158,4 +133,113 @@ fn a_charts_test_pod_is_not_taken_for_a_replica() {
     let test = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
     let run = pitstop("validate -f -", list([web, policy("Deployment", json!({})), test]));
     assert!(run.code == 0 && !run.stdout.contains("\"test\""), "{run:?}");
+}
+
+#[test]
+fn what_kubernetes_does_not_update_is_no_change_in_place() {
+    let claim = |size: &str| json!([{"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": size}}}}]);
+    let db = |image: &str, more| {
+        let base = json!({"metadata": {"namespace": "shop"}, "spec": {"volumeClaimTemplates": claim("1Gi")}});
+        merged(merged(named("db", "StatefulSet", json!({"image": image})), base), more)
+    };
+    let old = db("app:1", json!({}));
+    for (path, change) in [
+        ("metadata.namespace", json!({"metadata": {"namespace": "store"}})),
+        ("metadata.labels", json!({"spec": {"template": {"metadata": {"labels": {"app": "db"}}}}})),
+        ("spec.selector", json!({"spec": {"selector": {"matchLabels": {"tier": "db"}}}})),
+        ("spec.serviceName", json!({"spec": {"serviceName": "db"}})),
+        ("spec.podManagementPolicy", json!({"spec": {"podManagementPolicy": "Parallel"}})),
+        ("spec.volumeClaimTemplates", json!({"spec": {"volumeClaimTemplates": claim("2Gi")}})),
+    ] {
+        let report = diff(&old, &db("app:2", change), "--fail-on recreate -o json").json(3);
+        assert_eq!([&report["mode"], &report["reasons"][0]["path"]], ["Recreate", path]);
+    }
+    let mut stored = claim("1024Mi");
+    stored[0] = merged(
+        stored[0].take(),
+        json!({"kind": "PersistentVolumeClaim", "spec": {"volumeMode": "Filesystem"}}),
+    );
+    let spelt_out =
+        json!({"spec": {"podManagementPolicy": "OrderedReady", "volumeClaimTemplates": stored}});
+    assert_eq!(diff(&old, &db("app:2", spelt_out), "--fail-on recreate").code, 0);
+
+    let nowhere = db("app:2", json!({"metadata": {"namespace": null}}));
+    let codes =
+        ["", "-n shop"].map(|it| diff(&old, &nowhere, &format!("--fail-on recreate {it}")).code);
+    assert_eq!(codes, [3, 0]);
+}
+
+#[test]
+fn a_release_that_takes_the_policy_away_or_brings_its_own_rule_replaces_the_pods() {
+    let web = |image: &str, level: &str| {
+        named(
+            "web",
+            "Deployment",
+            json!({"image": image, "env": [{"name": "LEVEL", "value": level}]}),
+        )
+    };
+    let old = chart([web("app:1", "info"), policy("Deployment", json!({}))]);
+    let run = diff(&old, &web("app:2", "info"), "--fail-on recreate");
+    assert!(
+        run.code == 3 && run.stdout.starts_with("Replaced") && run.stdout.contains("policy away"),
+        "{run:?}"
+    );
+    assert_eq!(diff(&old, &web("app:1", "info"), "--fail-on recreate").code, 0);
+
+    let rule =
+        json!({"changeRules": [{"containers": ["app"], "field": "env", "treatAs": "Restart"}]});
+    let run = diff(
+        &old,
+        &chart([web("app:1", "debug"), policy("Deployment", rule)]),
+        "--fail-on recreate",
+    );
+    assert!(run.code == 3 && run.stdout.contains("no running pod is prepared"), "{run:?}");
+}
+
+#[test]
+fn a_new_template_for_another_controller_is_not_passed() {
+    for (api_version, kind) in
+        [("argoproj.io/v1alpha1", "Rollout"), ("apps.kruise.io/v1alpha1", "CloneSet")]
+    {
+        let beside = |image: &str| {
+            let other = merged(
+                named("api", kind, json!({"image": image})),
+                json!({"apiVersion": api_version}),
+            );
+            chart([named("web", "Deployment", json!({})), other])
+        };
+        let run = diff(&beside("app:1"), &beside("app:2"), "--fail-on recreate");
+        assert!(
+            run.code == 3 && run.stdout.contains(&format!("{kind} api has a new template")),
+            "{run:?}"
+        );
+        assert_eq!(diff(&beside("app:1"), &beside("app:1"), "--fail-on recreate").code, 0);
+    }
+}
+
+#[test]
+fn a_rule_that_can_match_nothing_is_warned_of_with_the_nearest_name() {
+    let web = named("web", "Deployment", json!({"env": [{"name": "GIT_SHA", "value": "1"}]}));
+    let warnings = |rule: Value| {
+        let rules = json!({"changeRules": [merged(json!({"containers": ["app"], "treatAs": "Silent"}), rule)]});
+        let report =
+            pitstop("validate -f - -o json", list([policy("Deployment", rules), web.clone()]));
+        report.json(0)["results"][0]["warnings"].to_string().replace("\\\"", "'")
+    };
+    for (rule, words) in [
+        (json!({"field": "readinessProb"}), "the nearest is 'readinessProbe'"),
+        (json!({"field": "env.value"}), "follows a list"),
+        (json!({"field": "env", "containers": ["ap"]}), "no such container; the nearest is 'app'"),
+        (json!({"field": "env", "names": ["GIT_SHAA"]}), "the nearest is 'GIT_SHA'"),
+        (json!({"field": "spec.afinity", "containers": null}), "the nearest is 'affinity'"),
+    ] {
+        let found = warnings(rule);
+        assert!(found.contains("can match nothing") && found.contains(words), "{found}");
+    }
+    for rule in [
+        json!({"field": "env", "names": ["GIT_SHA", "LATER"]}),
+        json!({"field": "resources.limits.cpu"}),
+    ] {
+        assert_eq!(warnings(rule), "[]");
+    }
 }

@@ -70,13 +70,26 @@ fn report(case: &Value, spec: Value) -> Value {
     diff(&case["old"], new, &format!("--policy {} -o json", file.path().display())).json(0)
 }
 
+/// A source is a repository, a chart or a file, and two versions. One commit may change several files.
+fn release_of(case: &Value, is_commit: bool) -> String {
+    let words = case["source"].as_str().unwrap().split(' ').enumerate();
+    words.filter(|(at, _)| *at != 1 || !is_commit).map(|(_, word)| word).collect()
+}
+
+fn is_only_pod(workload: &Value) -> bool {
+    workload["kind"] != "DaemonSet" && workload["spec"]["replicas"].as_u64().unwrap_or(1) == 1
+}
+
 #[test]
 #[ignore = "needs the real changes, which are not ours to publish, in the folder that REAL_CHANGES names"]
-fn four_in_five_real_changes_go_in_place() {
-    for (file, count) in [("charts", 120), ("edits", 404)] {
+fn most_real_changes_go_in_place() {
+    for (file, count, least) in
+        [("charts", 120, 96), ("charts-2", 146, 117), ("edits", 404, 324), ("edits-2", 282, 188)]
+    {
         let cases = json_lines(&format!("{}/{file}.jsonl", std::env::var("REAL_CHANGES").unwrap()));
         assert_eq!(cases.len(), count);
-        let (mut in_place, mut left) = ([0; 3], BTreeMap::<String, usize>::new());
+        let (mut in_place, mut only_pods) = ([0; 3], [0; 2]);
+        let (mut releases, mut left) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
         for case in cases {
             let strategy = json!({"maxUnavailable": 1});
             let ruled = json!({"updateStrategy": strategy, "changeRules": rules(&case["new"])});
@@ -85,8 +98,10 @@ fn four_in_five_real_changes_go_in_place() {
             for (count, report) in in_place.iter_mut().zip(&reports) {
                 *count += usize::from(report["inPlace"] == true);
             }
-            let Value::Object(report) = &reports[2] else { unreachable!() };
-            if report["inPlace"] == true {
+            let (report, stays) = (&reports[2], reports[2]["inPlace"] == true);
+            *releases.entry(release_of(&case, file.starts_with("edits"))).or_insert(true) &= stays;
+            only_pods[usize::from(stays)] += usize::from(is_only_pod(&case["new"]));
+            if stays {
                 assert_eq!(shape(&case["old"]), shape(&case["new"]), "{}", case["id"]);
             } else {
                 let why = report["reasons"].get(0).unwrap_or(&report["warnings"][0]);
@@ -94,8 +109,16 @@ fn four_in_five_real_changes_go_in_place() {
             }
         }
         println!(
-            "{file}: of {count}, {in_place:?} by default, with maxUnavailable and with rules. Left: {left:#?}"
+            "{file}: of {count} workload changes, {in_place:?} go in place by default, with maxUnavailable and with rules"
         );
-        assert!(in_place[2] * 5 >= count * 4, "{file}: {} of {count}", in_place[2]);
+        println!(
+            "{file}: with rules, {} of {} releases do wholly",
+            releases.values().filter(|it| **it).count(),
+            releases.len()
+        );
+        println!(
+            "{file}: {only_pods:?} of those that are replaced and that stay are an only pod. Left: {left:#?}"
+        );
+        assert!(in_place[2] >= least, "{file}: {} of {count}", in_place[2]);
     }
 }

@@ -77,9 +77,10 @@ async fn a_team_follows_and_steers_its_workload_under_a_cluster_policy() {
     );
     let assessed: Value = team("assess -o json").await.assert_success().stdout.parse().unwrap();
     assert_eq!(
-        assessed["workloads"][0]["releases"],
-        json!({"seen": 2, "inPlace": 2, "inPlaceWithRules": 2})
+        (&assessed["workloads"], &assessed["covered"][0]["name"]),
+        (&json!([]), &json!("web"))
     );
+    assert_eq!(team("assess --policies").await.assert_success().stdout, "");
 
     let foreseen =
         run(env!("CARGO_BIN_EXE_pitstop"), &format!("hand-back --dry-run -n {SYSTEM}"), "").await;
@@ -90,7 +91,7 @@ async fn a_team_follows_and_steers_its_workload_under_a_cluster_policy() {
         .await
         .assert_refused("only the copies");
 
-    lab.apply(assessed["workloads"][0]["policy"].clone()).await;
+    lab.apply(lab.kind.policy(json!({}))).await;
     lab.set_image("v3").await;
     lab.finishes_in_place_on("v3", 1).await;
     lab.enable(false).await;

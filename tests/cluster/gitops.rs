@@ -52,12 +52,16 @@ fn as_lua(json: &Value) -> String {
     }
 }
 
-/// Argo CD runs Lua 5.1 too.
+/// The phase that the check shows. Argo CD runs Lua 5.1 too.
 async fn argo_health(policy: &Value) -> String {
     let check = snippet("argocd-cm")["data"].as_object().unwrap().values().next().unwrap().clone();
     let (policy, check) = (as_lua(policy), check.as_str().unwrap());
-    let program = format!("obj = {policy}\nio.write((function()\n{check}\nend)().status)");
-    run("lua5.1", "-", &program).await.assert_success().stdout
+    let program = format!(
+        "obj = {policy}\nhealth = (function()\n{check}\nend)()\nio.write(health.status, ' ', health.message)"
+    );
+    let health = run("lua5.1", "-", &program).await.assert_success().stdout;
+    // Any other would keep a fix out.
+    health.strip_prefix("Healthy ").unwrap().split(':').next().unwrap().into()
 }
 
 /// The API server has the CEL library that Flux has, and is made to warn where the policy is not current.
@@ -84,22 +88,21 @@ async fn the_health_checks_read_real_statuses_rightly() {
     let lab = Lab::empty(Kind::StatefulSet).await;
     install_flux_check(&lab).await;
     let now = async || health(&lab, json!({"metadata": {"labels": {"asked": "yes"}}})).await;
-    let (healthy, edited) =
-        (("Healthy".to_owned(), true), json!({"spec": {"drain": {"seconds": 2}}}));
+    let edited = json!({"spec": {"drain": {"seconds": 2}}});
     lab.apply(lab.kind.policy(json!({"updateStrategy": {"paused": true}}))).await;
     let stored = async || lab.find(POLICIES, "UpgradePolicy", "web").await.unwrap();
     lab.until("a status", async || stored().await["status"].is_object()).await;
-    let is_unseen = async || health(&lab, edited.clone()).await == ("Progressing".into(), false);
+    let is_unseen = async || !health(&lab, edited.clone()).await.1;
     lab.until("the check to find an edit unseen", is_unseen).await;
-    assert_eq!(now().await, healthy, "with no workload");
+    assert!(now().await.1, "with no workload");
 
     lab.deploy(json!({"replicas": 1})).await;
     lab.phase("Complete").await;
-    assert_eq!(now().await, healthy);
+    assert_eq!(now().await, ("Complete".into(), true));
     lab.set_image("v2").await;
     lab.phase("Held").await;
-    assert_eq!(now().await, ("Suspended".into(), false));
+    assert_eq!(now().await, ("Held".into(), false));
     lab.enable(false).await;
     lab.until("the block", async || stored().await["status"]["phase"] == "Blocked").await;
-    assert_eq!(now().await, ("Degraded".into(), false));
+    assert_eq!(now().await, ("Blocked".into(), false));
 }

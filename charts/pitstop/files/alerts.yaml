@@ -18,10 +18,12 @@ groups:
     labels: {severity: warning}
     annotations: {summary: Reviews are falling back on the cache.}
   - alert: PitstopCallsRunLate
-    # A call that never reached a replica shows only in the API server's own count.
+    # A call that never reached a replica shows only in the API server's own count. That series begins at 1, which is no increase.
     expr: >-
       sum(increase(pitstop_late_reviews_total[10m])) > 0 or
-      sum(increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]pitstop[.]dev"}[10m])) > 0
+      sum(increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]pitstop[.]dev"}[10m])) > 0 or
+      sum(apiserver_admission_webhook_fail_open_count{name=~".+[.]pitstop[.]dev"} unless
+        apiserver_admission_webhook_fail_open_count offset 10m) > 0
     labels: {severity: warning}
     annotations: {summary: The API server may have gone on without Pitstop's answer.}
   - alert: PitstopCertificateExpiring

@@ -69,6 +69,12 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  inconclusiveAfter:
+                    description: >-
+                      How long a check may stay inconclusive before the rollout is Blocked. It goes
+                      on asking. 15m by default.
+                    nullable: true
+                    type: string
                   interval:
                     description: >-
                       How often each check runs, and how long after a step's pods are upgraded it

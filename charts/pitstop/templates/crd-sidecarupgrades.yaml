@@ -82,6 +82,12 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  inconclusiveAfter:
+                    description: >-
+                      How long a check may stay inconclusive before the rollout is Blocked. It goes
+                      on asking. 15m by default.
+                    nullable: true
+                    type: string
                   interval:
                     description: >-
                       How often each check runs, and how long after a step's pods are upgraded it
@@ -771,6 +777,10 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    inconclusiveSince:
+                      description: Since when every run has been inconclusive.
+                      nullable: true
+                      type: string
                     message:
                       default: ""
                       description: What was found, or why nothing was.
@@ -1041,6 +1051,10 @@ spec:
                           format: uint32
                           minimum: 0.0
                           type: integer
+                        inconclusiveSince:
+                          description: Since when every run has been inconclusive.
+                          nullable: true
+                          type: string
                         message:
                           default: ""
                           description: What was found, or why nothing was.
@@ -1097,6 +1111,10 @@ spec:
                                 format: uint32
                                 minimum: 0.0
                                 type: integer
+                              inconclusiveSince:
+                                description: Since when every run has been inconclusive.
+                                nullable: true
+                                type: string
                               message:
                                 default: ""
                                 description: What was found, or why nothing was.

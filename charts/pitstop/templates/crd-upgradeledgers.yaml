@@ -427,6 +427,10 @@ spec:
                           format: uint32
                           minimum: 0.0
                           type: integer
+                        inconclusiveSince:
+                          description: Since when every run has been inconclusive.
+                          nullable: true
+                          type: string
                         message:
                           default: ""
                           description: What was found, or why nothing was.
@@ -483,6 +487,10 @@ spec:
                                 format: uint32
                                 minimum: 0.0
                                 type: integer
+                              inconclusiveSince:
+                                description: Since when every run has been inconclusive.
+                                nullable: true
+                                type: string
                               message:
                                 default: ""
                                 description: What was found, or why nothing was.

@@ -47,7 +47,7 @@ spec:
         {{- $providers := dict }}
         {{- $secrets := dict }}
         {{- range $name, $provider := (.Values.analysis).providers }}
-        {{- $_ := set $providers $name (pick $provider "type" "url") }}
+        {{- $_ := set $providers $name (pick $provider "type" "url" "namespaceSelector") }}
         {{- with $provider.secretName }}
         {{- $_ := set $secrets $name . }}
         {{- $_ := set (get $providers $name) "folder" (print "/providers/" $name) }}

@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::{census::Census, input::Input, member::Member};
 use crate::{
-    api::{Analysis, Check, CheckResult, CheckVerdict, Stage, query_pieces},
+    api::{Analysis, Check, CheckResult, CheckVerdict, LONGEST_SENT_QUERY, Stage, query_pieces},
     change::fingerprint,
     rollout::write::{Facts, Question},
     snapshot::Finding,
 };
 
-/// Of each version, so that a query stays within what a provider takes.
+/// Of each version.
 const MOST_NAMED: usize = 500;
 /// An approval can wait for days, and a range that long would hide a new fault.
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_hours(1);
@@ -28,6 +28,8 @@ pub struct Judgement {
     pub questions: Vec<Question>,
     /// What keeps the step from ending.
     pub wait: Option<String>,
+    /// A check has been inconclusive for too long.
+    pub blocked: Option<String>,
 }
 
 /// The step's pods have all been upgraded and ready from `since` on.
@@ -42,17 +44,37 @@ pub fn judge(input: &Input, census: &Census, stage: &mut Stage, since: Timestamp
             input.answers.get(&check.name).filter(|it| it.about == about && is_new(it.at))
         {
             let (verdict, value, message) = weigh(check, &answer.finding);
+            let earlier = result.as_ref().filter(|it| it.about == about);
+            let inconclusive_since = (verdict == CheckVerdict::Inconclusive)
+                .then(|| earlier.and_then(|it| it.inconclusive_since).unwrap_or(answer.at));
             let failures = result
                 .map_or(0, |it| it.failures)
                 .saturating_add((verdict == CheckVerdict::Failed).into());
             let (name, about) = (check.name.clone(), about.clone());
-            result =
-                Some(CheckResult { name, verdict, value, message, failures, at: answer.at, about });
+            result = Some(CheckResult {
+                name,
+                verdict,
+                value,
+                message,
+                failures,
+                at: answer.at,
+                inconclusive_since,
+                about,
+            });
         }
         let current = result.as_ref().filter(|it| it.about == about);
         let last = current.map_or(since, |it| it.at);
         if clock.elapsed(last, analysis.interval()) {
             judgement.questions.push(question(input, census, stage, check, about, since));
+        }
+        let patience = analysis.inconclusive_after();
+        if let Some(it) =
+            current.filter(|it| it.inconclusive_since.is_some_and(|at| clock.elapsed(at, patience)))
+        {
+            judgement.blocked.get_or_insert(format!(
+                "check {:?} has been inconclusive for {patience:#}: {}; it goes on asking, or `pitstop promote` passes the step",
+                check.name, it.message
+            ));
         }
         let why = match current {
             Some(it) if it.verdict == CheckVerdict::Inconclusive => {
@@ -139,27 +161,36 @@ fn question(
     Question { check: Check { query, ..check.clone() }, facts, about, at }
 }
 
+/// The pods' names share the bytes that the rest leaves.
 fn fill_in(query: &str, facts: &Facts) -> String {
-    let value = |variable| match variable {
-        "namespace" => any_of(&facts.namespaces),
-        "workload" => facts.workload.clone(),
-        "upgraded" => any_of(&facts.upgraded),
-        "baseline" => any_of(&facts.baseline),
-        "window" => format!("{}s", facts.window_seconds),
-        other => format!("${other}"),
+    let filled = |bytes: usize| -> String {
+        let value = |variable| match variable {
+            "namespace" => any_of(&facts.namespaces, LONGEST_SENT_QUERY),
+            "workload" => facts.workload.clone(),
+            "upgraded" => any_of(&facts.upgraded, bytes),
+            "baseline" => any_of(&facts.baseline, bytes),
+            "window" => format!("{}s", facts.window_seconds),
+            other => format!("${other}"),
+        };
+        query_pieces(query)
+            .map(|(text, variable)| text.to_owned() + &variable.map(value).unwrap_or_default())
+            .collect()
     };
-    query_pieces(query)
-        .map(|(text, variable)| text.to_owned() + &variable.map(value).unwrap_or_default())
-        .collect()
+    let lists = query_pieces(query).filter(|(_, it)| matches!(it, Some("upgraded" | "baseline")));
+    filled(LONGEST_SENT_QUERY.saturating_sub(filled(0).len()) / lists.count().max(1))
 }
 
-/// Only a dot is special in an object's name. A backslash before it would depend on how the query quotes the expression.
-fn any_of(names: &BTreeSet<String>) -> String {
-    if names.is_empty() {
-        // An empty expression would match every series that lacks the label.
-        return "a^".into();
-    }
-    Vec::from_iter(names.iter().map(|name| name.replace('.', "[.]"))).join("|")
+/// The first name, and as many more as fit into `bytes`. Only a dot is special in an object's name. A backslash before
+/// it would depend on how the query quotes the expression.
+fn any_of(names: &BTreeSet<String>, mut bytes: usize) -> String {
+    let mut names = names.iter().map(|name| name.replace('.', "[.]"));
+    // An empty expression would match every series that lacks the label.
+    let first = names.next().unwrap_or("a^".into());
+    let more = names.map_while(|name| {
+        bytes = bytes.checked_sub(name.len() + 1)?;
+        Some(name)
+    });
+    Vec::from_iter([first].into_iter().chain(more)).join("|")
 }
 
 #[cfg(test)]
@@ -174,5 +205,13 @@ mod tests {
         let query = r#"f({p=~"$upgraded",q=~"$baseline|x$"}[$window], "$1", "$workload")"#;
         let expected = r#"f({p=~"a[.]b-0|a[.]b-1",q=~"a^|x$"}[45s], "$1", "$window")"#;
         assert_eq!(fill_in(query, &facts), expected);
+    }
+
+    #[test]
+    fn a_query_names_as_many_pods_as_its_bytes_allow() {
+        let names = BTreeSet::from_iter((0..MOST_NAMED).map(|it| format!("{it:060}")));
+        let facts = Facts { upgraded: names.clone(), baseline: names, ..Facts::default() };
+        let length = fill_in("$upgraded / $upgraded - $baseline", &facts).len();
+        assert!((LONGEST_SENT_QUERY - 200..=LONGEST_SENT_QUERY).contains(&length), "{length}");
     }
 }

@@ -15,8 +15,15 @@ const UNPROBED_PROOF: SignedDuration = SignedDuration::from_secs(12);
 const KUBELET_REACTION: SignedDuration = SignedDuration::from_secs(10);
 const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
 const DEFAULT_STARTUP: SignedDuration = SignedDuration::from_mins(1);
-const PULL_FAILURES: [&str; 4] =
-    ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
+const PULL_FAILURES: [&str; 7] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+];
 
 /// The containers whose image was patched, each with what it was running then.
 pub fn patched(pod: &Pod) -> impl Iterator<Item = (&Container, &Instance)> {

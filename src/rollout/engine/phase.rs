@@ -23,7 +23,8 @@ pub fn phase(
         .failure
         .as_ref()
         .map(|it| format!("{}; undo the release, or promote it to go on", it.why));
-    if let Some(failure) = of_step.or_else(|| failure::of_rollout(input, source)) {
+    let failure = of_step.or_else(|| failure::of_rollout(input, source));
+    if let Some(failure) = failure.or_else(|| holds.judgement.blocked.clone()) {
         return (Phase::Blocked, failure);
     }
     let hooks = input.judged().filter_map(|member| hook_wait(input, member));

@@ -296,6 +296,13 @@ mod tests {
             (waiting("CreateContainerError"), waiting("CreateContainerConfigError"));
         assert_eq!(is_pulled(&[containerd, cri_o.clone(), as_root]), Some(true));
         assert_eq!(is_pulled(&[cri_o.clone(), waiting("ContainerCreating")]), None);
-        assert_eq!(is_pulled(&[cri_o, waiting("ErrImagePull")]), Some(false));
+        for reason in [
+            "ErrImagePull",
+            "ImageInspectError",
+            "RegistryUnavailable",
+            "SignatureValidationFailed",
+        ] {
+            assert_eq!(is_pulled(&[cri_o.clone(), waiting(reason)]), Some(false));
+        }
     }
 }

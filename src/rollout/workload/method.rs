@@ -116,8 +116,8 @@ impl WorkloadContext {
         Some(Cause::Balancer(self.balancers.ignoring_ready(pod_labels)?.to_string()))
     }
 
-    /// Why this pod cannot take the restarts and values of `change`.
-    pub fn unfit(&self, pod: &Pod, change: &Change, clock: &Clock) -> Option<Cause> {
+    /// Why this pod cannot take the values of `change`.
+    pub fn unprepared(&self, pod: &Pod, change: &Change) -> Option<Cause> {
         let pending = pod.record.as_ref().filter(|_| pod.is_in_flight());
         for value @ NewValue { container, slot, old, new } in &change.values {
             let is_pending =
@@ -135,12 +135,18 @@ impl WorkloadContext {
                 )));
             }
         }
+        None
+    }
+
+    /// Why this pod cannot take the restarts and values of `change`.
+    pub fn unfit(&self, pod: &Pod, change: &Change, clock: &Clock) -> Option<Cause> {
         let pulls = self.policy.as_ref().is_some_and(|it| it.spec.pre_pull.is_enabled());
         let unproven = |it: &Container| {
             (!pulls && pod.has_foreign_digest(it)).then(|| record::unproven_digest(it))
         };
         let obstacle = |it| record::restart(pod, it, clock).obstacle().or(unproven(it));
-        keeping_their_image(pod, change).find_map(obstacle).map(Cause::OwnState)
+        let by_image = || keeping_their_image(pod, change).find_map(obstacle).map(Cause::OwnState);
+        self.unprepared(pod, change).or_else(by_image)
     }
 
     /// How many stand-ins a Deployment may have. By default it has its own surge, where that is all that keeps it at

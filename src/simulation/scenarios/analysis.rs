@@ -23,6 +23,7 @@ for_every_subject![
     a_good_canary_is_promoted_with_nobodys_help,
     more_failures_than_the_limit_take_it_back_across_leaders,
     what_is_inconclusive_neither_passes_nor_fails,
+    a_check_that_stays_inconclusive_blocks_and_goes_on_asking,
     a_step_that_covers_every_pod_is_judged_too,
 ];
 
@@ -95,7 +96,8 @@ fn more_failures_than_the_limit_take_it_back_across_leaders(subject: Subject) {
 }
 
 fn what_is_inconclusive_neither_passes_nor_fails(subject: Subject) {
-    let mut script = release(subject, json!({}), Nothing("the query gave no data".into()));
+    let patient = json!({"analysis": {"inconclusiveAfter": "1h"}});
+    let mut script = release(subject, patient, Nothing("the query gave no data".into()));
     for (finding, words) in [
         (None, "no data"),
         (Some(Number(f64::NAN)), "NaN"),
@@ -167,4 +169,14 @@ fn a_pass_from_before_an_outage_ends_no_step() {
     script.without(Actor::Driver, |it| it.wait("10m"));
     taken_back(&mut script, "1 is above");
     assert_eq!(script.history().order_of(|it| it.has_turn()).len(), 1);
+}
+
+fn a_check_that_stays_inconclusive_blocks_and_goes_on_asking(subject: Subject) {
+    let mut script = release(subject, json!({}), Nothing("the query gave no data".into()));
+    script.stays_held(&["v1", "v1", "v2"]);
+    script.change_leader();
+    let progress = script.says(Blocked, "has been inconclusive for 15m: the query gave no data");
+    assert_eq!(progress.reason, None);
+    script.provide(|_| Number(0.0));
+    script.finishes_in_place_on("v2", 1);
 }

@@ -258,3 +258,25 @@ fn a_container_restarts_to_read_the_file_of_an_init_container_that_ran_again() {
     let has_run = |pod: &PodState| pod.reruns.iter().any(|it| it.exit.is_some());
     assert!(history.states().all(|pod| pod.restarts("app") == 0 || has_run(pod)));
 }
+
+#[test]
+fn admission_tells_of_pods_that_came_before_their_rule() {
+    let level = |value| json!({"env": [{"name": "LEVEL", "value": value}]});
+    let rule =
+        json!({"containers": ["app"], "field": "env", "names": ["LEVEL"], "treatAs": "Restart"});
+    for mode in [None, Some("InPlaceOnly")] {
+        let mut script = Script::empty(Subject::StatefulSet);
+        script.deploy(app_with(level("info")));
+        let policy = script.policy(json!({"mode": mode, "changeRules": [rule]}));
+        script.apply(policy).assert_warns("and 2 more came before a rule for values");
+        script.wait("10s");
+        let answer = script.try_edit_containers(&[and(json!({"name": "app"}), level("debug"))]);
+        if mode.is_some() {
+            answer.assert_refused("was not prepared");
+            continue;
+        }
+        answer.assert_warns("and 2 more will be replaced once");
+        script.rolled_out();
+        script.edit_app(level("trace")).assert_no_warning_of("replaced");
+    }
+}
