@@ -1,4 +1,4 @@
-//! Once an abort is stored, its release reaches no pod that did not hold a grant by then.
+//! From when an abort is stored until it is retried, its release reaches no pod that did not hold a grant by then.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Check, asked::Subject};
 use crate::{
-    api::Stage,
+    api::{Stage, release_name},
     simulation::{user::INJECTED, world::World},
     snapshot::Object,
     workload::Pod,
@@ -47,6 +47,14 @@ impl World {
         }
     }
 
+    /// The user's retry ends an abort, though the driver has yet to store that.
+    fn is_retried(&self, subject: Subject) -> bool {
+        let Some((steering, Some(stage))) = self.steering(subject == Subject::Fleet) else {
+            return false;
+        };
+        steering.retried.contains(release_name(&stage.revision))
+    }
+
     /// `before` is absent for a new pod, which a controller may have been about to create.
     pub(super) fn check_against_aborts(&mut self, before: Option<&Pod>, after: &Pod) {
         for subject in Vec::from_iter(self.books.aborts.keys().copied()) {
@@ -56,7 +64,7 @@ impl World {
                 Some(before) => has_it(before) || abort.granted.contains(&before.meta.uid),
                 // Another injector gives a new pod that proxy.
                 None if subject == Subject::Fleet && abort.version == INJECTED => true,
-                None => self.now <= abort.at + self.aftermath(),
+                None => self.now <= abort.at + self.aftermath() || self.is_retried(subject),
             };
             let holds = is_excused || !has_it(after);
             self.require(Check::Abort, holds, || {

@@ -187,8 +187,8 @@ impl World {
             let may_go_back = self.books.has_aborts || self.staging.has_seen_an_abort;
             let fault = if earlier >= Some(change) && !may_go_back {
                 Some("restarts twice for one change")
-            } else if container.image == MISSPELT && self.books.pre_pulls {
-                Some("got an image that cannot be pulled")
+            } else if container.image == MISSPELT && self.books.pre_pulls && before.healthy {
+                Some("goes down for an image that cannot be pulled")
             } else if drains && before.ready && before.gate != Gate::Absent {
                 Some("restarts while in service")
             } else {

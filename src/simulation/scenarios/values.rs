@@ -126,7 +126,10 @@ fn what_adds_removes_or_expands_replaces_the_pod() {
 fn in_place_only_replaces_no_pod_that_is_not_prepared() {
     let policy = and(rules(), json!({"mode": "InPlaceOnly"}));
     let mut script = Script::start_with(Deployment, app_with(app("v1", "1")), policy);
-    script.edit_app(app("v1", "2"));
+    script
+        .try_edit_containers(&[and(app("v1", "2"), json!({"name": "app"}))])
+        .assert_refused("not prepared");
+    script.in_an_outage(|script| drop(script.edit_app(app("v1", "2"))));
     script.says(Blocked, "not prepared");
     script.wait("1h");
     script.history().assert_in_place();
