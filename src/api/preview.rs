@@ -56,6 +56,8 @@ pub enum ConfigMapState {
     Mutable,
     Immutable,
     Missing,
+    // It does not exist, and pods start without it.
+    Absent,
     Unread,
 }
 

@@ -29,7 +29,7 @@ pub(super) async fn read(
         let answer =
             if is_object_name(&used.name) { api.get_opt(&used.name).await } else { Ok(None) };
         match answer {
-            Ok(object) => seen.extend(used.seen(object.map(|it| json!(it)).as_ref())),
+            Ok(object) => seen.push(used.seen(object.map(|it| json!(it)).as_ref())),
             Err(kube::Error::Api(status)) if status.code == 403 => seen.push(used.unread()),
             Err(error) => return Err(error),
         }

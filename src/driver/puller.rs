@@ -52,6 +52,7 @@ impl Puller<'_> {
             // A webhook may give that account's pods a token, and most registries need no account.
             Err(kube::Error::Api(status)) if [400, 403, 422].contains(&status.code) => {
                 manifest["spec"]["serviceAccountName"].take();
+                manifest["spec"]["securityContext"]["runAsUser"].take();
                 pods.create(&Default::default(), &Raw::new(&manifest)?).await.map(drop)
             }
             outcome => outcome.map(drop),
@@ -112,12 +113,20 @@ impl Puller<'_> {
                 "enableServiceLinks": false,
                 "tolerations": target["tolerations"],
                 "imagePullSecrets": Vec::from_iter(added.chain(held.clone())),
-                // It names no user, since OpenShift takes only those of the namespace's range.
-                "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+                "securityContext": {"runAsNonRoot": true, "runAsUser": user(target), "seccompProfile": {"type": "RuntimeDefault"}},
                 "containers": Vec::from_iter(containers),
             },
         })
     }
+}
+
+/// With no user, the kubelet refuses an image that runs as root, and reports no digest for it. OpenShift takes only
+/// users of the namespace's range, so the target's own comes first, and with no target there is none.
+fn user(target: &Value) -> Option<u64> {
+    const NOBODY: u64 = 65534;
+    let holders = items(&target["containers"]).chain([target]);
+    let mut users = holders.filter_map(|it| it["securityContext"]["runAsUser"].as_u64());
+    users.find(|it| *it != 0).or(target["containers"].is_array().then_some(NOBODY))
 }
 
 /// An explicit 0 fits any node and quota. Under a LimitRange's minimum, memory must be enough to create a container.

@@ -45,6 +45,7 @@ pub(super) enum Parsed<J> {
     },
     /// An object of a kind that Pitstop has no use for.
     Unused(Option<Box<Foreign>>),
+    ConfigMap(Box<ConfigMap>),
     Encrypted,
     Faulty(Box<Fault>),
     List(Vec<Self>),
@@ -66,6 +67,29 @@ impl<J> Parsed<J> {
             Self::Sequence(items) => items.iter().any(Self::is_meant_as_object),
             Self::Scalar => false,
             _ => true,
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConfigMap {
+    pub name: String,
+    pub is_immutable: bool,
+    /// The fingerprint of its namespace and its data.
+    content: String,
+}
+
+impl ConfigMap {
+    fn of(json: &Value) -> Self {
+        let metadata = &json["metadata"];
+        Self {
+            name: metadata["name"].as_str().unwrap_or_default().into(),
+            is_immutable: json["immutable"] == true,
+            content: fingerprint(&serde_json::json!([
+                metadata["namespace"],
+                json["data"],
+                json["binaryData"]
+            ])),
         }
     }
 }
@@ -194,6 +218,7 @@ fn read<J: Kept>(mut json: Value, list: &Value, line: u64) -> Parsed<J> {
             Parsed::Object { line, object, json: J::of(json), doubt }
         }
         Ok(None) if json["sops"].is_object() => Parsed::Encrypted,
+        Ok(None) if kind == "ConfigMap" => Parsed::ConfigMap(ConfigMap::of(&json).into()),
         Ok(None) => Parsed::Unused(Foreign::of(&json).map(Box::new)),
         Err((field, mut cause)) => {
             let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use super::{kustomize::Kustomization, problem::Problem};
 
 pub(super) enum Input {
-    StandardInput,
+    Stdin,
     /// It has to be a manifest.
     Named(PathBuf),
     /// It is passed over if it is no manifest.
@@ -22,7 +22,7 @@ pub(super) enum Input {
 /// `notes` gets what is passed over.
 pub(super) fn find(path: &Path, notes: &mut Vec<Problem>) -> Result<Vec<Input>, Problem> {
     if path == Path::new("-") {
-        return Ok(vec![Input::StandardInput]);
+        return Ok(vec![Input::Stdin]);
     }
     if !path.is_dir() {
         let folder = Kustomization::read(path).map(|_| path.with_file_name("."));

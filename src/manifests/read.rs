@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    document::{Foreign, Kept, Parsed},
+    document::{ConfigMap, Foreign, Kept, Parsed},
     inputs::{self, Input},
     kustomize,
     origin::{Origin, Source},
@@ -29,13 +29,19 @@ pub struct Document<J = ()> {
 pub struct Contents<J> {
     pub documents: Vec<Document<J>>,
     pub foreign: Vec<Foreign>,
+    pub config_maps: Vec<ConfigMap>,
     /// Of any kind.
     objects: usize,
 }
 
 /// Each path is a file, a folder or `-`. `notes` gets what is passed over or doubtful.
 pub fn read<J: Kept>(paths: &[PathBuf], notes: &mut Vec<Problem>) -> Result<Contents<J>, Problem> {
-    let mut contents = Contents { documents: Vec::new(), foreign: Vec::new(), objects: 0 };
+    let mut contents = Contents {
+        documents: Vec::new(),
+        foreign: Vec::new(),
+        config_maps: Vec::new(),
+        objects: 0,
+    };
     for path in paths {
         for input in inputs::find(path, notes)? {
             let source = source(&input, path)?;
@@ -65,7 +71,7 @@ pub fn read<J: Kept>(paths: &[PathBuf], notes: &mut Vec<Problem>) -> Result<Cont
 fn source(input: &Input, root: &Path) -> Result<Source, Problem> {
     let text = |error: io::Error| error.to_string();
     let (name, path, bytes) = match input {
-        Input::StandardInput => {
+        Input::Stdin => {
             let mut bytes = Vec::new();
             let read = io::stdin().read_to_end(&mut bytes);
             ("standard input".into(), root, read.map(|_| bytes).map_err(text))
@@ -116,6 +122,7 @@ impl<J> Contents<J> {
                     .try_for_each(|(index, item)| self.add(origin.item(index), item, notes));
             }
             Parsed::Unused(foreign) => self.foreign.extend(foreign.map(|it| *it)),
+            Parsed::ConfigMap(config_map) => self.config_maps.push(*config_map),
             Parsed::Encrypted => {
                 notes.push(Problem::passed_over(origin.place(""), "it is encrypted"))
             }

@@ -72,7 +72,7 @@ impl World {
             }
             let key = (ConfigKind::ConfigMap, used.name.clone());
             let Some(config) = self.staging.configs.stored.get(&key)? else {
-                return used.seen(None);
+                return Some(used.seen(None));
             };
             let state = if config.is_immutable {
                 ConfigMapState::Immutable

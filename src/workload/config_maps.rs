@@ -18,7 +18,7 @@ pub struct ConfigMapUse {
     is_required: bool,
     required_keys: BTreeSet<String>,
     /// By a variable, by `subPath`, or as an init container.
-    read_once_by: BTreeSet<String>,
+    pub read_once_by: BTreeSet<String>,
 }
 
 impl ConfigMapUse {
@@ -56,11 +56,12 @@ impl ConfigMapUse {
         uses.into_values().collect()
     }
 
-    /// `object` is the ConfigMap, if it exists. There is nothing to say of an optional one that does not.
-    pub fn seen(&self, object: Option<&Value>) -> Option<SeenConfigMap> {
+    /// `object` is the ConfigMap, if it exists.
+    pub fn seen(&self, object: Option<&Value>) -> SeenConfigMap {
         let Some(object) = object else {
-            let missing = SeenConfigMap { state: ConfigMapState::Missing, ..self.unread() };
-            return self.is_required.then_some(missing);
+            let state =
+                if self.is_required { ConfigMapState::Missing } else { ConfigMapState::Absent };
+            return SeenConfigMap { state, ..self.unread() };
         };
         let has =
             |key: &String| ["data", "binaryData"].iter().any(|it| object[it][key].is_string());
@@ -73,12 +74,12 @@ impl ConfigMapUse {
         };
         let time = |value: &Value| Timestamp::deserialize(value).ok();
         let metadata = &object["metadata"];
-        Some(SeenConfigMap {
+        SeenConfigMap {
             state,
             created: time(&metadata["creationTimestamp"]),
             written: items(&metadata["managedFields"]).filter_map(|it| time(&it["time"])).max(),
             ..self.unread()
-        })
+        }
     }
 
     pub fn unread(&self) -> SeenConfigMap {

@@ -243,3 +243,34 @@ fn a_rule_that_can_match_nothing_is_warned_of_with_the_nearest_name() {
         assert_eq!(warnings(rule), "[]");
     }
 }
+
+#[test]
+fn an_edited_config_map_keeps_the_pods_only_if_its_readers_start_again() {
+    let release = |value: &str, image: &str, is_immutable: bool| {
+        let app = json!({"image": image, "envFrom": [{"configMapRef": {"name": "settings"}}]});
+        let labels = json!({"spec": {"template": {"metadata": {"labels": {"version": value}}}}});
+        let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"A": value}, "immutable": is_immutable});
+        chart([config_map, merged(named("web", "StatefulSet", app), labels)])
+    };
+    for (image, is_immutable, code, text) in [
+        ("app:2", false, 0, "every pod stays"),
+        ("app:1", false, 3, "would not start again"),
+        ("app:2", true, 3, "is immutable"),
+    ] {
+        let (old, new) = (release("1", "app:1", is_immutable), release("2", image, is_immutable));
+        let run = diff(&old, &new, "--fail-on recreate");
+        assert!(run.code == code && run.stdout.contains(text), "{text}: {}", run.stdout);
+    }
+}
+
+#[test]
+fn a_policy_that_misses_its_workload_is_not_passed() {
+    let release = |image: &str| {
+        chart([
+            policy("Deployment", json!({})),
+            named("x-web", "Deployment", json!({"image": image})),
+        ])
+    };
+    let run = diff(&release("app:1"), &release("app:2"), "--fail-on recreate");
+    assert!(run.code == 3 && run.stdout.contains("no policy covers it"), "{}", run.stdout);
+}

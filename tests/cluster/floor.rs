@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
-    lab::{Kind::Deployment, Lab, Pod, and, app_with, image, run},
+    lab::{
+        Kind::{Deployment, StatefulSet},
+        Lab, Pod, and, app_with, image, run,
+    },
     pulls::publish,
     restarts::apply_example,
 };
@@ -15,6 +18,7 @@ cluster_tests![
     an_abort_outlasts_the_deletion_of_its_empty_replica_set,
     on_host_an_aborted_configuration_fails_at_once_and_its_revert_restarts_the_canary,
     on_host_a_container_that_always_pulls_follows_its_tag_when_the_digest_expires,
+    on_host_a_pod_that_always_pulls_an_image_of_roots_stays_while_its_tag_does,
 ];
 
 fn canary() -> Value {
@@ -184,4 +188,21 @@ async fn on_host_a_container_that_always_pulls_follows_its_tag_when_the_digest_e
     .await;
     assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:last"]);
     lab.phase("Complete").await;
+}
+
+async fn on_host_a_pod_that_always_pulls_an_image_of_roots_stays_while_its_tag_does() {
+    let lab = Lab::empty(StatefulSet).await;
+    let tag = publish(&lab, "v1").await;
+    let app = app_with(json!({"image": tag, "imagePullPolicy": "Always"}));
+    lab.deploy(and(app, json!({"replicas": 1}))).await;
+    lab.govern(json!({})).await;
+    let label = |version: &str| json!({"template": {"metadata": {"labels": {"version": version}}}});
+    lab.edit(label("1")).await;
+    lab.rolled_out().await;
+    lab.history().await.assert_in_place();
+
+    push_again(&tag, "next").await;
+    lab.edit(label("2")).await;
+    lab.rolled_out().await;
+    assert_eq!(seen(&lab, "cat /www/index.html").await, ["localhost:5000/app:next"]);
 }

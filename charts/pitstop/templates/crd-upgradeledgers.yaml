@@ -213,6 +213,7 @@ spec:
                             - Mutable
                             - Immutable
                             - Missing
+                            - Absent
                             - Unread
                             type: string
                           written:

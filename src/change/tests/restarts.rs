@@ -96,7 +96,8 @@ fn a_rule_that_cannot_work_is_refused_by_field() {
 #[test]
 fn what_looks_like_a_secret_goes_in_place_only_by_its_exact_name() {
     let env = |name: &str, value: &str| json!({"env": [{"name": name, "value": value}]});
-    let cases: [(&dyn Fn(&str) -> Value, &str, Value); 4] = [
+    type Container<'a> = &'a dyn Fn(&str) -> Value;
+    let cases: [(Container, &str, Value); 4] = [
         (&|it| env("DB_PASSWORD", it), "env", json!({"names": ["DB_PASSWORD"]})),
         (&|it| env("DB", &format!("mysql://app:{it}@db")), "env", json!({"names": ["DB"]})),
         (

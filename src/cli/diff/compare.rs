@@ -1,6 +1,6 @@
 //! What a release does to one workload's pods, by its template and by what else has changed.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::bail;
 use serde_json::{Value, json};
@@ -10,10 +10,12 @@ use super::{
     side::{Side, Subject},
 };
 use crate::{
-    change::{Difference, Features, Quantity, classify, items},
+    api::ChangeRule,
+    change::{Change, ChangeMode, Difference, Features, Quantity, classify, items},
     report::{Forecast, forecast},
+    rollout::readers_left_running,
     snapshot::{Object, Resource, Snapshot},
-    workload::{Policy, Workload},
+    workload::{ConfigMapUse, Policy, Workload},
 };
 
 pub struct Sides<'a> {
@@ -21,6 +23,8 @@ pub struct Sides<'a> {
     pub new: &'a Side,
     /// It applies whatever it names.
     pub only_policy: Option<Arc<Policy>>,
+    /// By name, with whether it is immutable.
+    pub edited_config_maps: BTreeMap<String, bool>,
     pub has_given_namespace: bool,
 }
 
@@ -70,11 +74,29 @@ impl Sides<'_> {
                 is_unprepared.then_some("the rule for these values comes with them, so no running pod is prepared for it")
             });
         }
+        let mut obstacle = obstacle.map(String::from);
+        if obstacle.is_none() && forecast.in_place && old.template != new.template {
+            let rules = policy.as_ref().map_or(&[][..], |it| &it.spec.change_rules);
+            obstacle = self.unread_edit(new, &forecast.change, rules);
+            if policy.is_none() {
+                obstacle = obstacle.or_else(|| self.new.policy_that_misses(new));
+            }
+        }
         if let Some(why) = obstacle {
-            forecast.warnings.insert(0, why.into());
+            forecast.warnings.insert(0, why);
             forecast.in_place = false;
         }
         Ok(forecast)
+    }
+
+    fn unread_edit(&self, new: &Subject, change: &Change, rules: &[ChangeRule]) -> Option<String> {
+        ConfigMapUse::all_in(&new.template).iter().find_map(|ConfigMapUse { name, read_once_by, .. }| {
+            if *self.edited_config_maps.get(name)? && change.mode() == ChangeMode::InPlace {
+                return Some(format!("ConfigMap {name:?} changes and is immutable, so only new pods get it"));
+            }
+            let container = readers_left_running(read_once_by, change, &new.template, rules).next()?;
+            Some(format!("ConfigMap {name:?} changes, and container {container:?} would not start again to read it"))
+        })
     }
 
     /// Why the two are not, or may not be, one object in the cluster.

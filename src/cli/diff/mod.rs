@@ -97,6 +97,10 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     let (before, after) = (read(slice::from_ref(old))?, read(slice::from_ref(new))?);
     let policies = policy.as_deref().map(read_policies).transpose()?.unwrap_or_default();
     let foreign = foreign_changes(&before, &after);
+    let config_maps = [&before, &after].map(|it| BTreeSet::from_iter(&it.config_maps));
+    let edited =
+        config_maps[1].difference(&config_maps[0]).map(|it| (it.name.clone(), it.is_immutable));
+    let edited_config_maps = edited.collect();
     // A chart names the namespace in some of its objects and not in others.
     let subjects = after.documents.iter().chain(&before.documents).filter(|it| is_subject(it));
     let objects = subjects.map(|it| &it.object).chain(policies.iter().map(|it| &it.object));
@@ -116,6 +120,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             ([only], [_]) => only.object.clone().into_policy(),
             _ => None,
         },
+        edited_config_maps,
         has_given_namespace: common.namespace.is_some(),
     };
     let forecasts = pairs.iter().map(|it| sides.compare(it)).collect::<anyhow::Result<Vec<_>>>()?;

@@ -112,6 +112,20 @@ impl Side {
         Ok(Self { subjects, given: given.into(), others, namespace: namespace.into(), whole })
     }
 
+    /// For a subject that no policy covers: one that was likely meant for it, as after kustomize's `namePrefix`.
+    pub fn policy_that_misses(&self, subject: &Subject) -> Option<String> {
+        let (kind, namespace, _) = subject.identity();
+        self.others.iter().find_map(|document| {
+            let Object::Policy(policy) = &document.object else { return None };
+            let target = policy.target().filter(|it| it.namespace == namespace)?;
+            let is_target = |it: &Subject| it.identity() == (kind, namespace, &*target.name);
+            (policy.spec.target_ref.kind == kind && !self.subjects.iter().any(is_target)).then(|| {
+                let (name, target) = (&policy.meta.name, &target.name);
+                format!("no policy covers it, and the policy {name:?} names the {kind} {target:?}, which is not there")
+            })
+        })
+    }
+
     /// The subject, with the objects that go with it and not with another of its name.
     pub fn around(&self, subject: &Subject) -> anyhow::Result<Arc<Snapshot>> {
         if let Some(whole) = &self.whole {

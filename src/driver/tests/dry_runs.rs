@@ -138,7 +138,7 @@ async fn a_quota_that_is_exceeded_already_allows_no_successor() {
 
 #[tokio::test]
 async fn the_config_maps_that_a_pod_needs_are_read_only_with_the_right() {
-    use ConfigMapState::{Immutable, Missing, Mutable, Unread};
+    use ConfigMapState::{Absent, Immutable, Missing, Mutable, Unread};
     let (cluster, _) = running_pod(Ok);
     let metadata = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
     for (name, immutable) in [("env", false), ("files", true), ("keys", false)] {
@@ -170,7 +170,8 @@ async fn the_config_maps_that_a_pod_needs_are_read_only_with_the_right() {
             ("env", Mutable),
             ("files", Immutable),
             ("gone", Missing),
-            ("keys", Missing)
+            ("keys", Missing),
+            ("spare", Absent)
         ]
     );
     assert_eq!(json!(seen[1].created), metadata["creationTimestamp"]);

@@ -1,9 +1,9 @@
 //! Whether a pod that goes in place is shown to end as a new one does. In doubt, it is replaced.
 
-use super::{method::Cause, pods::Pods, preview};
+use super::{configuration::readers_left_running, method::Cause, pods::Pods, preview};
 use crate::{
     api::{ConfigMapState, Preview, Pull, SeenConfigMap},
-    change::{Change, ChangeMode, Template, is_pinned, repository_digest},
+    change::{Change, ChangeMode, is_pinned, repository_digest},
     rollout::engine::{self, Member, slot, some_pods},
     snapshot::WorkloadContext,
     workload::{Container, Gate, Kind, OwnStrategy, Pod},
@@ -68,21 +68,20 @@ fn moved_tag(pods: &Pods, pod: &Pod, change: &Change) -> Option<Cause> {
     )
 }
 
-/// A container that goes on running lacks an edit that a new one would read. Where the template has checksums, those
-/// tell of edits, and any other write is taken for one of metadata.
+/// A container that goes on running lacks an edit that a new one would read.
 fn unread_edit(pods: &Pods, seen: &SeenConfigMap, pod: &Pod, change: &Change) -> Option<String> {
-    let template = pods.context.target_template();
-    let has_checksums =
-        || !pods.context.checksums_between(template, &Template::default()).is_empty();
-    let written = seen.written.filter(|_| change.mode() == ChangeMode::InPlace)?;
-    let lacks_it = |name: &&String| {
-        let started = pod.container(name).and_then(|it| it.state.running_since);
-        !change.restarts.contains(*name)
-            && !change.reruns.contains(name)
-            && started.or(pod.meta.created).is_some_and(|at| at < written)
+    let (context, name) = (pods.context, &seen.name);
+    let is_absent = seen.state == ConfigMapState::Absent;
+    let written = if is_absent { pods.input.clock.now } else { seen.written? };
+    let started_before = |container: &&String| {
+        let started = pod.container(container).and_then(|it| it.state.running_since);
+        started.or(pod.meta.created).is_some_and(|at| at < written)
     };
-    let container = seen.read_once_by.iter().find(lacks_it).filter(|_| !has_checksums())?;
-    Some(format!("ConfigMap {:?} has been edited since container {container:?} read it", seen.name))
+    let (template, rules) = (context.target_template(), context.rules());
+    let container =
+        readers_left_running(&seen.read_once_by, change, template, rules).find(started_before)?;
+    let what = if is_absent { "may have been deleted" } else { "has been edited" };
+    Some(format!("ConfigMap {name:?} {what} since container {container:?} read it"))
 }
 
 /// What a new pod would have, and this one cannot get by `change`.

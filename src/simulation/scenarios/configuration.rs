@@ -111,7 +111,7 @@ fn the_old_image_never_starts_on_the_new_configuration_unasked(subject: Subject)
         script.delete_pod(waiting.name());
     }
     script.finishes_on("v2");
-    let starts = script.all_starts().into_iter().filter(|it| it.container == "app");
+    let starts = script.all_starts().iter().filter(|it| it.container == "app");
     assert!(starts.into_iter().all(|it| (it.image == "v1") == (it.config["web"] == "1")));
 }
 

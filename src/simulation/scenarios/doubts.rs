@@ -331,3 +331,16 @@ fn an_edit_with_no_checksum_reaches_a_container_that_would_not_restart(subject: 
         assert_eq!(script.started_with(&pod, "app").config["web"], "newest");
     }
 }
+
+#[test]
+fn a_pod_is_replaced_if_it_would_keep_the_values_of_a_deleted_optional_config_map() {
+    let mut script = Script::empty(StatefulSet);
+    script.config_map("web", "old");
+    let reference = json!({"name": "web", "optional": true});
+    script.deploy(app_with(json!({"envFrom": [{"configMapRef": reference}]})));
+    script.govern(json!({}));
+    script.delete_config(ConfigMap, "web");
+    label(&mut script, "1");
+    script.says(Recreating, "ConfigMap \"web\" may have been deleted");
+    script.until("a pod to be replaced", |it| it.history().deleted() == ["web-2"]);
+}

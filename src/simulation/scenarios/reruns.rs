@@ -146,7 +146,7 @@ fn the_old_migration_never_runs_after_the_new_one() {
     script.stays_held(&["v1", "v2"]);
     script.promote();
     script.finishes_in_place_on("v2", 1);
-    let runs = script.all_starts().into_iter().filter(|it| it.container == "migrate");
+    let runs = script.all_starts().iter().filter(|it| it.container == "migrate");
     assert!(runs.map(|it| &it.image).is_sorted());
 }
 
