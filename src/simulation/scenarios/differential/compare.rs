@@ -56,8 +56,9 @@ fn false_success(alone: &Outcome, ours: &Outcome) -> Option<String> {
 }
 
 /// After an undo, Kubernetes alone is content with an old pod that has restarted on the release's configuration.
-fn has_stale_pod(alone: &Outcome) -> bool {
-    alone.is_finished && alone.pods.iter().any(|pod| pod.by_tag() != alone.new_pod.by_tag())
+fn stale_pods(alone: &Outcome) -> usize {
+    let stale = alone.pods.iter().filter(|pod| pod.by_tag() != alone.new_pod.by_tag());
+    if alone.is_finished { stale.count() } else { 0 }
 }
 
 fn stuck(alone: &Outcome, ours: &Outcome) -> Option<String> {
@@ -65,7 +66,7 @@ fn stuck(alone: &Outcome, ours: &Outcome) -> Option<String> {
     let what = if ours.is_finished {
         (ours.status.is_some() && phase(ours) != Some(Phase::Complete) && !is_aborted)
             .then_some("it has finished, and is not Complete")
-    } else if alone.is_finished && !has_stale_pod(alone) && !is_aborted {
+    } else if alone.is_finished && stale_pods(alone) == 0 && !is_aborted {
         Some("it does not finish")
     } else if ours.status.is_some() && phase(ours) != Some(Phase::Blocked) && !ours.was_rolled_out {
         Some("it is not moving, and is not Blocked")
@@ -82,11 +83,11 @@ fn more_harm(alone: &Outcome, ours: &Outcome) -> Option<String> {
         !is_up && images.iter().any(|it| fails_only_in_place(it))
     };
     let is_excepted = ours.course.has_abort || ours.states.iter().any(fails_in_place);
-    if ours.serving < alone.serving && !is_excepted && !has_stale_pod(alone) {
+    if ours.serving < alone.serving && !is_excepted && stale_pods(alone) == 0 {
         return Some(format!("fewer pods serve at rest: {}, not {}", ours.serving, alone.serving));
     }
-    let (alone, ours) = (&alone.course, &ours.course);
-    if ours.fewest_serving < alone.fewest_serving {
+    let (stale, alone, ours) = (stale_pods(alone), &alone.course, &ours.course);
+    if ours.fewest_serving < alone.fewest_serving.saturating_sub(stale) {
         return Some(format!(
             "fewer pods serve: {}, not {}",
             ours.fewest_serving, alone.fewest_serving
