@@ -80,7 +80,7 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Validate, Action::WriteSidecar { old, new }) => {
             spec::review_sidecar(old.as_deref(), new, view)
         }
-        (Hook::Validate, Action::DeleteReplicaSet(set)) => replica_set::keep(request, set, view),
+        (Hook::Validate, Action::DeleteReplicaSet(set)) => replica_set::keep(set, view),
         (Hook::Validate, Action::WriteTooLarge { kind, meta }) => {
             Ok(spec::review_too_large(*kind, meta, view))
         }

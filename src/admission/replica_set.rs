@@ -91,7 +91,7 @@ pub(super) fn confirm(
 
 /// Once the last completed version's set is empty, the Deployment's controller or a clean-up job may prune it. Pods
 /// can go back, or be added, only to a set that exists.
-pub(super) fn keep(_: &Request, set: &Revision, view: &View) -> Outcome {
+pub(super) fn keep(set: &Revision, view: &View) -> Outcome {
     let Some(key) = view.managed_owner(&set.meta) else { return Ok(Verdict::allow()) };
     let Some(case) = view.case(key)? else { return Ok(Verdict::allow()) };
     let context = &case.context;

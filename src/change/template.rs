@@ -73,6 +73,16 @@ pub struct TemplateContainer<'a> {
 }
 
 impl Template {
+    /// A null removes its annotation.
+    pub fn with_annotations(&self, annotations: Value) -> Self {
+        let mut json = Value::clone(self.json());
+        json_patch::merge(
+            &mut json,
+            &serde_json::json!({"metadata": {"annotations": annotations}}),
+        );
+        Self::new(json)
+    }
+
     /// Drops what a controller adds when it stores a template as a revision.
     pub fn new(mut json: Value) -> Self {
         if let Some(root) = json.as_object_mut() {

@@ -15,10 +15,7 @@ pub fn with_restart_mark(template: &Template, other: Option<&Template>) -> Templ
     if mark(template) == wanted {
         return template.clone();
     }
-    let mut json = Value::clone(template.json());
-    let patch = serde_json::json!({"metadata": {"annotations": {RESTARTED_AT: wanted}}});
-    json_patch::merge(&mut json, &patch);
-    Template::new(json)
+    template.with_annotations(serde_json::json!({RESTARTED_AT: wanted}))
 }
 
 impl WorkloadContext {

@@ -74,13 +74,7 @@ async fn set_quota(lab: &Lab, hard: Value) {
 /// The example is `InPlaceOnly`, so any doubt would block it.
 async fn a_lone_pod_at_its_quota_keeps_its_device_and_gets_no_more_than_the_quota_allows() {
     let lab = Lab::empty(Deployment).await;
-    let (node, device) =
-        (lab.workers().await.remove(0), format!("{}.example.com/gpu", lab.namespace));
-    let offer = async |count: Option<&str>| {
-        let status = json!({"status": {"capacity": {&device: count}}});
-        lab.kubectl(&format!("patch node {node} --subresource=status -p {status}")).await;
-    };
-    offer(Some("1")).await;
+    let device = lab.offer_device(Some("1")).await;
     let resources = format!("limits: {{{device}: 1}}\n          requests: {{cpu: 10m}}");
     apply_example(&lab, "model-server", &[("limits: {nvidia.com/gpu: 1}", &resources)]).await;
     let quota = |pods: &str, devices: &str, cpu: &str| json!({"pods": pods, format!("requests.{device}"): devices, "requests.cpu": cpu});
@@ -110,7 +104,7 @@ async fn a_lone_pod_at_its_quota_keeps_its_device_and_gets_no_more_than_the_quot
     set_quota(&lab, quota("1", "1", "10m")).await;
     lab.says("Blocked", "the pull secret \"key\"").await;
     assert_eq!((lab.history().await.most_down(), lab.tags().await), (0, vec!["v3".into()]));
-    offer(None).await;
+    lab.offer_device(None).await;
 }
 
 async fn a_misspelt_tag_at_a_pod_quota_takes_no_pod_down() {

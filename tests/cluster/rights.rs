@@ -19,13 +19,7 @@ async fn as_pitstop(lab: &Lab, command: &str, input: &Value) -> crate::lab::Outp
 
 async fn a_recreate_pod_keeps_its_device_and_its_cache_through_an_upgrade_and_an_undo() {
     let lab = Lab::empty(Deployment).await;
-    let (node, device) =
-        (lab.workers().await.remove(0), format!("{}.example.com/gpu", lab.namespace));
-    let offer = async |count: Option<&str>| {
-        let status = json!({"status": {"capacity": {&device: count}}});
-        lab.kubectl(&format!("patch node {node} --subresource=status -p {status}")).await;
-    };
-    offer(Some("1")).await;
+    let device = lab.offer_device(Some("1")).await;
     apply_example(&lab, "model-server", &[("nvidia.com/gpu", &device)]).await;
     let pod = lab.pods().await.remove(0);
     lab.exec(pod.name(), "echo weights >/models/large").await;
@@ -63,7 +57,7 @@ async fn a_recreate_pod_keeps_its_device_and_its_cache_through_an_upgrade_and_an
     lab.set_image("v2").await;
     assert_ne!(lab.rolled_out().await[0].uid(), pod.uid());
     assert_eq!(lab.list("apps/v1", "ReplicaSet").await.len(), 2);
-    offer(None).await;
+    lab.offer_device(None).await;
 }
 
 async fn a_failed_migration_blocks_while_the_pods_serve() {

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::method::Cause;
 use crate::{
+    api::Pull,
     change::{Change, fingerprint, is_pinned, repository_digest, respelt},
     rollout::engine::{health, record::next_spelling, slot},
     snapshot::WorkloadContext,
@@ -50,6 +51,10 @@ fn add(record: &mut Record, container: &Container, image: &str, count: u32, now:
 }
 
 impl WorkloadContext {
+    fn pull_for(&self, pod: &Pod) -> Option<&Pull> {
+        self.stored()?.pulls.get(&slot(pod)?)
+    }
+
     /// `image`, spelt anew if the container would wait for it and its digest on the pod's node is known.
     pub(super) fn prompt_spelling(
         &self,
@@ -59,7 +64,7 @@ impl WorkloadContext {
         now: Timestamp,
     ) -> String {
         let anew = || {
-            let pulled = || self.stored()?.pulls.get(&slot(pod)?)?.digests.get(image);
+            let pulled = || self.pull_for(pod)?.digests.get(image);
             let pulled = pulled().filter(|_| !container.pulls_always).map(String::as_str);
             let digest = repository_digest(image, None).or(pulled)?;
             respelt(image, digest, next_spelling(pod, container))
@@ -74,7 +79,7 @@ impl WorkloadContext {
         let waits = |container: &&Container| {
             let Some(image) = self.target_template().image(&container.name) else { return false };
             let lacks_digest = || {
-                let pull = self.stored().zip(slot(pod)).and_then(|(it, slot)| it.pulls.get(&slot));
+                let pull = self.pull_for(pod);
                 let is_over =
                     pull.is_some_and(|it| it.images.contains(image) || it.failure.is_some());
                 !pulls

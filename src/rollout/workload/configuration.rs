@@ -61,18 +61,6 @@ impl WorkloadContext {
     }
 }
 
-/// `value` gives each of `keys` its new one, or a null to remove it.
-fn with_annotations(
-    template: &Template,
-    keys: &BTreeSet<String>,
-    value: impl Fn(&str) -> Value,
-) -> Template {
-    let annotations = Value::from_iter(keys.iter().map(|key| (key, value(key))));
-    let mut json = Value::clone(template.json());
-    json_patch::merge(&mut json, &serde_json::json!({"metadata": {"annotations": annotations}}));
-    Template::new(json)
-}
-
 impl Pods<'_> {
     /// The pod's template with its stale checksums blank, once a restart would give it the target's configuration.
     pub(super) fn stale_template(&self, pod: &Pod, revision: Option<&str>) -> Option<Template> {
@@ -80,7 +68,8 @@ impl Pods<'_> {
         if keys.is_empty() || !self.aborted_checksums.is_empty() {
             return None;
         }
-        Some(with_annotations(&self.context.template(revision?)?, keys, |_| "".into()))
+        let blanks = Value::from_iter(keys.iter().map(|key| (key, "")));
+        Some(self.context.template(revision?)?.with_annotations(blanks))
     }
 
     /// An abort has nothing to restore in a pod of that revision.
@@ -90,7 +79,8 @@ impl Pods<'_> {
         source.is_some_and(|source| {
             let target = context.target_template();
             let of_target = |key: &str| target.json()["metadata"]["annotations"][key].clone();
-            let change = context.change(&with_annotations(&source, keys, of_target), target);
+            let checksums = Value::from_iter(keys.iter().map(|key| (key, of_target(key))));
+            let change = context.change(&source.with_annotations(checksums), target);
             change.mode() == ChangeMode::Unchanged
         })
     }

@@ -13,6 +13,15 @@ impl Lab {
         json!({"name": self.namespace, "ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": uid}]})
     }
 
+    /// Has the first worker offer so many of a device of this test's own, or none. Returns the device's name.
+    pub async fn offer_device(&self, count: Option<&str>) -> String {
+        let (node, device) =
+            (self.workers().await.remove(0), format!("{}.example.com/gpu", self.namespace));
+        let status = json!({"status": {"capacity": {&device: count}}});
+        self.kubectl(&format!("patch node {node} --subresource=status -p {status}")).await;
+        device
+    }
+
     /// An admission policy for the namespace. `action` is `Deny` or `Warn`.
     pub async fn add_rule(&self, operation: &str, resource: &str, check: Value, action: &str) {
         let (api_version, metadata) = (ADMISSION, self.owned_metadata().await);
