@@ -37,7 +37,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::{
-    admission::{Action, Decision, Freshness, Hook, Request, View},
+    admission::{Action, Decision, Envelope, Freshness, Hook, Request, View},
     snapshot::{Object, Resource, Snapshot},
     strategy::{BaseOrder, Wildcards},
     workload::{Pod, Policy, SharedValues, WorkloadKey},
@@ -75,18 +75,22 @@ fn weights_and_scatter() -> Value {
     json!({"priorityStrategy": {"weightPriority": weights}, "scatterStrategy": [{"key": "zone", "value": "*"}]})
 }
 
-/// The recorded Deployment, with that many pods and a new image.
-fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
+/// The recorded Deployment, under a policy with that spec.
+fn governed(mut spec: Value) -> (Snapshot, WorkloadKey) {
     let files = ["tests/vectors/reviews/state.json".into()];
     let documents = manifests::read::<()>(&files, &mut Vec::new()).unwrap().documents;
     let mut snapshot = manifests::load(documents, "bench", Timestamp::now()).snapshot;
-    let key = WorkloadKey::new("bench", "Deployment", "web").unwrap();
-    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
-    let spec = json!({"targetRef": target, "updateStrategy": weights_and_scatter()});
+    spec["targetRef"] = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let policy = Policy::deserialize(
         json!({"metadata": {"name": "web", "namespace": "bench"}, "spec": spec}),
     );
     snapshot.insert(Object::Policy(policy.unwrap().into()));
+    (snapshot, WorkloadKey::new("bench", "Deployment", "web").unwrap())
+}
+
+/// That Deployment, with that many pods and a new image.
+fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
+    let (mut snapshot, key) = governed(json!({"updateStrategy": weights_and_scatter()}));
     snapshot.clear(Resource::Pods, "bench");
     pods(count, 3).into_iter().for_each(|pod| snapshot.insert(Object::Pod(pod.into())));
     let mut workload = Arc::unwrap_or_clone(snapshot.workload(&key).unwrap().clone());
@@ -206,4 +210,62 @@ fn refuse_it_while_events_stream_in(bencher: Bencher, count: usize) {
         refuse(bencher, &cache, &request);
         is_done.store(true, Ordering::Relaxed);
     });
+}
+
+fn variables(count: usize, version: &str) -> Value {
+    let variable =
+        |index| json!({"name": format!("SETTING_{index}"), "value": format!("{version}-{index}")});
+    (0..count).map(variable).collect()
+}
+
+/// From the review's text to the answer's, where a `Restart` rule covers each of `count` variables.
+fn review_values(bencher: Bencher, count: usize, hook: Hook, review: &Value) {
+    let rule = json!({"containers": ["app"], "field": "env", "treatAs": "Restart"});
+    let (mut snapshot, key) = governed(json!({"changeRules": [rule]}));
+    let context = snapshot.context(&key).unwrap();
+    let mut template = Value::clone(context.workload.template.json());
+    template["spec"]["containers"][0]["env"] = variables(count, "old");
+    let template = change::Template::new(template);
+    let (mut workload, mut set) = (context.workload, context.revisions[0].clone());
+    Arc::make_mut(&mut workload).template = template.clone();
+    Arc::make_mut(&mut set).template = template;
+    snapshot.insert(Object::Workload(workload));
+    snapshot.insert(Object::Revision(set));
+    let (now, text) = (Timestamp::now(), review.to_string());
+    let plans = [(key.clone(), rollout::plan(&snapshot.rollout(&key).unwrap(), now).into())].into();
+    let (snapshot, freshness) = (&snapshot, Freshness::Live);
+    let view = View { snapshot, plans: &plans, freshness, driver: Some("pitstop"), now };
+    let answer = || {
+        let envelope = Envelope::parse(text.as_bytes()).unwrap();
+        let request = envelope.request().unwrap();
+        let verdict = admission::review(hook, &request, &view).or_allow();
+        serde_json::to_string(&envelope.answer(Some(&request), verdict)).unwrap()
+    };
+    let expected = if hook == Hook::Mutate {
+        answer().len() > 100 * count.min(1000)
+    } else {
+        answer().contains("prepared")
+    };
+    assert!(expected, "{}", answer());
+    bencher.bench(answer);
+}
+
+#[divan::bench(args = [100, 1000, 4000], sample_count = 15)]
+fn review_a_release_of_variables(bencher: Bencher, count: usize) {
+    let mut review: Value =
+        include_str!("../tests/vectors/reviews/deployment-update.json").parse().unwrap();
+    review["request"]["object"]["spec"] = review["request"]["oldObject"]["spec"].clone();
+    for (side, version) in [("oldObject", "old"), ("object", "new")] {
+        review["request"][side]["spec"]["template"]["spec"]["containers"][0]["env"] =
+            variables(count, version);
+    }
+    review_values(bencher, count, Hook::Validate, &review);
+}
+
+#[divan::bench(args = [100, 1000, 4000], sample_count = 15)]
+fn review_a_new_pod_with_variables(bencher: Bencher, count: usize) {
+    let mut review: Value =
+        include_str!("../tests/vectors/reviews/pod-create.json").parse().unwrap();
+    review["request"]["object"]["spec"]["containers"][0]["env"] = variables(count, "old");
+    review_values(bencher, count, Hook::Mutate, &review);
 }

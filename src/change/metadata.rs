@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Role, Template,
+    Role,
     comparison::Comparison,
+    configuration::configuration_mounts,
     difference::differences,
     restart::follow_configuration,
-    template::{TemplateContainer, entries},
+    template::{RESTARTED_AT, has_sub_path},
 };
 use crate::api::marks;
-
-pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 const VERSION_LABELS: [&str; 5] = [
     "app.kubernetes.io/version",
@@ -134,39 +133,9 @@ fn checksum_obstacle(comparison: &mut Comparison) -> Option<String> {
                     "container {name:?} would not restart to read the new configuration"
                 ));
             }
-            let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
-            let mut mounts = configuration_mounts(template, container);
-            mounts
-                .any(|it| is_set(&it["subPath"]) || is_set(&it["subPathExpr"]))
+            configuration_mounts(template, container)
+                .any(has_sub_path)
                 .then(|| format!("container {name:?} mounts a ConfigMap or Secret by subPath"))
         })
-    })
-}
-
-pub(super) fn reads_configuration(template: &Template, container: TemplateContainer) -> bool {
-    let is_reference = |variable: &Value| {
-        ["configMapKeyRef", "secretKeyRef"]
-            .iter()
-            .any(|kind| variable["valueFrom"][kind].is_object())
-    };
-    configuration_mounts(template, container).next().is_some()
-        || container.json["envFrom"].is_array()
-        || entries(&container.json["env"]).iter().any(is_reference)
-}
-
-fn configuration_mounts<'a>(
-    template: &'a Template,
-    container: TemplateContainer<'a>,
-) -> impl Iterator<Item = &'a Value> {
-    let mounts = entries(&container.json["volumeMounts"]).iter();
-    mounts.filter(|mount| holds_configuration(template, &mount["name"]))
-}
-
-fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
-    let is_configuration = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
-    let volumes = entries(&template.json()["spec"]["volumes"]).iter();
-    volumes.filter(|volume| volume["name"] == *volume_name).any(|volume| {
-        is_configuration(volume)
-            || entries(&volume["projected"]["sources"]).iter().any(is_configuration)
     })
 }

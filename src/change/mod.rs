@@ -7,6 +7,7 @@ mod amounts;
 mod bounds;
 mod classify;
 mod comparison;
+mod configuration;
 mod created;
 mod defaults;
 mod difference;
@@ -36,6 +37,7 @@ use crate::api::Rights;
 pub use amounts::{Amounts, ResourceKey, Resources};
 pub use bounds::is_too_large;
 pub use classify::classify;
+pub use configuration::{checksums_between, readers_left_running};
 pub use created::Created;
 pub use difference::Difference;
 pub use fixed::has_own_restart_rules;
@@ -43,12 +45,13 @@ pub use image::{
     has_foreign_digest, is_pinned, names_digest_of, plain_image, repository_digest, respelt,
     same_image, spelling_number,
 };
-pub use metadata::RESTARTED_AT;
 pub use quantity::Quantity;
 pub use resources::qos_of;
 pub use restore::restored;
 pub use rules::{ReloadTarget, reload_target};
-pub use template::{Role, Template, TemplateContainer, fingerprint, items};
+pub use template::{
+    RESTARTED_AT, Role, Template, TemplateContainer, fingerprint, has_sub_path, items,
+};
 pub use validate::{check_request_path, rule_warnings, validate_rules};
 pub use values::{
     NewValue, Slot, can_move, may_show, movable_values, set_values, values_to_prepare, variables,
@@ -180,7 +183,7 @@ impl Change {
 
     /// The recreate is the one that `kubectl rollout restart` asks for, and no other.
     pub fn is_restart_request(&self) -> bool {
-        let path = format!("metadata.annotations[{}]", metadata::RESTARTED_AT);
+        let path = format!("metadata.annotations[{RESTARTED_AT}]");
         matches!(&self.reasons[..], [only] if only.path == path && only.message != difference::REMOVED)
     }
 }

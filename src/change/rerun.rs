@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Role, Template,
     comparison::Comparison,
-    template::{TemplateContainer, entries},
+    template::{TemplateContainer, entries, has_sub_path},
 };
 use crate::api::{ChangeRule, Treatment};
 
@@ -52,12 +52,11 @@ pub(super) fn rerun(container: TemplateContainer, comparison: &mut Comparison) {
 }
 
 fn beyond_an_ephemeral_container(container: &Value) -> Option<&'static str> {
-    let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
     let (mounts, resources) = (entries(&container["volumeMounts"]), &container["resources"]);
     let asked = ["requests", "limits"].iter().filter_map(|it| resources[it].as_object()).flatten();
     let mut asked = asked.map(|(name, _)| name.as_str());
     let reads_own = |it: &Value| it["valueFrom"]["resourceFieldRef"].is_object();
-    if mounts.iter().any(|it| is_set(&it["subPath"]) || is_set(&it["subPathExpr"])) {
+    if mounts.iter().any(has_sub_path) {
         Some("its subPath mount")
     } else if resources["claims"].is_array()
         || asked.any(|name| !["cpu", "memory", "ephemeral-storage"].contains(&name))

@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::{
     NewValue, RESTARTED_AT, Role, Slot,
     comparison::Comparison,
+    configuration::reads_configuration,
     defaults::pull_policy,
     is_pinned,
-    metadata::{self, Map, reads_configuration},
+    metadata::{self, Map},
     rerun::{followers, rerun},
     template::{TemplateContainer, entries},
     values::{can_take_values, may_show, movable_values, set_values},

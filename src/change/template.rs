@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{Quantity, ResourceKey};
 use crate::api::marks;
 
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub(super) const LISTS: [&str; 2] = ["initContainers", "containers"];
 
 /// A pod template as raw JSON. Two are equal when a workload's controller takes them for the same.
@@ -173,6 +174,10 @@ pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
 
 pub(super) fn entries(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn has_sub_path(mount: &Value) -> bool {
+    ["subPath", "subPathExpr"].iter().any(|it| mount[it].as_str().is_some_and(|it| !it.is_empty()))
 }
 
 /// An empty object often means something (`emptyDir`, a selector), so only these are the same as none.

@@ -20,10 +20,17 @@ pub(super) async fn read(
     rights: Rights,
 ) -> kube::Result<Vec<SeenConfigMap>> {
     let (api, mut seen) = (Api::<ConfigMap>::namespaced(client.clone(), namespace), Vec::new());
-    for (index, used) in ConfigMapUse::all_in(template).iter().enumerate() {
-        if !rights.pod_config_maps || index == MOST_READS {
-            seen.push(used.unread());
+    let uses = ConfigMapUse::all_in(template);
+    for (index, used) in uses.iter().enumerate() {
+        if index == MOST_READS {
+            // One entry stands for the rest, so that the ledger stays small.
+            let read_once_by =
+                uses[index..].iter().flat_map(|it| it.read_once_by.clone()).collect();
+            seen.push(SeenConfigMap { read_once_by, ..used.unread() });
             break;
+        } else if !rights.pod_config_maps {
+            seen.push(used.unread());
+            continue;
         }
         // A volume may name anything, and the name becomes part of a path.
         let answer =

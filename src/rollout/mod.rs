@@ -15,7 +15,7 @@ pub mod workload;
 mod write;
 
 pub use engine::{Line, PULLER_CONTAINER, Place, Report, WATCH_LAG};
-pub use workload::{Admission, Cause, Method, Plan, Plans, Share, readers_left_running};
+pub use workload::{Admission, Cause, Method, Plan, Plans, Share};
 pub use write::{
     Addition, Images, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit,
     Write,

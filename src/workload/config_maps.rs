@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     api::{ConfigMapState, SeenConfigMap},
-    change::{Role, Template, TemplateContainer, items},
+    change::{Role, Template, TemplateContainer, has_sub_path, items},
 };
 
 #[derive(Debug, Default)]
@@ -34,9 +34,7 @@ impl ConfigMapUse {
             // The kubelet sets up only the volumes that a container mounts.
             for mount in items(&json["volumeMounts"]) {
                 let Some(&volume) = volumes.get(&mount["name"].as_str()) else { continue };
-                let is_once = role == Role::Init
-                    || mount["subPath"].is_string()
-                    || mount["subPathExpr"].is_string();
+                let is_once = role == Role::Init || has_sub_path(mount);
                 let sources = items(&volume["projected"]["sources"]).chain([volume]);
                 references.extend(sources.map(|it| (&it["configMap"], is_once.then_some(name))));
             }

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     api::ChangeRule,
-    change::{Change, ChangeMode, Difference, Features, Quantity, classify, items},
+    change::{
+        Change, ChangeMode, Difference, Features, Quantity, classify, items, readers_left_running,
+    },
     report::{Forecast, forecast},
-    rollout::readers_left_running,
     snapshot::{Object, Resource, Snapshot},
     workload::{ConfigMapUse, Policy, Workload},
 };

@@ -175,7 +175,10 @@ async fn the_config_maps_that_a_pod_needs_are_read_only_with_the_right() {
         ]
     );
     assert_eq!(json!(seen[1].created), metadata["creationTimestamp"]);
-    assert_eq!(Vec::from_iter(read(Rights::default()).await.iter().map(|it| it.state)), [Unread]);
+    assert_eq!(
+        Vec::from_iter(read(Rights::default()).await.iter().map(|it| it.state)),
+        [Unread; 6]
+    );
 }
 
 #[tokio::test]

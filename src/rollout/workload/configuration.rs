@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::pods::Pods;
 use crate::{
-    api::{ChangeRule, Progress, Reason, Treatment},
-    change::{Change, ChangeMode, RESTARTED_AT, Template},
+    api::{Progress, Reason},
+    change::{ChangeMode, Template, checksums_between},
     rollout::{
         engine::Member,
         write::{PodEdit, PodWrite},
@@ -16,36 +16,6 @@ use crate::{
     snapshot::WorkloadContext,
     workload::{Pod, Record},
 };
-
-/// The annotations that say that the two go with different configuration.
-fn checksums_between(rules: &[ChangeRule], one: &Template, other: &Template) -> BTreeSet<String> {
-    let is_checksum = |key: &str| {
-        let restarts = |rule: &ChangeRule| {
-            rule.treat_as == Some(Treatment::Restart)
-                && rule.field == "metadata.annotations"
-                && rule.selects(key)
-        };
-        key != RESTARTED_AT && (key.contains("checksum") || rules.iter().any(restarts))
-    };
-    let [one, other] = [one, other].map(|it| &it.json()["metadata"]["annotations"]);
-    let keys = [one, other].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
-    keys.filter(|key| one[key] != other[key] && is_checksum(key)).cloned().collect()
-}
-
-/// Those of a ConfigMap's `readers` that would not learn of an edit by `change`. Where the template has checksums,
-/// those tell of edits, and any other write is taken for one of metadata.
-pub fn readers_left_running<'a>(
-    readers: &'a BTreeSet<String>,
-    change: &'a Change,
-    template: &Template,
-    rules: &[ChangeRule],
-) -> impl Iterator<Item = &'a String> + use<'a> {
-    let is_untold = change.mode() == ChangeMode::InPlace
-        && checksums_between(rules, template, &Template::default()).is_empty();
-    readers.iter().filter(move |name| {
-        is_untold && !change.restarts.contains(*name) && !change.reruns.contains(name)
-    })
-}
 
 impl WorkloadContext {
     pub fn checksums_between(&self, one: &Template, other: &Template) -> BTreeSet<String> {

@@ -26,7 +26,6 @@ mod source;
 mod stand_ins;
 mod words;
 
-pub use configuration::readers_left_running;
 pub use ledger::current as current_ledger;
 pub use method::{Cause, Method, forbidden};
 pub use plan::{Admission, Plan, Plans, plan};

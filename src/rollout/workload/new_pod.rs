@@ -1,9 +1,11 @@
 //! Whether a pod that goes in place is shown to end as a new one does. In doubt, it is replaced.
 
-use super::{configuration::readers_left_running, method::Cause, pods::Pods, preview};
+use jiff::Timestamp;
+
+use super::{method::Cause, pods::Pods, preview};
 use crate::{
     api::{ConfigMapState, Preview, Pull, SeenConfigMap},
-    change::{Change, ChangeMode, is_pinned, repository_digest},
+    change::{Change, ChangeMode, is_pinned, readers_left_running, repository_digest},
     rollout::engine::{self, Member, slot, some_pods},
     snapshot::WorkloadContext,
     workload::{Container, Gate, Kind, OwnStrategy, Pod},
@@ -71,8 +73,12 @@ fn moved_tag(pods: &Pods, pod: &Pod, change: &Change) -> Option<Cause> {
 /// A container that goes on running lacks an edit that a new one would read.
 fn unread_edit(pods: &Pods, seen: &SeenConfigMap, pod: &Pod, change: &Change) -> Option<String> {
     let (context, name) = (pods.context, &seen.name);
-    let is_absent = seen.state == ConfigMapState::Absent;
-    let written = if is_absent { pods.input.clock.now } else { seen.written? };
+    let (what, written) = match (seen.state, seen.written) {
+        (ConfigMapState::Missing, _) => return None,
+        (ConfigMapState::Absent, _) => ("may have been deleted", Timestamp::MAX),
+        (_, None) => ("may have been edited", Timestamp::MAX),
+        (_, Some(at)) => ("has been edited", at),
+    };
     let started_before = |container: &&String| {
         let started = pod.container(container).and_then(|it| it.state.running_since);
         started.or(pod.meta.created).is_some_and(|at| at < written)
@@ -80,7 +86,6 @@ fn unread_edit(pods: &Pods, seen: &SeenConfigMap, pod: &Pod, change: &Change) ->
     let (template, rules) = (context.target_template(), context.rules());
     let container =
         readers_left_running(&seen.read_once_by, change, template, rules).find(started_before)?;
-    let what = if is_absent { "may have been deleted" } else { "has been edited" };
     Some(format!("ConfigMap {name:?} {what} since container {container:?} read it"))
 }
 

@@ -344,3 +344,17 @@ fn a_pod_is_replaced_if_it_would_keep_the_values_of_a_deleted_optional_config_ma
     script.says(Recreating, "ConfigMap \"web\" may have been deleted");
     script.until("a pod to be replaced", |it| it.history().deleted() == ["web-2"]);
 }
+
+#[test]
+fn a_pod_is_replaced_if_it_would_keep_the_values_of_a_config_map_that_cannot_be_read() {
+    let mut script = Script::empty(StatefulSet);
+    script.grant(Rights::default());
+    script.config_map("web", "old");
+    script.deploy(app_with(json!({"envFrom": [{"configMapRef": {"name": "web"}}]})));
+    script.govern(json!({}));
+    script.config_map("web", "new");
+    label(&mut script, "1");
+    script.says(Recreating, "ConfigMap \"web\" may have been edited");
+    script.rolled_out();
+    assert_all_read(&script, "new");
+}
