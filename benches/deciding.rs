@@ -13,8 +13,9 @@ mod product {
     pub mod rollout;
     pub mod snapshot;
     pub mod strategy;
+    pub mod template;
     pub mod validate;
-    pub mod workload;
+    pub mod view;
 }
 
 use std::{
@@ -30,8 +31,8 @@ use std::{
 use divan::Bencher;
 use jiff::{SignedDuration, Timestamp};
 use product::{
-    admission, api, cache::Cache, change, manifests, rollout, snapshot, strategy, validate,
-    workload,
+    admission, api, cache::Cache, change, manifests, rollout, snapshot, strategy, template,
+    validate, view,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,7 +41,7 @@ use self::{
     admission::{Action, Decision, Envelope, Freshness, Hook, Request, View},
     snapshot::{Object, Resource, Snapshot},
     strategy::{BaseOrder, Wildcards},
-    workload::{Pod, Policy, SharedValues, WorkloadKey},
+    view::{Pod, Policy, SharedValues, WorkloadKey},
 };
 
 fn main() {
@@ -96,7 +97,7 @@ fn rollout_of(count: usize) -> (Snapshot, WorkloadKey) {
     let mut workload = Arc::unwrap_or_clone(snapshot.workload(&key).unwrap().clone());
     let mut template = Value::clone(workload.template.json());
     template["spec"]["containers"][0]["image"] = "demo.local/app:next".into();
-    workload.template = change::Template::new(template);
+    workload.template = template::Template::new(template);
     workload.replicas = count;
     snapshot.insert(Object::Workload(workload.into()));
     manifests::add_target(&mut snapshot, &key);
@@ -225,7 +226,7 @@ fn review_values(bencher: Bencher, count: usize, hook: Hook, review: &Value) {
     let context = snapshot.context(&key).unwrap();
     let mut template = Value::clone(context.workload.template.json());
     template["spec"]["containers"][0]["env"] = variables(count, "old");
-    let template = change::Template::new(template);
+    let template = template::Template::new(template);
     let (mut workload, mut set) = (context.workload, context.revisions[0].clone());
     Arc::make_mut(&mut workload).template = template.clone();
     Arc::make_mut(&mut set).template = template;

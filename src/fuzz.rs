@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use crate::{
     admission::{Decision, Envelope, Freshness, Hook, View, review},
     api::Amount,
-    change::{Quantity, names_digest_of, same_image},
     manifests,
     rollout::{Plans, plan},
     snapshot::{Object, Resource, Snapshot},
+    template::{Quantity, names_digest_of, same_image},
 };
 
 fn rounds(default: u64) -> impl Iterator<Item = (u64, Rng)> {

@@ -1,17 +1,19 @@
 //! Pitstop upgrades the containers of Kubernetes workloads in place. The interface is the `pitstop` command.
 //!
 //! Data flows one way: from watches or files to a snapshot, to a plan, to a verdict, writes or print. Each module
-//! uses only those listed before it, and the first nine have no client, clock or async.
+//! uses only those listed before it, and the first ten have no client, clock or async.
 
 mod api;
 
 mod strategy;
 
-mod change;
+mod template;
 
-mod workload;
+mod view;
 
 mod snapshot;
+
+mod change;
 
 mod rollout;
 

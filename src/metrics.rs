@@ -15,7 +15,7 @@ use crate::{
     report::unlisted,
     rollout::Plans,
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, Sidecar},
+    view::{Kind, Sidecar},
 };
 
 pub static METRICS: LazyLock<Metrics> =

@@ -8,7 +8,7 @@ use super::{
     verdict::{Patch, Verdict},
     view::{Outcome, View},
 };
-use crate::{rollout::kruise, validate::check_strategy, workload::Workload};
+use crate::{rollout::kruise, validate::check_strategy, view::Workload};
 
 pub(super) fn hold(request: &Request, old: &Workload, new: &Arc<Workload>, view: &View) -> Outcome {
     if view.driver == Some(&request.user) {

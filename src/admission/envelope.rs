@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::clipped,
     snapshot::{HEAVIEST, HEAVIEST_WRITTEN, Object, Resource, is_too_heavy},
-    workload::{Meta, Pod},
+    view::{Meta, Pod},
 };
 
 pub(super) const API_VERSION: &str = "admission.k8s.io/v1";

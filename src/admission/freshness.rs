@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::request::Action;
 use crate::{
     api::marks,
-    rollout::{Plans, WATCH_LAG},
+    rollout::Plans,
     snapshot::Snapshot,
-    workload::{Meta, Node, WorkloadKey},
+    view::{Meta, Node, WATCH_LAG, WorkloadKey},
 };
 
 /// Between a pod's review and its storing, and between two replicas' clocks.

@@ -10,7 +10,7 @@ use crate::{
     api::{Position, marks},
     change::Entries,
     rollout::{Addition, PartitionEdit, PodEdit, ResourceEdit, SettingEdit},
-    workload::{Container, Custom, Pod},
+    view::{Container, Custom, Pod},
 };
 
 pub fn render(patch: &Patch, action: &Action) -> json_patch::Patch {

@@ -11,12 +11,13 @@ use super::{
 };
 use crate::{
     api::{ChangeRule, DrivenBy, marks},
-    change::{Change, Template, restored},
+    change::{Change, restored},
     rollout::{
         Cause, Method, PodEdit, sidecar,
         workload::{edit, prepare},
     },
-    workload::{Gate, Kind, OwnStrategy, Pod},
+    template::Template,
+    view::{Gate, Kind, OwnStrategy, Pod},
 };
 
 pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {

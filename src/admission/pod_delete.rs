@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, marks},
-    rollout::{Share, WATCH_LAG, engine::hooks::Moment},
-    workload::{Fit, Kind, Placement, Pod},
+    rollout::{Share, engine::hooks::Moment},
+    view::{Fit, Kind, Placement, Pod, WATCH_LAG},
 };
 
 pub(super) fn review(request: &Request, pod: &Pod, plain: bool, view: &View) -> Outcome {

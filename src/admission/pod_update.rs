@@ -12,13 +12,14 @@ use super::{
 };
 use crate::{
     api::{Violation, marks},
-    change::{Change, Role},
+    change::Change,
     rollout::{
         Method, Report,
-        engine::{Clock, record},
+        engine::record,
         workload::edit::{self, Pace},
     },
-    workload::{Container, Pod},
+    template::Role,
+    view::{Clock, Container, Pod},
 };
 
 /// An image change to a pod under a policy.

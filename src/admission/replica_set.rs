@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::DrivenBy,
-    workload::{ReplicaSet, Revision},
+    view::{ReplicaSet, Revision},
 };
 
 fn controllers_case<'a>(

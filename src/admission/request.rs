@@ -6,7 +6,7 @@ use arcstr::ArcStr;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::workload::{ClusterPolicy, Kind, Meta, Pod, Policy, Revision, Sidecar, Workload};
+use crate::view::{ClusterPolicy, Kind, Meta, Pod, Policy, Revision, Sidecar, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hook {

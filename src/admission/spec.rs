@@ -13,7 +13,7 @@ use crate::{
         check_policy, check_policy_edit, check_sidecar, check_sidecar_edit, check_sidecar_release,
         check_template_change, check_workload,
     },
-    workload::{ClusterPolicy, Kind, Meta, Policy, Sidecar, Workload, WorkloadKey},
+    view::{ClusterPolicy, Kind, Meta, Policy, Sidecar, Workload, WorkloadKey},
 };
 
 pub(super) const TOO_LARGE: &str = "has more fields or text than Pitstop reads";

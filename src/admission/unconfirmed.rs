@@ -7,7 +7,7 @@ use super::{
     verdict::Verdict,
     view::View,
 };
-use crate::{api::marks, workload::Kind};
+use crate::{api::marks, view::Kind};
 
 /// The cache decides, but it lets no controller take a step that cannot be undone unless it is sure. A refused
 /// controller tries again. Pods are still created, so the workload can grow.

@@ -3,7 +3,7 @@ use serde_json::Value;
 use crate::{
     api::Violation,
     rollout::{PartitionEdit, PodEdit},
-    workload::Pod,
+    view::Pod,
 };
 
 #[derive(Debug, Default)]

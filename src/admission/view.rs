@@ -11,7 +11,7 @@ use crate::{
     api::DrivenBy,
     rollout::{Plan, Plans},
     snapshot::{Snapshot, WorkloadContext},
-    workload::{Meta, Pod, WorkloadKey},
+    view::{Meta, Pod, WorkloadKey},
 };
 
 pub struct View<'a> {

@@ -109,3 +109,20 @@ pub enum HttpMethod {
     Post,
     Put,
 }
+
+impl ChangeRule {
+    pub fn narrows(&self) -> bool {
+        !self.names.is_empty() || !self.prefixes.is_empty()
+    }
+
+    pub fn selects(&self, name: &str) -> bool {
+        !self.narrows()
+            || self.names.iter().any(|wanted| wanted == name)
+            || self.prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// It lets some container's values change in place.
+    pub fn prepares(&self) -> bool {
+        self.treat_as == Some(Treatment::Restart) && !self.field.starts_with("metadata.")
+    }
+}

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Difference, Template, template::entries};
+use super::Difference;
+use crate::template::{Template, entries};
 
 pub fn is_too_large(template: &Template) -> bool {
     excess(template).is_some()

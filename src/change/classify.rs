@@ -1,10 +1,13 @@
 use serde_json::Value;
 
 use super::{
-    Change, Features, RESTARTED_AT, Role, Template, bounds, comparison::Comparison, defaults,
-    difference::differences, fixed, metadata, resources, restart, rules, template::drop_absent,
+    Change, bounds, comparison::Comparison, defaults, difference::differences, fixed, metadata,
+    resources, restart, rules,
 };
-use crate::api::ChangeRule;
+use crate::{
+    api::ChangeRule,
+    template::{Features, RESTARTED_AT, Role, Template, drop_absent},
+};
 
 pub fn classify(
     old: &Template,

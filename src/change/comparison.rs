@@ -1,7 +1,10 @@
 use serde_json::Value;
 
-use super::{Change, Difference, Features, ResourceKey, Template, template::TemplateContainer};
-use crate::api::ChangeRule;
+use super::{Change, Difference};
+use crate::{
+    api::ChangeRule,
+    template::{Features, ResourceKey, Template, TemplateContainer},
+};
 
 pub(super) struct Comparison<'a> {
     pub old: &'a Template,

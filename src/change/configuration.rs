@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    Change, ChangeMode, Template,
-    template::{RESTARTED_AT, TemplateContainer, entries},
+use super::{Change, ChangeMode};
+use crate::{
+    api::{ChangeRule, Treatment},
+    template::{RESTARTED_AT, Template, TemplateContainer, entries},
 };
-use crate::api::{ChangeRule, Treatment};
 
 /// The annotations that say that the two templates go with different configuration.
 pub fn checksums_between(

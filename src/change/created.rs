@@ -6,12 +6,14 @@
 use serde_json::{Value, json};
 
 use super::{
-    Change, Difference, Quantity, Template,
+    Change, Difference,
     difference::{ADDED, CHANGES, REMOVED, differences},
-    fixed, set_values,
-    template::{LISTS, entries},
+    fixed,
 };
-use crate::api::{QosClass, marks};
+use crate::{
+    api::{QosClass, marks},
+    template::{LISTS, Quantity, Template, entries, set_values},
+};
 
 /// The API server gives each pod's token volume a random ending.
 const TOKEN_VOLUME: &str = "kube-api-access-";

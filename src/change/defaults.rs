@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::template::{LISTS, drop_absent, entries};
+use crate::template::{LISTS, drop_absent, entries};
 
 /// Fields by dotted path, with a value. `*` is each entry of a list.
 type Table = Vec<(String, Value)>;

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{
-    Change, Difference, Quantity, ResourceKey, Role, Template,
-    difference::MOST_DIFFERENCES,
-    rerun::followers,
-    template::{TemplateContainer, entries},
+use super::{Change, Difference, difference::MOST_DIFFERENCES, rerun::followers};
+use crate::{
+    api::{clipped, marks},
+    template::{
+        Quantity, ResourceKey, Role, Template, TemplateContainer, entries, has_own_restart_rules,
+    },
 };
-use crate::api::{clipped, marks};
 
 /// Its controller's labels. Pitstop changes them only once the new containers run.
 const REVISION_LABELS: [&str; 3] =
@@ -171,14 +171,6 @@ pub(super) fn obstacles(old: &Template, new: &Template, change: &Change) -> Vec<
     found.extend(anti_affinity(new, change));
     found.dedup();
     found
-}
-
-/// With those, the stop of an upgrade may restart every container of the pod, or leave this one stopped.
-pub fn has_own_restart_rules<'a>(
-    restart_policy: Option<&str>,
-    mut actions: impl Iterator<Item = &'a str>,
-) -> bool {
-    restart_policy.is_some_and(|it| it != "Always") || actions.any(|it| it != "Restart")
 }
 
 fn restart_rules(template: &Template, change: &Change) -> Option<Difference> {

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Role,
-    comparison::Comparison,
-    configuration::configuration_mounts,
-    difference::differences,
+    comparison::Comparison, configuration::configuration_mounts, difference::differences,
     restart::follow_configuration,
-    template::{RESTARTED_AT, has_sub_path},
 };
-use crate::api::marks;
+use crate::{
+    api::marks,
+    template::{Map, RESERVED, RESTARTED_AT, Role, has_sub_path},
+};
 
 const VERSION_LABELS: [&str; 5] = [
     "app.kubernetes.io/version",
@@ -21,42 +20,6 @@ const VERSION_LABELS: [&str; 5] = [
     "chart",
     "tags.datadoghq.com/version",
 ];
-
-/// Key prefixes that Kubernetes will not change on a pod, or that others keep their books under.
-pub(super) const RESERVED: [&str; 9] = [
-    "container.apparmor.security.beta.kubernetes.io/",
-    "container.seccomp.security.alpha.kubernetes.io/",
-    "seccomp.security.alpha.kubernetes.io/",
-    "kubernetes.io/config.",
-    "controller-revision-hash",
-    "pod-template-",
-    "pitstop.dev/",
-    "reload.pitstop.dev/",
-    marks::VALUE_PREFIX,
-];
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Map {
-    Labels,
-    Annotations,
-}
-
-impl Map {
-    pub fn at(field: &str) -> Option<Self> {
-        [Self::Labels, Self::Annotations].into_iter().find(|map| map.path() == field)
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Labels => "labels",
-            Self::Annotations => "annotations",
-        }
-    }
-
-    fn path(self) -> String {
-        format!("metadata.{}", self.name())
-    }
-}
 
 /// No rule may swallow the pods' opting out, and only one that names it takes `kubectl rollout restart`.
 pub(super) fn take_requests(comparison: &mut Comparison) {

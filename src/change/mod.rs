@@ -3,7 +3,6 @@
 //! It works on raw JSON, so that a field from a newer Kubernetes is a difference like any other. Each step takes
 //! the parts that it can account for out of both templates, and whatever still differs forces a recreate.
 
-mod amounts;
 mod bounds;
 mod classify;
 mod comparison;
@@ -11,78 +10,33 @@ mod configuration;
 mod created;
 mod defaults;
 mod difference;
-mod fields;
 mod fixed;
-mod image;
 mod metadata;
-mod quantity;
 mod rerun;
 mod resources;
 mod restart;
 mod restore;
 mod rules;
 mod secrets;
-mod template;
 #[cfg(test)]
 mod tests;
-mod validate;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::api::Rights;
+use crate::template::{RESTARTED_AT, ResourceKey};
 
-pub use amounts::{Amounts, ResourceKey, Resources};
 pub use bounds::is_too_large;
 pub use classify::classify;
 pub use configuration::{checksums_between, readers_left_running};
 pub use created::Created;
 pub use difference::Difference;
-pub use fixed::has_own_restart_rules;
-pub use image::{
-    has_foreign_digest, is_pinned, names_digest_of, plain_image, repository_digest, respelt,
-    same_image, spelling_number,
-};
-pub use quantity::Quantity;
 pub use resources::qos_of;
 pub use restore::restored;
 pub use rules::{ReloadTarget, reload_target};
-pub use template::{
-    RESTARTED_AT, Role, Template, TemplateContainer, fingerprint, has_sub_path, items,
-};
-pub use validate::{check_request_path, rule_warnings, validate_rules};
-pub use values::{
-    NewValue, Slot, can_move, may_show, movable_values, set_values, values_to_prepare, variables,
-};
-
-/// What the cluster can do to a running pod.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Features {
-    pub restarts_sidecars: bool,
-    pub resizes: bool,
-    pub lowers_memory_limits: bool,
-    pub rights: Rights,
-}
-
-impl Features {
-    /// `minor` is the oldest 1.x among the API server and the kubelets.
-    pub fn of(minor: u32, serves_resize: bool) -> Self {
-        Self {
-            restarts_sidecars: minor >= 32,
-            resizes: serves_resize && minor >= 33,
-            lowers_memory_limits: minor >= 34,
-            rights: Rights::ALL,
-        }
-    }
-}
-
-impl Default for Features {
-    fn default() -> Self {
-        Self::of(u32::MAX, true)
-    }
-}
+pub use values::{NewValue, may_show, values_to_prepare};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum ChangeMode {

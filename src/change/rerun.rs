@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    Role, Template,
-    comparison::Comparison,
-    template::{TemplateContainer, entries, has_sub_path},
+use super::comparison::Comparison;
+use crate::{
+    api::{ChangeRule, Treatment},
+    template::{Role, Template, TemplateContainer, entries, has_sub_path},
 };
-use crate::api::{ChangeRule, Treatment};
 
 /// The kubelet mounts these read-only, whatever the mount says.
 const READ_ONLY: [&str; 5] = ["configMap", "secret", "downwardAPI", "projected", "image"];

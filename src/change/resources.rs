@@ -2,13 +2,11 @@
 
 use serde_json::Value;
 
-use super::{
-    Quantity, ResourceKey, Resources, Role, Template,
-    comparison::Comparison,
-    restart::restart,
-    template::{TemplateContainer, entries},
+use super::{comparison::Comparison, restart::restart};
+use crate::{
+    api::QosClass,
+    template::{Quantity, ResourceKey, Resources, Role, Template, TemplateContainer, entries},
 };
-use crate::api::QosClass;
 
 fn amount(template: &Template, container: &str, key: ResourceKey) -> Option<Quantity> {
     Quantity::from_json(template.resource(container, key)?)

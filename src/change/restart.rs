@@ -3,17 +3,21 @@
 use serde_json::Value;
 
 use super::{
-    NewValue, RESTARTED_AT, Role, Slot,
+    NewValue,
     comparison::Comparison,
     configuration::reads_configuration,
     defaults::pull_policy,
-    is_pinned,
-    metadata::{self, Map},
+    metadata,
     rerun::{followers, rerun},
-    template::{TemplateContainer, entries},
-    values::{can_take_values, may_show, movable_values, set_values},
+    values::{can_take_values, may_show},
 };
-use crate::api::{ChangeRule, Treatment};
+use crate::{
+    api::{ChangeRule, Treatment},
+    template::{
+        Map, RESTARTED_AT, Role, Slot, TemplateContainer, entries, is_pinned, movable_values,
+        set_values,
+    },
+};
 
 impl ChangeRule {
     /// No prefix stands for `kubectl rollout restart`, which is also the way to get new pods.

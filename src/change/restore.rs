@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Change, Template, items};
+use super::Change;
+use crate::template::{Template, items};
 
 /// Admission derives nothing from these, as it does a priority from its class.
 const RESTORABLE: [&str; 4] =

@@ -6,14 +6,12 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 
 use super::{
-    Difference, Reload, Role, Slot, Template,
-    comparison::Comparison,
-    difference::differences,
-    metadata::{self, Map},
-    rerun, restart,
-    template::{TemplateContainer, drop_absent, entries},
+    Difference, Reload, comparison::Comparison, difference::differences, metadata, rerun, restart,
 };
-use crate::api::{ChangeRule, HttpMethod, Only, Treatment, marks};
+use crate::{
+    api::{ChangeRule, HttpMethod, Only, Treatment, marks},
+    template::{Map, Role, Slot, Template, TemplateContainer, drop_absent, entries},
+};
 
 /// Of a `when` that is compared as JSON, whose tree takes up to a hundred times as much.
 const LONGEST_CONDITION: usize = 4096;
@@ -172,10 +170,6 @@ impl ChangeRule {
         })
     }
 
-    pub fn narrows(&self) -> bool {
-        !self.names.is_empty() || !self.prefixes.is_empty()
-    }
-
     /// The names of the entries that it could pick in the template.
     pub fn entries_in<'a>(&self, template: &'a Template) -> Vec<&'a str> {
         let is_for_containers = !self.containers.is_empty() || !self.init_containers.is_empty();
@@ -186,12 +180,6 @@ impl ChangeRule {
             keys.chain(entries(whole).iter().filter_map(name_of))
         });
         names.collect()
-    }
-
-    pub fn selects(&self, name: &str) -> bool {
-        !self.narrows()
-            || self.names.iter().any(|wanted| wanted == name)
-            || self.prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     /// The part of a field that the rule is about, and the rest. An empty side is `Null`.

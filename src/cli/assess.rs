@@ -15,7 +15,7 @@ use crate::{
     cluster::Reading,
     report::{Assessment, Choice, assess},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, WorkloadKey},
+    view::{Kind, WorkloadKey},
 };
 
 /// Of each list, in the text.

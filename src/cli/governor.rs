@@ -12,7 +12,7 @@ use crate::{
     report::unlisted,
     rollout::{Plan, plan},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, Meta, Policy, Sidecar, Version, WorkloadKey},
+    view::{Kind, Meta, Policy, Sidecar, Version, WorkloadKey},
 };
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Governor {
             }
         };
         // The name becomes part of a URL.
-        if !crate::workload::is_object_name(name) {
+        if !crate::view::is_object_name(name) {
             places.clear();
         }
         for (resource, namespace) in places {
@@ -72,7 +72,7 @@ impl Governor {
 
     async fn of_workload(client: &Client, key: &WorkloadKey) -> anyhow::Result<Self> {
         let WorkloadKey { namespace, kind, name } = key;
-        ensure!(crate::workload::is_object_name(name), "{name:?} is not the name of a workload");
+        ensure!(crate::view::is_object_name(name), "{name:?} is not the name of a workload");
         let workload = cluster::get(client, Resource::Workloads(*kind), namespace, name).await?;
         let mut snapshot = Snapshot::default();
         snapshot.insert(

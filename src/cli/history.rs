@@ -15,7 +15,7 @@ use crate::{
     api::Release,
     cluster,
     snapshot::{Object, Resource},
-    workload::Sidecar,
+    view::Sidecar,
 };
 
 #[derive(Args)]

@@ -28,7 +28,7 @@ use kube::{
 use self::output::{Format, note};
 use crate::{
     manifests::{self, Contents, Kept, Manifests},
-    workload::{CustomKind, is_object_name},
+    view::{CustomKind, is_object_name},
 };
 
 const REFUSED: u8 = 1;

@@ -22,7 +22,7 @@ use crate::{
     rollout::{self, Line, Place, sidecar},
     snapshot::{Object, Resource, Snapshot},
     validate::{Injection, injections},
-    workload::{Kind, Pod, Sidecar, Summary, WorkloadKey},
+    view::{Kind, Pod, Sidecar, Summary, WorkloadKey},
 };
 
 #[derive(Args)]

@@ -7,11 +7,11 @@ use kube::{Client, api::PostParams};
 use serde_json::{Value, json};
 
 use crate::{
-    change::RESTARTED_AT,
     cluster::{Raw, api_at},
     manifests::{self, Document},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Meta, Policy, Sidecar},
+    template::RESTARTED_AT,
+    view::{Meta, Policy, Sidecar},
 };
 
 /// Returns what the API server would refuse.

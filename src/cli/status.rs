@@ -18,7 +18,7 @@ use crate::{
     report::{Row, pod_rows},
     rollout::{self, sidecar},
     snapshot::{Resource, Snapshot},
-    workload::{Policy, WorkloadKey},
+    view::{Policy, WorkloadKey},
 };
 
 const SHORTEST_FRAME: Duration = Duration::from_millis(200);

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use crate::{
     rollout::{Plan, Plans},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Meta, SharedValues, WorkloadKey},
+    view::{Meta, SharedValues, WorkloadKey},
 };
 
 /// The snapshot that the watches keep up, and the last plan for each workload.
@@ -257,7 +257,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::workload::Kind;
+    use crate::view::Kind;
 
     /// The names of the workloads that it makes stale.
     fn store(cache: &Cache, resource: Resource, name: &str, spec: Value) -> Vec<String> {

@@ -12,7 +12,7 @@ use kube::{
 use serde::Deserialize;
 
 use super::{Cache, Raw, events, raw::api_at, watch::mirror};
-use crate::{snapshot::Resource, workload::Kind};
+use crate::{snapshot::Resource, view::Kind};
 
 #[derive(Deserialize)]
 struct Definition {

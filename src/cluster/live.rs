@@ -6,7 +6,7 @@ use kube::{Api, Client, Result, api::ListParams};
 use super::{Raw, api, api_at};
 use crate::{
     snapshot::{Object, Resource, Server, Snapshot},
-    workload::{Workload, WorkloadKey, minor_version},
+    view::{Workload, WorkloadKey, minor_version},
 };
 
 const PAGE_SIZE: u32 = 500;

@@ -8,7 +8,7 @@ use kube::{Client, Result};
 use super::{Cache, api_at, describe_server, get, live::list_served, watch::mirror};
 use crate::{
     snapshot::{Resource, Snapshot},
-    workload::Kind,
+    view::Kind,
 };
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ use crate::{
     cluster::{self, Raw, api, api_at},
     rollout::{Nudge, PartitionEdit, Write},
     snapshot::{Object, Resource},
-    workload::{Meta, Revision, Workload},
+    view::{Meta, Revision, Workload},
 };
 
 pub(super) fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {

@@ -11,7 +11,7 @@ use crate::{
     api::{LedgerSpec, marks},
     rollout::{PartitionEdit, PodEdit, ResourceEdit},
     snapshot::Resource,
-    workload::{DisruptionBudget, Ledger, Meta, Pod, Revision, Turn, Workload},
+    view::{DisruptionBudget, Ledger, Meta, Pod, Revision, Turn, Workload},
 };
 
 pub fn params() -> PatchParams {

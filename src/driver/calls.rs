@@ -17,7 +17,7 @@ use super::pod_call;
 use crate::{
     change::ReloadTarget,
     rollout::{PodWrite, Write},
-    workload::{HookState, Pod, Turn},
+    view::{HookState, Pod, Turn},
 };
 
 const MOST_IN_ALL: usize = 256;

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::{
     api::{Rights, SeenConfigMap},
-    change::Template,
-    workload::{ConfigMapUse, is_object_name},
+    template::Template,
+    view::{ConfigMapUse, is_object_name},
 };
 
 /// Bounds the reads that one template can cause.

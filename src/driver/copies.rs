@@ -17,7 +17,7 @@ use crate::{
     cluster::{Raw, api},
     rollout::copies::{CopyWrite, plan},
     snapshot::Resource,
-    workload::{ClusterPolicy, Policy},
+    view::{ClusterPolicy, Policy},
 };
 
 const CONCURRENT_WRITES: usize = 8;

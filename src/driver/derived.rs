@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::{api::marks, change::fingerprint, workload::prepared_from};
+use crate::{api::marks, template::fingerprint, view::prepared_from};
 
 /// All that an ephemeral container may have of another's fields.
 const EPHEMERAL_FIELDS: [&str; 11] = [
@@ -66,7 +66,7 @@ pub(super) fn rerun(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::change::Slot;
+    use crate::template::Slot;
 
     #[test]
     fn a_rerun_has_the_new_image_and_values_and_no_resources() {

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use super::error::{creation, first_line, is_over_quota};
 use crate::{
     api::{Creation, marks},
-    change::{Created, Template, items},
+    change::Created,
     cluster::{Raw, api},
     snapshot::Resource,
-    workload::Pod,
+    template::{Template, items},
+    view::Pod,
 };
 
 const CONTROLLERS_LABELS: [&str; 5] = [

@@ -15,14 +15,11 @@ use tokio::{
 
 use crate::{
     api::{Phase, Progress, marks},
-    change::plain_image,
     metrics::METRICS,
-    rollout::{
-        PodWrite, Write,
-        engine::{Clock, health},
-    },
+    rollout::{PodWrite, Write},
     snapshot::Resource,
-    workload::{Meta, Pod},
+    template::plain_image,
+    view::{Clock, Meta, Pod, health},
 };
 
 /// The API server takes at most 1 KiB.

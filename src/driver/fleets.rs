@@ -23,7 +23,7 @@ use crate::{
     cluster::{Raw, api},
     rollout::sidecar,
     snapshot::{Resource, Trials},
-    workload::Sidecar,
+    view::Sidecar,
 };
 
 /// Any pod in scope can matter, so a busy cluster would otherwise keep this planning.

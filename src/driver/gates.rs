@@ -18,7 +18,7 @@ use crate::{
     cluster::{self, api},
     rollout::PodWrite,
     snapshot::{Object, Resource},
-    workload::{Gate, Pod, WorkloadKey},
+    view::{Gate, Pod, WorkloadKey},
 };
 
 /// How long a follower leaves a gate to the leader, and how often a failed write is tried again.

@@ -24,7 +24,7 @@ use crate::{
     cluster::{self, api},
     rollout::{Nudge, PartitionEdit, PodWrite},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, Pod, WorkloadKey},
+    view::{Kind, Pod, WorkloadKey},
 };
 
 /// Past the server's grace period. A replica on a dead node never confirms that it has stopped.

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use axum::http::{Method, Request, header};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
-use crate::{api::HttpMethod, change::ReloadTarget, workload::Pod};
+use crate::{api::HttpMethod, change::ReloadTarget, view::Pod};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -15,11 +15,11 @@ use super::{
 };
 use crate::{
     api::Creation,
-    change::Template,
     cluster::{Raw, api},
     rollout::{PodEdit, PodWrite, ResourceEdit},
     snapshot::{Object, RefusalKind, Resource},
-    workload::Pod,
+    template::Template,
+    view::Pod,
 };
 
 /// Of a hook or a reload, this only records that the pod has answered.

@@ -13,11 +13,12 @@ use super::{
 };
 use crate::{
     api::{Creation, Preview, Rights},
-    change::{Change, Created, Difference, Template},
+    change::{Change, Created, Difference},
     cluster::api,
     rollout::{PodEdit, engine::record},
     snapshot::Resource,
-    workload::{Pod, Record, Revision},
+    template::Template,
+    view::{Pod, Record, Revision},
 };
 
 /// One is enough to decide, and the ledger should stay small.

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::error::ApplyError;
 use crate::{
     api::marks,
-    change::{Quantity, items},
     cluster::{Raw, api},
     rollout::{Images, PULLER_CONTAINER},
     snapshot::Resource,
-    workload::{Owner, Pod},
+    template::{Quantity, items},
+    view::{Owner, Pod},
 };
 
 pub(super) struct Puller<'a> {

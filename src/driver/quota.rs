@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::change::Quantity;
+use crate::template::Quantity;
 
 /// `refusal` names the first quota that is full. A resize is no concern here, since the API server charges that itself.
 pub(super) async fn allows_a_successor(

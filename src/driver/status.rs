@@ -20,7 +20,7 @@ use crate::{
     cluster::api,
     report::policy_status,
     snapshot::{Object, Resource},
-    workload::{Meta, Policy},
+    view::{Meta, Policy},
 };
 
 const CONCURRENT_WRITES: usize = 16;

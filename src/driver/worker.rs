@@ -17,11 +17,11 @@ use super::{
 };
 use crate::{
     api::DrivenBy,
-    change::Template,
     cluster,
     rollout::{Write, plan},
     snapshot::Resource,
-    workload::{Ledger, WorkloadKey},
+    template::Template,
+    view::{Ledger, WorkloadKey},
 };
 
 /// No event tells when the last pod that a kept ledger is about has gone.

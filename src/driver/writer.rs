@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 
 use super::{apply, calls::Calls, error::ApplyError, events, questions::Questions, shared::Driver};
 use crate::{
-    rollout::{PodWrite, WATCH_LAG, Write},
+    rollout::{PodWrite, Write},
     snapshot::{Refusal, RefusalKind},
+    view::WATCH_LAG,
 };
 
 const CONCURRENT_WRITES: usize = 16;

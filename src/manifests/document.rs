@@ -13,9 +13,9 @@ use serde_saphyr::Spanned;
 
 use super::{kinds, origin::scalars, placeholder};
 use crate::{
-    change::fingerprint,
     snapshot::{Object, Resource},
-    workload::SharedValues,
+    template::fingerprint,
+    view::SharedValues,
 };
 
 /// The parser takes no state from one document to the next.

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use crate::{
     api::marks,
-    change::{Template, plain_image},
     snapshot::{Object, Resource, Snapshot, WorkloadContext},
-    workload::{Kind, Meta, Owner, Pod, ReplicaSet, Revision, Workload, WorkloadKey},
+    template::{Template, plain_image},
+    view::{Kind, Meta, Owner, Pod, ReplicaSet, Revision, Workload, WorkloadKey},
 };
 
 /// Returns a warning for each workload that it had to guess about.

@@ -1,6 +1,6 @@
 //! Passing over a misspelt kind would report that all is well.
 
-use crate::{api::nearest, snapshot::Resource, workload::Kind};
+use crate::{api::nearest, snapshot::Resource, view::Kind};
 
 /// What is wrong, if the object is meant to be of a kind that Pitstop reads and is of none.
 pub(super) fn mistake(api_version: &str, kind: &str) -> Option<String> {

@@ -14,15 +14,15 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::{
+    snapshot::{Object, Resource, Snapshot},
+    view::WorkloadKey,
+};
+
 pub use document::{Foreign, Kept, drop_nulls};
 pub use infer::{add_target, copy_cluster_policies, count_budgets};
 pub use problem::Problem;
 pub use read::{Contents, Document, read};
-
-use crate::{
-    snapshot::{Object, Resource, Snapshot},
-    workload::WorkloadKey,
-};
 
 pub struct Manifests<J = ()> {
     /// The objects of the kinds that Pitstop reads, in input order.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::change::items;
+use crate::template::items;
 
 const BRACKETS: [(&str, &str); 4] = [("{{", "}}"), ("${", "}"), ("$(", ")"), ("<", ">")];
 const LONGEST: usize = 80;

@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     api::{Amount, ChangeRule, PolicySpec, Rights, TargetRef},
-    change::Role,
     rollout::Cause,
     snapshot::{Resource, Rollout, Snapshot, WorkloadContext},
+    template::Role,
     validate::caveats,
-    workload::{Meta, Policy, Workload},
+    view::{Meta, Policy, Workload},
 };
 
 #[derive(Serialize)]

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use crate::{
     api::Rights,
-    change::{Change, ChangeMode, Features, Template, classify},
+    change::{Change, ChangeMode, classify},
     rollout::{Cause, Method},
     snapshot::Snapshot,
-    workload::{Policy, Workload},
+    template::{Features, Template},
+    view::{Policy, Workload},
 };
 
 pub struct Forecast {

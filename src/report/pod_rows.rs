@@ -8,11 +8,8 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    rollout::{
-        Line, Place,
-        engine::{Clock, health, slot},
-    },
-    workload::{Gate, Pod},
+    rollout::{Line, Place, engine::slot},
+    view::{Clock, Gate, Pod, health},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

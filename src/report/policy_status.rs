@@ -4,9 +4,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use crate::{
     api::{Phase, PolicyStatus, Progress, WorkloadStatus},
-    workload::{Policy, WorkloadKey},
+    rollout::Plans,
+    rollout::workload::not_enabled,
+    snapshot::Snapshot,
+    view::{Policy, WorkloadKey},
 };
-use crate::{rollout::Plans, rollout::workload::not_enabled, snapshot::Snapshot};
 
 const MOST_NAMED: usize = 20;
 /// So that the policy stays far below what etcd takes.
@@ -165,7 +167,7 @@ mod tests {
     use crate::{
         rollout::Plan,
         snapshot::{Object, Resource},
-        workload::Kind,
+        view::Kind,
     };
 
     #[test]

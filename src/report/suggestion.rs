@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     api::{ChangeRule, Treatment},
-    change::{
-        Change, ChangeMode, Features, NewValue, RESTARTED_AT, Role, Slot, Template, classify,
-        validate_rules,
-    },
+    change::{Change, ChangeMode, NewValue, classify},
+    template::{Features, RESTARTED_AT, Role, Slot, Template, validate_rules},
 };
 
 pub(super) fn rules_for(releases: &[(&Template, &Template)]) -> Vec<ChangeRule> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use crate::{
     api::ClusterPolicyStatus,
     snapshot::{Object, Resource, Snapshot},
-    workload::{ClusterPolicy, Policy},
+    view::{ClusterPolicy, Policy},
 };
 
 pub enum CopyWrite {

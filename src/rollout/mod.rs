@@ -14,7 +14,7 @@ pub mod sidecar;
 pub mod workload;
 mod write;
 
-pub use engine::{Line, PULLER_CONTAINER, Place, Report, WATCH_LAG};
+pub use engine::{Line, PULLER_CONTAINER, Place, Report};
 pub use workload::{Admission, Cause, Method, Plan, Plans, Share};
 pub use write::{
     Addition, Images, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit,

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use crate::{
     api::{Check, LedgerSpec, Position, marks},
-    change::{Change, Entries, ReloadTarget, ResourceKey, Template},
+    change::{Change, Entries, ReloadTarget},
     snapshot::{Object, WorkloadContext},
-    workload::{
+    template::{ResourceKey, Template},
+    view::{
         DisruptionBudget, Gate, Ledger, Owner, PartitionHold, Pod, Record, Revision, Turn, Workload,
     },
 };

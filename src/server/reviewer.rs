@@ -19,7 +19,7 @@ use crate::{
     metrics::METRICS,
     rollout::{Plans, plan},
     snapshot::{Object, Resource, Snapshot},
-    workload::{Kind, WorkloadKey},
+    view::{Kind, WorkloadKey},
 };
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);

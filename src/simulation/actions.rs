@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::world::World;
 use crate::{
     snapshot::Object,
-    workload::{Pod, Policy, Sidecar, Workload},
+    view::{Pod, Policy, Sidecar, Workload},
 };
 
 impl World {

@@ -14,10 +14,10 @@ use super::{
 use crate::{
     admission::{Action, Denial, Hook, Patch, Request},
     api::{Creation, Preview, marks},
-    change::Quantity,
     rollout::{Images, Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
     snapshot::{Object, RefusalKind, Resource},
-    workload::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
+    template::Quantity,
+    view::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
 };
 
 pub enum Failure {

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     api::{ConfigMapState, Creation, Preview, SeenConfigMap},
-    change::{Template, items, plain_image},
-    workload::{ConfigMapUse, Pod, Revision},
+    template::{Template, items, plain_image},
+    view::{ConfigMapUse, Pod, Revision},
 };
 
 #[derive(Default)]

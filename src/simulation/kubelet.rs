@@ -12,10 +12,10 @@ use super::{
     world::World,
 };
 use crate::{
-    change::{Role, plain_image},
     snapshot::Object,
     strategy::PodPhase,
-    workload::{Container, ContainerState, Gate, Pod},
+    template::{Role, plain_image},
+    view::{Container, ContainerState, Gate, Pod},
 };
 
 pub fn container(name: &str, image: &str) -> Container {

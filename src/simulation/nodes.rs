@@ -6,7 +6,7 @@ use super::world::World;
 use crate::{
     api::Labels,
     snapshot::{Object, Resource},
-    workload::{Gate, Meta, Node, Pod},
+    view::{Gate, Meta, Node, Pod},
 };
 
 /// The label that names a node's zone.

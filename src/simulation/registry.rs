@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::World;
-use crate::{change::plain_image, workload::Pod};
+use crate::{template::plain_image, view::Pod};
 
 /// It has every image, and a tag that has never been pushed again names `sha256:TAG`.
 #[derive(Default)]

@@ -16,7 +16,7 @@ use crate::{
     api::{SidecarStatus, marks},
     rollout::{Plans, Write, plan, sidecar},
     snapshot::{Object, Resource, Rollout, Snapshot},
-    workload::Sidecar,
+    view::Sidecar,
 };
 
 pub const DRIVER: &str = "pitstop";

@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 use super::world::World;
 use crate::{
     admission::{Action, Patch, render},
-    change::{Entries, Resources, Role, items, plain_image},
+    change::Entries,
     rollout::ResourceEdit,
-    workload::{Container, Pod, prepared_from},
+    template::{Resources, Role, items, plain_image},
+    view::{Container, Pod, prepared_from},
 };
 
 /// One start of a container, or one rerun of an init container.

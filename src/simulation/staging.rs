@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::Preview,
     snapshot::{Object, RefusalKind},
-    workload::{Container, Pod},
+    view::{Container, Pod},
 };
 
 /// What a container does once it is started.

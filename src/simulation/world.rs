@@ -15,9 +15,8 @@ use super::{
 };
 use crate::{
     api::Rights,
-    rollout::WATCH_LAG,
     snapshot::{Object, Resource, Rollout, Server, Snapshot},
-    workload::{Kind, Meta, Pod, Version, Workload, WorkloadKey},
+    view::{Kind, Meta, Pod, Version, WATCH_LAG, Workload, WorkloadKey},
 };
 
 /// How late a watch event can be, by seed. The shorter it is, the less a driver is excused for.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{Labels, Selector},
-    workload::{Ingress, Service, Targets},
+    view::{Ingress, Service, Targets},
 };
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,9 @@ use crate::{
     api::{
         ChangeRule, DrivenBy, Hooks, LedgerSpec, SidecarContainer, Stage, Steering, Trigger, marks,
     },
-    change::{Features, Template},
     strategy,
-    workload::{Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
+    template::{Features, Template},
+    view::{Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
 };
 
 static NO_HOOKS: Hooks = Hooks { before_stop: None, after_ready: None };

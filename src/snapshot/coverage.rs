@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::Selector,
-    workload::{ClusterPolicy, Kind, Policy, Workload, WorkloadKey},
+    view::{ClusterPolicy, Kind, Policy, Workload, WorkloadKey},
 };
 
 impl Snapshot {

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::context::WorkloadContext;
 use crate::{
-    change::{RESTARTED_AT, Template},
     strategy::Applied,
+    template::{RESTARTED_AT, Template},
 };
 
 /// `template` with the mark of `kubectl rollout restart` that `other` has, or with none.

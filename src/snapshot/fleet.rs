@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     api::{Selector, SidecarContainer},
-    change::Features,
-    workload::{DisruptionBudget, Kind, Meta, Pod, Sidecar, Version, Workload, WorkloadKey},
+    template::Features,
+    view::{DisruptionBudget, Kind, Meta, Pod, Sidecar, Version, Workload, WorkloadKey},
 };
 
 /// Each costs a dry run every few minutes.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::workload::{
+use crate::view::{
     Autoscaler, ClusterPolicy, DisruptionBudget, Ingress, Kind, Ledger, Meta, Namespace, Node, Pod,
     Policy, Revision, Service, SharedValues, Sidecar, Workload,
 };

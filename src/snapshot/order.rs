@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{InLine, OrderGroup},
-    workload::{Ledger, Pod, Workload, WorkloadKey},
+    view::{Ledger, Pod, Workload, WorkloadKey},
 };
 
 /// A workload of another group.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, LedgerSpec, marks},
-    workload::{Kind, Ledger, Meta, Pod, Workload, WorkloadKey},
+    view::{Kind, Ledger, Meta, Pod, Workload, WorkloadKey},
 };
 
 /// It has a hold or a failed release, which the workload's successor must know of.

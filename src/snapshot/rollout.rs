@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     api::{ChangeRule, DrivenBy},
-    change::Features,
-    workload::{DisruptionBudget, Kind, Meta, Pod, Version, Workload, WorkloadKey},
+    template::Features,
+    view::{DisruptionBudget, Kind, Meta, Pod, Version, Workload, WorkloadKey},
 };
 
 /// All that a workload's plan is made from.

@@ -11,8 +11,8 @@ use arcstr::ArcStr;
 use super::object::{Object, Resource};
 use crate::{
     api::{Providers, Rights},
-    change::Features,
-    workload::{
+    template::Features,
+    view::{
         DisruptionBudget, Kind, Ledger, Meta, Node, Owner, Pod, Sidecar, Version, Workload,
         WorkloadKey,
     },

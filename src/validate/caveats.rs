@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{
     rollout::engine::first_and_more,
     snapshot::{Object, Resource, Rollout, Snapshot},
-    workload::Pod,
+    view::Pod,
 };
 
 pub fn caveats(rollout: &Rollout, snapshot: &Snapshot) -> Vec<String> {

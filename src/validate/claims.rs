@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::SidecarContainer,
-    change::{Quantity, Template, variables},
     snapshot::WorkloadContext,
+    template::{Quantity, Template, variables},
 };
 
 /// Checks the step from `old` to the workload's template.

@@ -6,7 +6,7 @@ use crate::{
     api::{DrivenBy, PolicySpec, Stage, Steering, Step, Trigger},
     snapshot::{Rollout, Snapshot},
     strategy,
-    workload::{Policy, Sidecar},
+    view::{Policy, Sidecar},
 };
 
 /// For one policy, which may cover hundreds of workloads.

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::{
     rollout::sidecar::Host,
     snapshot::Snapshot,
-    workload::{Sidecar, WorkloadKey},
+    template::Role,
+    view::{Sidecar, WorkloadKey},
 };
 
 /// A dry run notices nothing that these lack, and the kubelet would keep the whole pod waiting.
@@ -41,9 +42,7 @@ pub fn injections(upgrade: &Sidecar, snapshot: &Snapshot) -> Vec<Injection> {
             &workload.pod_labels,
             true,
         );
-        due.retain(|it| {
-            template.container(&it.name).is_none_or(|own| own.role == crate::change::Role::Init)
-        });
+        due.retain(|it| template.container(&it.name).is_none_or(|own| own.role == Role::Init));
         if due.is_empty() {
             continue;
         }

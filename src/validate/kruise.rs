@@ -8,7 +8,7 @@ use super::findings::Findings;
 use crate::{
     api::{Amount, PriorityStrategy, Selector, Violation},
     strategy::{TOO_LONG, validate_selector},
-    workload::{
+    view::{
         Custom, Rolling, Shape,
         StrategyType::{self, *},
         Workload,

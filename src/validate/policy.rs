@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     api::{Amount, Step, Violation},
-    change::rule_warnings,
     rollout::{self, workload::not_enabled},
     snapshot::{Object, Resource, Snapshot},
-    workload::{ClusterPolicy, Policy},
+    template::rule_warnings,
+    view::{ClusterPolicy, Policy},
 };
 
 /// It leaves a minute for the upgrade itself.

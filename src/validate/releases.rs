@@ -6,7 +6,7 @@ use crate::{
     rollout::{Cause, Method, engine},
     snapshot::{Resource, Snapshot, WorkloadContext},
     strategy::Applied,
-    workload::{Meta, Sidecar, Workload},
+    view::{Meta, Sidecar, Workload},
 };
 
 /// `namespace` is that of a tenant's policy.

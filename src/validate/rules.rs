@@ -8,10 +8,11 @@ use std::{
 use super::findings::Findings;
 use crate::{
     api::{ChangeRule, Violation, likeness, nearest},
-    change::{Template, values_to_prepare},
+    change::values_to_prepare,
     rollout::{engine::first_and_more, workload::forbidden},
     snapshot::WorkloadContext,
-    workload::Pod,
+    template::Template,
+    view::Pod,
 };
 
 /// A name that no template has yet may be meant for a later one, unless it is this like one that is there.

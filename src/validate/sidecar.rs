@@ -2,7 +2,7 @@ use super::{findings::Findings, injections, releases::check_analysis};
 use crate::{
     api::{SidecarContainer, Violation},
     snapshot::{Object, Resource, Snapshot},
-    workload::Sidecar,
+    view::Sidecar,
 };
 
 pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {

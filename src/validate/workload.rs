@@ -7,14 +7,15 @@ use super::{
 };
 use crate::{
     api::{Mode, OnFailure, Treatment, Trigger, Violation, marks},
-    change::{Difference, Role, Template},
+    change::Difference,
     rollout::{
         Admission, Cause, Method,
         kruise::applied_partition,
         workload::{FROM_BOTTOM, forbidden},
     },
     snapshot::WorkloadContext,
-    workload::{Kind, OwnStrategy, Workload},
+    template::{Role, Template},
+    view::{Kind, OwnStrategy, Workload},
 };
 
 /// Checks a workload's own update strategy against its policy.

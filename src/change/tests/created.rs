@@ -1,5 +1,8 @@
 use super::*;
-use crate::api::{QosClass, marks};
+use crate::{
+    api::{QosClass, marks},
+    template::{Features, Template},
+};
 
 /// Takes a template, and a number that differs for each request.
 type Injector = fn(&Value, u32) -> Vec<(&'static str, Value)>;

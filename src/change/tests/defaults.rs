@@ -1,4 +1,5 @@
 use super::*;
+use crate::template::Features;
 
 fn app(fields: Value) -> (&'static str, Value) {
     (APP, fields)

@@ -8,7 +8,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::ChangeRule;
+use crate::{
+    api::ChangeRule,
+    template::{Features, ResourceKey, Template, validate_rules},
+};
 
 fn base() -> Value {
     let resources =

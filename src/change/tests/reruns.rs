@@ -1,4 +1,5 @@
 use super::*;
+use crate::template::{Features, Template, items};
 
 fn mounts(volumes: &[&str]) -> Value {
     json!({"volumeMounts": Vec::from_iter(volumes.iter().map(|it| json!({"name": it, "mountPath": it})))})

@@ -1,4 +1,5 @@
 use super::*;
+use crate::template::{Features, Template, validate_rules};
 
 fn ruled(rules: Value, setup: &[(&str, Value)], edits: &[(&str, Value)]) -> Change {
     let old = edited(base(), setup);

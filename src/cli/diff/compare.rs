@@ -11,12 +11,11 @@ use super::{
 };
 use crate::{
     api::ChangeRule,
-    change::{
-        Change, ChangeMode, Difference, Features, Quantity, classify, items, readers_left_running,
-    },
+    change::{Change, ChangeMode, Difference, classify, readers_left_running},
     report::{Forecast, forecast},
     snapshot::{Object, Resource, Snapshot},
-    workload::{ConfigMapUse, Policy, Workload},
+    template::{Features, Quantity, items},
+    view::{ConfigMapUse, Policy, Workload},
 };
 
 pub struct Sides<'a> {

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::marks,
-    change::Template,
     cli::output::qualified,
     manifests::{self, Document},
     snapshot::{Object, Snapshot},
-    workload::Workload,
+    template::Template,
+    view::Workload,
 };
 
 /// A kind, a namespace and a name.

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::mock::{Admission, Cluster, NAMESPACE};
 use crate::{
     api::{ConfigMapState, Creation, Preview, Rights},
-    change::{Features, Template, classify},
+    change::classify,
     driver::{config_maps, error::ApplyError, pod_write::write_pod, preview::preview},
     rollout::{PodEdit, PodWrite},
     snapshot::RefusalKind,
-    workload::{Pod, Revision},
+    template::{Features, Template},
+    view::{Pod, Revision},
 };
 
 fn template(image: &str) -> Value {

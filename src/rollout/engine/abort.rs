@@ -3,13 +3,16 @@
 use jiff::SignedDuration;
 
 use super::{
-    failure, health,
+    failure,
     holds::Holds,
     input::{Input, Source},
     member::Member,
     phase::hook_wait,
 };
-use crate::api::{OnFailure, Phase, Progress, Reason, release_name};
+use crate::{
+    api::{OnFailure, Phase, Progress, Reason, release_name},
+    view::health,
+};
 
 /// How long the pods of a node that has come back are left to start.
 const AFTER_A_REBOOT: SignedDuration = SignedDuration::from_mins(5);

@@ -9,9 +9,9 @@ use serde_json::json;
 use super::{census::Census, input::Input, member::Member};
 use crate::{
     api::{Analysis, Check, CheckResult, CheckVerdict, LONGEST_SENT_QUERY, Stage, query_pieces},
-    change::fingerprint,
     rollout::write::{Facts, Question},
     snapshot::Finding,
+    template::fingerprint,
 };
 
 /// Of each version.

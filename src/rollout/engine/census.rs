@@ -1,10 +1,10 @@
 //! The rollout's pods, counted for its holds.
 
 use super::{
-    clock::WATCH_LAG,
     input::Input,
     member::{Member, ObstacleKind},
 };
+use crate::view::WATCH_LAG;
 
 #[derive(Default)]
 pub struct Census<'s, 'a> {

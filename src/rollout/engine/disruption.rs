@@ -8,13 +8,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    clock::Clock,
-    member::{Member, Need},
-};
+use super::member::{Member, Need};
 use crate::{
     rollout::write::Write,
-    workload::{DisruptionBudget, Meta, Pod},
+    view::{Clock, DisruptionBudget, Meta, Pod},
 };
 
 /// Kubernetes drops a reservation after two minutes.

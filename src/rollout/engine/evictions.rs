@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{input::Input, member::Member};
-use crate::workload::{DisruptionBudget, Pod};
+use crate::view::{DisruptionBudget, Pod};
 
 /// Two tries of a drain.
 const RECESS: SignedDuration = SignedDuration::from_secs(11);

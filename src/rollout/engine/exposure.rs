@@ -2,10 +2,10 @@
 //! version that serves nowhere goes to no more pods than the budget allows.
 
 use super::{
-    health,
     input::{Input, Source, Wait},
     member::{Member, Need},
 };
+use crate::view::health;
 
 /// The first of the `chosen` pods that would be one too many, by its place among them.
 pub fn first_beyond(

@@ -3,15 +3,13 @@
 use jiff::SignedDuration;
 
 use super::{
-    clock::Clock,
-    health,
     input::{Input, Source},
     member::{Member, TurnState},
 };
 use crate::{
-    change::{plain_image, same_image},
     snapshot::RefusalKind,
-    workload::{Container, Instance, Pod},
+    template::{plain_image, same_image},
+    view::{Clock, Container, Instance, Pod, health},
 };
 
 /// After a patch, a container's status can tell of the earlier image for as long as that one's back-off lasts.

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     api::{Count, Picked, Stage},
-    change::fingerprint,
     strategy,
+    template::fingerprint,
 };
 
 pub struct Holds {

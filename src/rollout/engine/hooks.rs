@@ -4,15 +4,14 @@ use std::{fmt, ops::ControlFlow};
 
 use jiff::SignedDuration;
 
-use super::{clock::Clock, health};
 use crate::{
     api::{Hook, Hooks, Phase},
     rollout::write::{PodWrite, hook_refusal_key},
     snapshot::Refusals,
-    workload::{
-        Gate,
+    view::{
+        Clock, Gate,
         HookState::{self, Passed},
-        Pod, Turn,
+        Pod, Turn, health,
     },
 };
 

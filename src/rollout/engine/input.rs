@@ -4,13 +4,13 @@ use std::{fmt, ops::ControlFlow, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{clock::Clock, health, hooks::Runner, member::Member, topology::Domains};
+use super::{hooks::Runner, member::Member, topology::Domains};
 use crate::{
     api::{Amount, Pulls, RolloutSpec, Stage, Steering},
     rollout::write::{Images, PodEdit, PodWrite},
     snapshot::{Answers, Nodes, Refusals},
     strategy::BaseOrder,
-    workload::{DisruptionBudget, Owner, Pod, Turn, Version},
+    view::{Clock, DisruptionBudget, Owner, Pod, Turn, Version, health},
 };
 
 pub struct Input<'a> {

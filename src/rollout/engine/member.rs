@@ -2,11 +2,10 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{clock::Clock, health};
 use crate::{
     api::Labels,
     strategy::{Ranked, Vitals},
-    workload::{Gate, Pod, Turn},
+    view::{Clock, Gate, Pod, Turn, health},
 };
 
 /// It has what is asked of every pod in line, because in that order each look at a pod is a cache miss.

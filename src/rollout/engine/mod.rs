@@ -11,13 +11,11 @@
 pub mod abort;
 mod analysis;
 mod census;
-mod clock;
 mod decide;
 mod disruption;
 mod evictions;
 mod exposure;
 pub mod failure;
-pub mod health;
 pub mod history;
 mod holds;
 pub mod hooks;
@@ -33,7 +31,6 @@ mod topology;
 mod turn;
 
 pub use analysis::failed_check;
-pub use clock::{Clock, WATCH_LAG};
 pub use decide::{Decision, decide};
 pub use holds::Holds;
 pub use input::{Hold, Input, Mode, Room, Source, Task, Wait};

@@ -7,7 +7,7 @@ use super::{
     member::{Member, ObstacleKind, TurnState, some_pods},
     queue::Queue,
 };
-use crate::{api::Phase, workload::Gate};
+use crate::{api::Phase, view::Gate};
 
 pub fn phase(
     input: &Input,

@@ -10,18 +10,19 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    clock::Clock,
-    health::{is_broken, is_pull_failure},
     input::{Input, Source, Wait},
     member::Member,
     queue::Queue,
 };
 use crate::{
     api::{Pull, PullFailure, Pulls, marks},
-    change::{Role, fingerprint, repository_digest},
     rollout::write::{Images, PodWrite, Write},
     snapshot::Refusal,
-    workload::{ContainerState, Pod},
+    template::{Role, fingerprint, repository_digest},
+    view::{
+        Clock, ContainerState, Pod,
+        health::{is_broken, is_pull_failure},
+    },
 };
 
 pub const PULLER_CONTAINER: &str = "pull-";

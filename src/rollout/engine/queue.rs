@@ -6,12 +6,14 @@ use super::{
     census::Allowance,
     disruption::Reservations,
     evictions::Recess,
-    health,
     holds::Holds,
     input::{Input, Room, Source},
     member::Member,
 };
-use crate::strategy::{self, Ranked};
+use crate::{
+    strategy::{self, Ranked},
+    view::health,
+};
 
 #[derive(Default)]
 pub struct Queue<'s, 'a> {

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{clock::Clock, health};
 use crate::{
-    change::{ResourceKey, Role, is_pinned, repository_digest, respelt, spelling_number},
     rollout::write::PodEdit,
     strategy::PodPhase,
-    workload::{Container, Instance, Pod, Record},
+    template::{ResourceKey, Role, is_pinned, repository_digest, respelt, spelling_number},
+    view::{Clock, Container, Instance, Pod, Record, health},
 };
 
 /// The containers whose image may be patched now.

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     api::{Soak, Stage, Steering, release_name},
-    change::fingerprint,
     strategy::{self, Applied, step_size},
-    workload::{Container, Meta, Pod},
+    template::fingerprint,
+    view::{Container, Meta, Pod},
 };
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use crate::{
     api::{Topology, UpdateStrategy},
     snapshot::Nodes,
     strategy::{self, BaseOrder, Ranked, Wildcards},
-    workload::Pod,
+    view::Pod,
 };
 
 /// In the order in which they go.

@@ -5,15 +5,16 @@ use std::ops::ControlFlow::Break;
 use jiff::SignedDuration;
 
 use super::{
-    clock::WATCH_LAG,
     disruption::Reservations,
-    health,
     hooks::Moment,
     input::{Input, Mode, Source, Task},
     member::{Member, TurnState},
     queue::Queue,
 };
-use crate::{rollout::write::PodWrite, workload::Gate};
+use crate::{
+    rollout::write::PodWrite,
+    view::{Gate, WATCH_LAG, health},
+};
 
 const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
 /// How long a pod on a dead node is waited for to pass `afterReady`. Kubernetes waits as long before it evicts one.

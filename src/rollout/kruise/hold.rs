@@ -8,7 +8,7 @@ use crate::{
     rollout::{engine::Hold, write::PartitionEdit},
     snapshot::WorkloadContext,
     strategy,
-    workload::{Custom, OwnStrategy, PartitionHold, Shape, Workload},
+    view::{Custom, OwnStrategy, PartitionHold, Shape, Workload},
 };
 
 impl PartitionEdit {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Phase, Progress},
     snapshot::Rollout,
-    workload::{Custom, OwnStrategy},
+    view::{Custom, OwnStrategy},
 };
 
 pub(super) fn plan(rollout: &Rollout, custom: &Custom) -> Plan {

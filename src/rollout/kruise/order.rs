@@ -10,7 +10,7 @@ use crate::{
     },
     snapshot::Rollout,
     strategy::{self, BaseOrder, Cost, Wildcards},
-    workload::{Counts, Custom, OwnStrategy, Pod, Shape, Workload},
+    view::{Counts, Custom, OwnStrategy, Pod, Shape, Workload},
 };
 
 const LIFECYCLE: &str = "lifecycle.apps.kruise.io/state";

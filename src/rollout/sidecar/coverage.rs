@@ -7,9 +7,9 @@ use jiff::SignedDuration;
 use super::{definition::Definitions, difference::Difference, trial::Candidate};
 use crate::{
     api::{SidecarContainer, Withheld, clipped},
-    rollout::engine::{Clock, Place, health},
+    rollout::engine::Place,
     snapshot::{Fleet, TrialOutcome},
-    workload::{Container, Injected, Pod, WorkloadKey},
+    view::{Clock, Container, Injected, Pod, WorkloadKey, health},
 };
 
 /// Long enough for the pod that replaces a failing one to start without the container.

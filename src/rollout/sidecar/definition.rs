@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::SidecarContainer,
-    change::fingerprint,
-    workload::{Injected, Pod},
+    template::fingerprint,
+    view::{Injected, Pod},
 };
 
 /// The fields of `inject` that are not a container's.

@@ -10,15 +10,15 @@ use serde_json::json;
 
 use crate::{
     api::{ChangeRule, SidecarContainer},
-    change::{
-        Entries, Features, Quantity, ResourceKey, Resources, Role, Slot, TemplateContainer,
-        can_move, may_show, qos_of,
-    },
+    change::{Entries, may_show, qos_of},
     rollout::{
-        engine::{Clock, record},
+        engine::record,
         write::{Images, PodEdit, ResourceEdit, SettingEdit},
     },
-    workload::{Container, Pod, Sidecar, Variable},
+    template::{
+        Features, Quantity, ResourceKey, Resources, Role, Slot, TemplateContainer, can_move,
+    },
+    view::{Clock, Container, Pod, Sidecar, Variable},
 };
 
 #[derive(Default)]

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::definition::{self, manifest};
 use crate::{
     api::{Inject, Position, SidecarContainer, Withheld, marks},
-    change::{items, variables},
     rollout::write::{Addition, PodEdit, SettingEdit},
-    workload::{Injected, Pod, Sidecar},
+    template::{items, variables},
+    view::{Injected, Pod, Sidecar},
 };
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";

@@ -10,17 +10,16 @@ use super::{
 };
 use crate::{
     api::{Phase, Progress, Release, RollbackWindow, SidecarContainer, SidecarStatus, SidecarTurn},
-    change::fingerprint,
     rollout::{
         engine::{
-            self, Clock, Decision, Holds, Intent, Member, Mode, Place, Report, Source, Wait,
-            failure, health,
+            self, Decision, Holds, Intent, Member, Mode, Place, Report, Source, Wait, failure,
         },
         workload::current_ledger,
         write::{Work, Write},
     },
     snapshot::Fleet,
-    workload::{Sidecar, Turn},
+    template::fingerprint,
+    view::{Clock, Sidecar, Turn, health},
 };
 
 pub struct FleetPlan {

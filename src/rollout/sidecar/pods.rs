@@ -8,14 +8,12 @@ use super::{definition::Definitions, difference::Difference};
 use crate::{
     api::{SidecarContainer, SidecarTurn},
     rollout::{
-        engine::{
-            self, Clock, Input, Member, Need, Obstacle, ObstacleKind, TurnState, health, record,
-        },
+        engine::{self, Input, Member, Need, Obstacle, ObstacleKind, TurnState, record},
         workload::{has_departed, owes_after_ready},
     },
     snapshot::{Fleet, Group, TrialOutcome},
     strategy::BaseOrder,
-    workload::{Meta, Node, Owner, Pod, Record, Sidecar},
+    view::{Clock, Meta, Node, Owner, Pod, Record, Sidecar, health},
 };
 
 pub struct Pods<'a> {

@@ -16,12 +16,12 @@ use crate::{
     api::DrivenBy,
     rollout::{
         engine::{
-            Clock, Member, Mode, Need, Room, Source, Task, TurnState, health,
+            Member, Mode, Need, Room, Source, Task, TurnState,
             record::{self, Restart},
         },
         write::{Images, PodEdit, PodWrite},
     },
-    workload::{Pod, Record, Turn},
+    view::{Clock, Pod, Record, Turn, health},
 };
 
 /// Long enough for the workload's driver to see a PodDisruptionBudget come free, and to take it.

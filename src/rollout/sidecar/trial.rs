@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::inject::{Host, is_restricted};
 use crate::{
     api::{SidecarContainer, marks},
-    change::{fingerprint, items},
-    rollout::engine::{Clock, Wait},
+    rollout::engine::Wait,
     snapshot::{Covered, Fleet, Resource, TrialOutcome},
-    workload::Version,
+    template::{fingerprint, items},
+    view::{Clock, Version},
 };
 
 /// A quota or a rule can arrive at any time.

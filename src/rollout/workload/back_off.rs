@@ -7,10 +7,11 @@ use serde_json::json;
 use super::method::Cause;
 use crate::{
     api::Pull,
-    change::{Change, fingerprint, is_pinned, repository_digest, respelt},
-    rollout::engine::{health, record::next_spelling, slot},
+    change::Change,
+    rollout::engine::{record::next_spelling, slot},
     snapshot::WorkloadContext,
-    workload::{Container, Pod, Record, Starts},
+    template::{fingerprint, is_pinned, repository_digest, respelt},
+    view::{Container, Pod, Record, Starts, health},
 };
 
 /// The kubelet's.

@@ -14,10 +14,10 @@ use crate::{
     api::marks,
     change::{Change, reload_target},
     rollout::{
-        engine::{Member, Mode, Need, Task, health, hooks::Moment, record},
+        engine::{Member, Mode, Need, Task, hooks::Moment, record},
         write::{PodEdit, PodWrite},
     },
-    workload::{Gate, Kind, Pod, Record, Revision},
+    view::{Gate, Kind, Pod, Record, Revision, health},
 };
 
 /// How long a change in flight that cannot go on is waited for, besides the pod's grace period.

@@ -8,13 +8,14 @@ use serde_json::Value;
 use super::pods::Pods;
 use crate::{
     api::{Progress, Reason},
-    change::{ChangeMode, Template, checksums_between},
+    change::{ChangeMode, checksums_between},
     rollout::{
         engine::Member,
         write::{PodEdit, PodWrite},
     },
     snapshot::WorkloadContext,
-    workload::{Pod, Record},
+    template::Template,
+    view::{Pod, Record},
 };
 
 impl WorkloadContext {

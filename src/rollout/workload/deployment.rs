@@ -11,10 +11,10 @@ use super::{
 use crate::{
     api::{DrivenBy, Grant, Phase, Progress, Reason},
     rollout::{
-        engine::{Decision, Holds, Intent, Member, Mode, WATCH_LAG},
+        engine::{Decision, Holds, Intent, Member, Mode},
         write::{PodWrite, Write},
     },
-    workload::{Counts, Kind, Sizing},
+    view::{Counts, Kind, Sizing, WATCH_LAG},
 };
 
 /// Other kinds have none.

@@ -8,16 +8,16 @@ use jiff::{SignedDuration, Timestamp};
 use super::{back_off, prepare::put_back, rerun::first_runs};
 use crate::{
     api::marks,
-    change::{Change, Quantity, Template, movable_values, reload_target},
+    change::{Change, reload_target},
     rollout::{
-        engine::{
-            Clock, health,
-            record::{Restart, due_images, note_health, note_replacement, note_restart, restart},
+        engine::record::{
+            Restart, due_images, note_health, note_replacement, note_restart, restart,
         },
         write::{PodEdit, ResourceEdit},
     },
     snapshot::WorkloadContext,
-    workload::{Kind, Owner, Pod, Record, Revision},
+    template::{Quantity, Template, movable_values},
+    view::{Clock, Kind, Owner, Pod, Record, Revision, health},
 };
 
 /// How long the kubelet gets to bring a pod's volumes up to date.

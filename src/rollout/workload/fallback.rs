@@ -10,9 +10,9 @@ use jiff::SignedDuration;
 use super::pods::Pods;
 use crate::{
     api::Setback,
-    rollout::engine::{Member, failure, health, record},
+    rollout::engine::{Member, failure, record},
     snapshot::RefusalKind,
-    workload::Kind,
+    view::{Kind, health},
 };
 
 /// As the ledger should have it.

@@ -4,10 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use crate::{
     api::{PolicySpec, Steering},
-    rollout::engine::{self, Clock, Hold, Input},
+    rollout::engine::{self, Hold, Input},
     snapshot::{Rollout, WorkloadContext},
     strategy::BaseOrder,
-    workload::{DisruptionBudget, Kind, OwnStrategy, Owner, Pod},
+    view::{Clock, DisruptionBudget, Kind, OwnStrategy, Owner, Pod},
 };
 
 static NO_POLICY: LazyLock<(PolicySpec, Steering)> = LazyLock::new(Default::default);

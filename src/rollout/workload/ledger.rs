@@ -11,11 +11,11 @@ use super::{
 use crate::{
     api::{DrivenBy, LedgerSpec, LedgerWorkload, Outcome, RollbackWindow},
     rollout::{
-        engine::{WATCH_LAG, history},
+        engine::history,
         write::{Nudge, Write},
     },
     snapshot::{HEAVIEST, WorkloadContext, is_too_heavy},
-    workload::{Kind, Pod, Workload},
+    view::{Kind, Pod, WATCH_LAG, Workload},
 };
 
 /// For a replica whose cache and plan were behind, and which refused the controller once more.

@@ -6,10 +6,11 @@ use crate::{
     api::{
         Amount, DrivenBy, Labels, Mode, OnFailure, PolicySpec, is_default, marks::ALLOW_RECREATE,
     },
-    change::{Change, ChangeMode, NewValue, Template, classify},
-    rollout::engine::{Clock, record},
+    change::{Change, ChangeMode, NewValue, classify},
+    rollout::engine::record,
     snapshot::{WorkloadContext, with_restart_mark},
-    workload::{Container, Kind, OwnStrategy, Pod, is_balancer_gate},
+    template::Template,
+    view::{Clock, Container, Kind, OwnStrategy, Pod, is_balancer_gate},
 };
 
 #[derive(Clone, Debug, PartialEq)]

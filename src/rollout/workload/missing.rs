@@ -6,7 +6,7 @@ use super::pods::Pods;
 use crate::{
     api::{Creation, DrivenBy},
     rollout::engine::{Hold, Holds},
-    workload::Kind,
+    view::Kind,
 };
 
 /// A controller that can create the pod has done so by then.

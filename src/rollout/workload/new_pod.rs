@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use super::{method::Cause, pods::Pods, preview};
 use crate::{
     api::{ConfigMapState, Preview, Pull, SeenConfigMap},
-    change::{Change, ChangeMode, is_pinned, readers_left_running, repository_digest},
+    change::{Change, ChangeMode, readers_left_running},
     rollout::engine::{self, Member, slot, some_pods},
     snapshot::WorkloadContext,
-    workload::{Container, Gate, Kind, OwnStrategy, Pod},
+    template::{is_pinned, repository_digest},
+    view::{Container, Gate, Kind, OwnStrategy, Pod},
 };
 
 /// Why `change` may leave this pod, or its clients, worse off than replacing it would.

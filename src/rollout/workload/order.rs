@@ -11,8 +11,9 @@ use jiff::SignedDuration;
 use super::pods::Pods;
 use crate::{
     api::InLine,
-    rollout::engine::{Hold, Holds, Member, Need, Queue, WATCH_LAG, Wait, failure, health},
+    rollout::engine::{Hold, Holds, Member, Need, Queue, Wait, failure},
     snapshot::Neighbour,
+    view::{WATCH_LAG, health},
 };
 
 /// A workload that is gone wakes no other when its ledger is dropped.

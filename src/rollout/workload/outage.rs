@@ -5,7 +5,7 @@ use crate::{
     api::{Mode, is_default, marks},
     rollout::write::Write,
     snapshot::{Object, Rollout, WorkloadContext},
-    workload::{Kind, OwnStrategy},
+    view::{Kind, OwnStrategy},
 };
 
 /// For one plan, so that marking a large DaemonSet does not hold up its rollout.

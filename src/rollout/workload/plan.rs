@@ -19,11 +19,11 @@ use super::{
 use crate::{
     api::{DrivenBy, Duty, LedgerSpec},
     rollout::{
-        engine::{self, Clock, Holds, Member, Mode, Report, WATCH_LAG, health},
+        engine::{self, Holds, Member, Mode, Report},
         write::{PodWrite, Work, Write},
     },
     snapshot::Rollout,
-    workload::{Kind, Meta, Policy, Version, Workload, WorkloadKey},
+    view::{Clock, Kind, Meta, Policy, Version, WATCH_LAG, Workload, WorkloadKey, health},
 };
 
 /// No event tells of an orphan that is deleted instead of adopted.

@@ -17,13 +17,14 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, Duty, Grant, Labels, LedgerSpec, Preview, Setback},
-    change::{Change, Template, fingerprint},
+    change::Change,
     rollout::engine::{
-        Clock, Hold, Input, Member, Need, Obstacle, ObstacleKind, TurnState, WATCH_LAG, failure,
-        health, hooks::Moment, record, slot,
+        Hold, Input, Member, Need, Obstacle, ObstacleKind, TurnState, failure, hooks::Moment,
+        record, slot,
     },
     snapshot::{Rollout, WorkloadContext},
-    workload::{Fit, Kind, Placement, Pod, Revision},
+    template::{Template, fingerprint},
+    view::{Clock, Fit, Kind, Placement, Pod, Revision, WATCH_LAG, health},
 };
 
 /// Far longer than a watch lags.

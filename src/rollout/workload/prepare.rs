@@ -7,13 +7,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::SidecarContainer,
-    change::{
-        Change, NewValue, Slot, Template, TemplateContainer, is_too_large, items, set_values,
-        values_to_prepare,
-    },
+    change::{Change, NewValue, is_too_large, values_to_prepare},
     rollout::write::{PodEdit, SettingEdit},
     snapshot::WorkloadContext,
-    workload::{Container, Injected, Pod},
+    template::{Slot, Template, TemplateContainer, items, set_values},
+    view::{Container, Injected, Pod},
 };
 
 /// A quarter of what a pod's annotations may hold, since the values may grow.

@@ -10,7 +10,7 @@ use super::{method::Cause, pods::Pods};
 use crate::{
     api::DrivenBy,
     rollout::write::Write,
-    workload::{Kind, OwnStrategy},
+    view::{Kind, OwnStrategy},
 };
 
 const SET_DEADLINE: SignedDuration = SignedDuration::from_mins(1);

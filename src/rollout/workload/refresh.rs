@@ -5,7 +5,7 @@ use super::{edit::VOLUME_REFRESH, pods::Pods};
 use crate::{
     change::Change,
     rollout::write::{PodEdit, PodWrite},
-    workload::{Pod, Record},
+    view::{Pod, Record},
 };
 
 /// Unless the pod has had it in this turn, or needs none.

@@ -9,10 +9,11 @@ use serde_json::json;
 use super::{pods::Pods, refresh};
 use crate::{
     api::marks,
-    change::{Change, Role, fingerprint, names_digest_of, same_image},
+    change::Change,
     rollout::{engine::Member, write::PodWrite},
     strategy::PodPhase,
-    workload::{Container, Pod, Rerun},
+    template::{Role, fingerprint, names_digest_of, same_image},
+    view::{Container, Pod, Rerun},
 };
 
 /// In a pod's life. Each adds to its spec, and leaves a stopped container on the node.

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use crate::{
     api::{Duty, Grant, marks},
     snapshot::WorkloadContext,
-    workload::Pod,
+    view::Pod,
 };
 
 /// It follows from the ledger, so that every replica gives the ReplicaSets the same shares.

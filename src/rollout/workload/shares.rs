@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use super::{missing, pods::Pods};
 use crate::{
-    rollout::engine::{Clock, Holds, Member, Mode, Queue, health},
-    workload::{Gate, Pod, ReplicaSet},
+    rollout::engine::{Holds, Member, Mode, Queue},
+    view::{Clock, Gate, Pod, ReplicaSet, health},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -17,12 +17,12 @@ use crate::{
     api::{Duty, Grant},
     rollout::{
         engine::{
-            Intent, Member, Mode, Room, Source, Task, Wait, health,
+            Intent, Member, Mode, Room, Source, Task, Wait,
             record::{Restart, restart},
         },
         write::{Images, PodWrite},
     },
-    workload::{Gate, Kind, Pod, Record, Turn},
+    view::{Gate, Kind, Pod, Record, Turn, health},
 };
 
 impl Pods<'_> {

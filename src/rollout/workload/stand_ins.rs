@@ -8,10 +8,10 @@ use super::{missing, pods::Pods, preview};
 use crate::{
     api::{Count, Duty, StandIn},
     rollout::{
-        engine::{Holds, Member, Mode, Need, Queue, Wait, health},
+        engine::{Holds, Member, Mode, Need, Queue, Wait},
         write::{PodWrite, Write},
     },
-    workload::{Gate, Kind},
+    view::{Gate, Kind, health},
 };
 
 const TO_BE_CREATED: SignedDuration = SignedDuration::from_secs(30);

@@ -16,12 +16,10 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, Duty, Phase, marks},
-    change::Quantity,
-    rollout::engine::{
-        self, Decision, Member, Place, Queue, Report, Source, failure, health, some_pods,
-    },
+    rollout::engine::{self, Decision, Member, Place, Queue, Report, Source, failure, some_pods},
     strategy::{self, Ranked},
-    workload::{Kind, Pod},
+    template::Quantity,
+    view::{Kind, Pod, health},
 };
 
 /// For a deleted pod, beyond its grace period.

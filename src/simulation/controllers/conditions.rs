@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     simulation::world::World,
     snapshot::{Object, Rollout},
-    workload::{Counts, Revision, Workload},
+    view::{Counts, Revision, Workload},
 };
 
 impl World {

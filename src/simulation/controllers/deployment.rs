@@ -7,7 +7,7 @@ use crate::{
     admission::Action,
     simulation::{api::Failure, world::World},
     snapshot::{Object, Rollout},
-    workload::{OwnStrategy, ReplicaSet, Revision},
+    view::{OwnStrategy, ReplicaSet, Revision},
 };
 
 fn counts(set: &Revision) -> ReplicaSet {

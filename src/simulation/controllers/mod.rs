@@ -23,7 +23,7 @@ use crate::{
     admission::Action,
     api::marks,
     snapshot::{Object, Resource, Rollout, Snapshot},
-    workload::{DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload},
+    view::{DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload},
 };
 
 /// Stands in for the parts of a pod's spec that cannot change in place.

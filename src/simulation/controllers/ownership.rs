@@ -10,7 +10,7 @@ use crate::{
         world::{NAMESPACE, World},
     },
     snapshot::{Object, Resource, Rollout},
-    workload::{Kind, Ledger, Workload},
+    view::{Kind, Ledger, Workload},
 };
 
 impl World {

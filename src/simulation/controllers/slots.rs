@@ -6,7 +6,7 @@ use super::{Sync, owner};
 use crate::{
     simulation::{api::Failure, world::World},
     snapshot::{Object, Resource, Rollout},
-    workload::{Kind, OwnStrategy, Pod, Revision},
+    view::{Kind, OwnStrategy, Pod, Revision},
 };
 
 fn slots(view: &Rollout) -> Vec<String> {

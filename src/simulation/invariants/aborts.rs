@@ -9,7 +9,7 @@ use crate::{
     api::{Stage, release_name},
     simulation::{user::INJECTED, world::World},
     snapshot::Object,
-    workload::Pod,
+    view::Pod,
 };
 
 pub struct Abort {

@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     api::{DrivenBy, RolloutSpec, SidecarStatus, Stage, Steering},
-    change::plain_image,
     simulation::{controllers::ENV, replica::Planned, user::name_of, world::World},
     snapshot::{Rollout, WorkloadContext},
-    workload::{Kind, Pod, Policy, Sidecar, Version, Workload},
+    template::plain_image,
+    view::{Kind, Pod, Policy, Sidecar, Version, Workload},
 };
 
 /// The two rollouts that share the pods.

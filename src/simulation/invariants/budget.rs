@@ -9,7 +9,7 @@ use crate::{
     api::LedgerSpec,
     simulation::{replica::Planned, world::World},
     snapshot::Rollout,
-    workload::{Gate, Ledger, Pod, Version},
+    view::{Gate, Ledger, Pod, Version},
 };
 
 #[derive(Clone)]

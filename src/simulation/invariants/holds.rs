@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::DrivenBy,
     simulation::{controllers::ENV, replica::Planned, user::INJECTED, world::World},
-    workload::{Kind, Pod, Revision, Version},
+    view::{Kind, Pod, Revision, Version},
 };
 
 impl World {

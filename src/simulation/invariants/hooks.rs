@@ -12,7 +12,7 @@ use crate::{
         replica::{Planned, Step},
         world::World,
     },
-    workload::{HookState, Pod},
+    view::{HookState, Pod},
 };
 
 #[derive(Clone, Copy, PartialEq)]

@@ -31,7 +31,7 @@ use super::{replica::Planned, world::World};
 use crate::{
     api::{DrivenBy, LedgerSpec, SidecarStatus},
     snapshot::Object,
-    workload::{Gate, Ledger, Meta, Pod, Revision, Version},
+    view::{Gate, Ledger, Meta, Pod, Revision, Version},
 };
 
 #[derive(Default)]

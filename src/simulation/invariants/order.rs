@@ -11,7 +11,7 @@ use crate::{
     api::{PriorityStrategy, Topology},
     simulation::{replica::Planned, world::World},
     snapshot::Rollout,
-    workload::{Kind, Pod},
+    view::{Kind, Pod},
 };
 
 /// Those in `order` first, then the others alphabetically.

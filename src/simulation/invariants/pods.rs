@@ -9,10 +9,9 @@ use super::{
     asked::{Stored, Subject},
 };
 use crate::{
-    change::Role,
-    rollout::WATCH_LAG,
     simulation::{controllers::ENV, replica::Planned, user::MISSPELT, world::World},
-    workload::{Gate, Kind, Pod},
+    template::Role,
+    view::{Gate, Kind, Pod, WATCH_LAG},
 };
 
 impl Stored {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{DrivenBy, Promotion, Steering, Step},
     simulation::{replica::Planned, user::name_of, world::World},
-    workload::{Pod, Revision, Version},
+    view::{Pod, Revision, Version},
 };
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::asked::Asked;
 use crate::{
     api::{Amount, Step},
-    workload::Version,
+    view::Version,
 };
 
 pub const UNLIMITED: usize = usize::MAX;

@@ -7,7 +7,7 @@ use crate::{
     api::DrivenBy,
     simulation::{controllers::ENV, user::name_of, world::World},
     snapshot::WorkloadContext,
-    workload::Pod,
+    view::Pod,
 };
 
 impl World {

@@ -12,7 +12,7 @@ use crate::{
     api::{Duty, LedgerSpec},
     simulation::{replica::Planned, world::World},
     snapshot::Rollout,
-    workload::{Gate, Pod, Policy},
+    view::{Gate, Pod, Policy},
 };
 
 pub fn surge_of(policy: Option<&Policy>, size: usize) -> usize {

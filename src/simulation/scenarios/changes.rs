@@ -8,12 +8,12 @@ use crate::{
         Phase::{Blocked, Complete, Held},
         marks,
     },
-    change::Resources,
     simulation::script::{
         Conduct, PodState, Script,
         Subject::{self, Deployment, StatefulSet},
         and, app_with, meshed,
     },
+    template::Resources,
 };
 
 for_every_kind![

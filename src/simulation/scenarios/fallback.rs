@@ -10,7 +10,7 @@ use crate::{
         and, app_with, meshed, one_down,
     },
     snapshot::RefusalKind,
-    workload::{Container, Pod},
+    view::{Container, Pod},
 };
 
 for_every_kind![

@@ -14,7 +14,7 @@ use crate::{
     rollout::{PodWrite, Write, sidecar},
     simulation::script::and,
     snapshot::{Object, Resource, Server, Snapshot, TrialOutcome, Trials, Tried},
-    workload::Sidecar,
+    view::Sidecar,
 };
 
 struct Cluster {
@@ -341,7 +341,7 @@ fn a_container_that_fails_in_a_namespace_is_kept_from_its_next_pods() {
 #[test]
 fn running_pods_that_lack_the_container_or_a_field_of_it_are_named() {
     let mut cluster = Cluster::new();
-    cluster.add(Resource::Workloads(crate::workload::Kind::StatefulSet), json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": "shop", "uid": "db"}, "spec": {"template": {}}}));
+    cluster.add(Resource::Workloads(crate::view::Kind::StatefulSet), json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": "shop", "uid": "db"}, "spec": {"template": {}}}));
     let owners = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db", "controller": true}]);
     cluster.run(
         cluster.create(

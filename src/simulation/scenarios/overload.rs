@@ -7,7 +7,7 @@ use crate::{
     rollout::Write,
     simulation::script::{Actor, Script, Subject},
     snapshot::Resource,
-    workload::Kind,
+    view::Kind,
 };
 
 for_every_kind![

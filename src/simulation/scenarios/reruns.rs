@@ -9,7 +9,7 @@ use crate::{
         Subject::{self, Deployment, StatefulSet},
         and, app_with,
     },
-    workload::{Container, Pod},
+    view::{Container, Pod},
 };
 
 for_every_kind![

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Phase::{Blocked, Complete},
-    change::RESTARTED_AT,
     simulation::script::{
         CHECKSUM, Conduct, Script,
         Subject::{self, StatefulSet},
         and, app_with, meshed,
     },
+    template::RESTARTED_AT,
 };
 
 for_every_kind![

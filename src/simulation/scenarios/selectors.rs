@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Phase::Complete, PolicyStatus},
     simulation::script::{PodState, Script, Subject::Deployment, and, app_with},
-    workload::Kind,
+    view::Kind,
 };
 
 fn apply_tiered(script: &mut Script, name: &str, replicas: usize, tag: &str, metadata: Value) {

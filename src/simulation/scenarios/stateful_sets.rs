@@ -3,7 +3,7 @@ use serde_json::json;
 use crate::{
     api::{Phase::Held, marks},
     simulation::script::{Script, Subject::StatefulSet, and, app_with},
-    workload::Record,
+    view::Record,
 };
 
 #[test]

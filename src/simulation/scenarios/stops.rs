@@ -11,14 +11,14 @@ use crate::{
         Phase::{Blocked, Complete, Held},
         Reason, marks,
     },
-    change::RESTARTED_AT,
     simulation::script::{
         Actor, Conduct, PodState, Script,
         Subject::{self, Deployment, Sidecar, StatefulSet},
         and, app_with,
     },
     snapshot::{Finding::Number, Object},
-    workload::Revision,
+    template::RESTARTED_AT,
+    view::Revision,
 };
 
 for_every_kind![

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Phase::{Blocked, Complete, Recreating},
-    change::Slot,
     simulation::script::{
         PodState, Script, Start,
         Subject::{self, Deployment, StatefulSet},
         and, app_with, meshed,
     },
+    template::Slot,
 };
 
 for_every_kind![

@@ -16,7 +16,7 @@ use crate::{
         world::NAMESPACE,
     },
     snapshot::{Object, RefusalKind, Resource},
-    workload::{Container, DisruptionBudget, Node, Pod, TrueCondition},
+    view::{Container, DisruptionBudget, Node, Pod, TrueCondition},
 };
 
 impl Script {

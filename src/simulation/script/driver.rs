@@ -6,12 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Script;
 use crate::{
-    change::Template,
     report::policy_status,
-    rollout::{PodWrite, Question, WATCH_LAG, Write, plan, sidecar},
+    rollout::{PodWrite, Question, Write, plan, sidecar},
     simulation::replica::{Planned, Step},
     snapshot::{Answer, Answers, Finding, Object, Refusal, Resource, Rollout},
-    workload::Policy,
+    template::Template,
+    view::{Policy, WATCH_LAG},
 };
 
 type Provider = Box<dyn Fn(&Question) -> Finding>;

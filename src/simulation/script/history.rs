@@ -13,7 +13,7 @@ use super::manifests::Subject;
 use crate::{
     simulation::invariants::describe,
     snapshot::Object,
-    workload::{Container, Gate, Pod, Variable},
+    view::{Container, Gate, Pod, Variable},
 };
 
 /// A pod at one moment.

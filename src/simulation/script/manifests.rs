@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Script;
-use crate::workload::Kind;
+use crate::view::Kind;
 
 /// What rolls out: a workload under an UpgradePolicy, or a SidecarUpgrade of the container `proxy` in a Deployment.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -18,21 +18,22 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
+use super::world::World;
+use crate::{
+    api::{Phase, Rights},
+    snapshot::Resource,
+    view::Kind,
+};
+
 pub use self::{
     history::{History, PodState},
     manifests::{Subject, and, app_with, meshed, one_down},
     waiting::Clock,
 };
-use super::world::World;
 pub use super::{
     configuration::ConfigKind,
     specs::{CHECKSUM, Start},
     staging::Conduct,
-};
-use crate::{
-    api::{Phase, Rights},
-    snapshot::Resource,
-    workload::Kind,
 };
 
 /// What takes a step in turn.

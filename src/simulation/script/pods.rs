@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Script, user::Answer};
 use crate::{
     admission::Action,
-    change::Resources,
     simulation::controllers::account,
     snapshot::{Object, Resource},
-    workload::{Container, Pod},
+    template::Resources,
+    view::{Container, Pod},
 };
 
 fn app(pod: &mut Pod) -> &mut Container {

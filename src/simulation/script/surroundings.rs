@@ -7,7 +7,7 @@ use crate::{
     admission::Action,
     simulation::{configuration::Config, creation::millicores},
     snapshot::{Object, Resource},
-    workload::Pod,
+    view::Pod,
 };
 
 impl Script {

@@ -9,7 +9,7 @@ use crate::{
     admission::Action,
     simulation::{api::Failure, world::NAMESPACE},
     snapshot::{Object, Resource},
-    workload::{Kind, Meta, Workload},
+    view::{Kind, Meta, Workload},
 };
 
 const USER: &str = "kubernetes-admin";

@@ -10,7 +10,7 @@ use crate::{
     rollout::{Plan, Report, plan},
     simulation::world::NAMESPACE,
     snapshot::{Object, Resource},
-    workload::Kind,
+    view::Kind,
 };
 
 /// Only a failing test waits this long.

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::wishes::TIER;
 use crate::{
     api::{Amount, Stage, Steering},
-    change::Template,
     simulation::{
         controllers::ENV,
         specs::CHECKSUM,
@@ -17,7 +16,8 @@ use crate::{
     },
     snapshot::{Object, Resource},
     strategy::PodPhase,
-    workload::{DisruptionBudget, Kind, Meta, Pod, Policy, Sidecar, Workload},
+    template::Template,
+    view::{DisruptionBudget, Kind, Meta, Pod, Policy, Sidecar, Workload},
 };
 
 fn template(image: &str, version: &str, env: &str, annotations: Value) -> Template {

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-pub use self::acts::name_of;
 use self::wishes::Wishes;
 use super::{
     controllers::ENV,
@@ -17,8 +16,10 @@ use super::{
 use crate::{
     api::{Amount, Labels, OnFailure, Stage, marks, release_name},
     snapshot::Object,
-    workload::{Kind, Meta, Namespace, Workload},
+    view::{Kind, Meta, Namespace, Workload},
 };
+
+pub use self::acts::name_of;
 
 pub const CRASHING: &str = "crash";
 pub const MISSPELT: &str = "typo";

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use crate::{api::Progress, change::Amounts};
+use crate::{api::Progress, template::Amounts};
 
 /// What a container has started with.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::story::{Chapter, Config, Hindrance, Release, Setup};
 use crate::{
-    change::RESTARTED_AT,
     simulation::script::{CHECKSUM, Conduct, and},
-    workload::{Container, Pod},
+    template::RESTARTED_AT,
+    view::{Container, Pod},
 };
 
 /// The name of the ConfigMap or the Secret.

@@ -9,7 +9,7 @@ use crate::{
         Script,
         Subject::{self, Sidecar},
     },
-    workload::Kind,
+    view::Kind,
 };
 
 for_every_subject![

@@ -11,7 +11,7 @@ use crate::{
         and, meshed,
     },
     snapshot::Resource,
-    workload::Kind,
+    view::Kind,
 };
 
 for_every_subject![

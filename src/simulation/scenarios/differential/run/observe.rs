@@ -8,7 +8,6 @@ use serde::Deserialize;
 use super::Run;
 use crate::{
     api::{Phase, Progress, Reason},
-    change::{Amounts, plain_image},
     simulation::{
         invariants::describe,
         scenarios::differential::{
@@ -19,7 +18,8 @@ use crate::{
         script::{Clock, PodState, Script, Start, Subject},
     },
     snapshot::Object,
-    workload::Container,
+    template::{Amounts, plain_image},
+    view::Container,
 };
 
 /// A pod's UID, a container's name and the text of its image.

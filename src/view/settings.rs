@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Labels, marks},
-    change::{Slot, can_move},
+    template::{Slot, can_move},
 };
 
 /// A container's command, arguments and env, small enough to keep for every pod and with no secret left in it.

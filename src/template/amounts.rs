@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Quantity;
+use super::quantity::Quantity;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,7 +31,7 @@ impl ResourceKey {
     }
 
     /// A pod's request defaults to its limit, though a template's does not show it.
-    pub(super) fn effective(self, resources: &Value) -> Option<&Value> {
+    pub fn effective(self, resources: &Value) -> Option<&Value> {
         [self.bound(), "limits"].iter().find_map(|bound| resources[bound].get(self.resource()))
     }
 }

@@ -44,11 +44,11 @@ impl Quantity {
         millis.try_into().ok().map(Self)
     }
 
-    pub(super) fn saturating_add(self, other: Self) -> Self {
+    pub fn saturating_add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 
-    pub(super) fn canonical(self) -> Value {
+    pub fn canonical(self) -> Value {
         format!("{}m", self.0).into()
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     api::{ConfigMapState, SeenConfigMap},
-    change::{Role, Template, TemplateContainer, has_sub_path, items},
+    template::{Role, Template, TemplateContainer, has_sub_path, items},
 };
 
 #[derive(Debug, Default)]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::node::{Node, Taint};
-use crate::{api::Labels, change::Template};
+use crate::{api::Labels, template::Template};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fit {

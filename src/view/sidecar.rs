@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Meta, Pod, SidecarRef, policy::WireResource};
 use crate::{
     api::{Labels, SidecarContainer, SidecarSpec, SidecarStatus, Steering, Violation, marks},
-    change::{Quantity, ResourceKey, fingerprint},
     strategy,
+    template::{Quantity, ResourceKey, fingerprint},
 };
 
 /// A SidecarUpgrade, with everything that is wrong with it.

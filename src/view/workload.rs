@@ -4,8 +4,8 @@ use serde::Serialize;
 use super::{Custom, Kind, Meta, Shape, WorkloadKey};
 use crate::{
     api::{Amount, Labels, Selector, marks},
-    change::Template,
     strategy,
+    template::Template,
 };
 
 pub(super) const DEFAULT_DEADLINE: SignedDuration = SignedDuration::from_mins(10);

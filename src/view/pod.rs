@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::{Injected, Meta, Owner, Record, Settings, Turn};
 use crate::{
     api::{Labels, QosClass, marks},
-    change::{ResourceKey, Resources, Role, has_foreign_digest, plain_image},
     strategy::{PodPhase, Ranked, Vitals},
+    template::{ResourceKey, Resources, Role, has_foreign_digest, plain_image},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,11 +6,11 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
-use super::{Quantity, ResourceKey};
+use super::{amounts::ResourceKey, quantity::Quantity};
 use crate::api::marks;
 
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-pub(super) const LISTS: [&str; 2] = ["initContainers", "containers"];
+pub const LISTS: [&str; 2] = ["initContainers", "containers"];
 
 /// A pod template as raw JSON. Two are equal when a workload's controller takes them for the same.
 #[derive(Clone, Debug, Default)]
@@ -154,7 +154,7 @@ impl Template {
     }
 
     /// A working copy in which equal quantities are spelt alike.
-    pub(super) fn comparable(&self) -> Value {
+    pub fn comparable(&self) -> Value {
         let mut json = Value::clone(self.json());
         respell_quantities(&mut json, false);
         json
@@ -172,7 +172,7 @@ pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     entries(list).iter()
 }
 
-pub(super) fn entries(list: &Value) -> &[Value] {
+pub fn entries(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -184,7 +184,7 @@ pub fn has_sub_path(mount: &Value) -> bool {
 const MEANINGLESS_WHEN_EMPTY: [&str; 7] =
     ["metadata", "labels", "annotations", "resources", "requests", "limits", "nodeSelector"];
 
-pub(super) fn drop_absent(value: &mut Value) {
+pub fn drop_absent(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_absent),
         Value::Object(fields) => fields.retain(|key, value| {
@@ -224,4 +224,12 @@ fn respell_quantities(value: &mut Value, holds_quantities: bool) {
         }
         _ => {}
     }
+}
+
+/// With those, the stop of an upgrade may restart every container of the pod, or leave this one stopped.
+pub fn has_own_restart_rules<'a>(
+    restart_policy: Option<&str>,
+    mut actions: impl Iterator<Item = &'a str>,
+) -> bool {
+    restart_policy.is_some_and(|it| it != "Always") || actions.any(|it| it != "Restart")
 }

@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::clock::Clock;
 use crate::{
-    change::{names_digest_of, same_image},
-    workload::{Container, ContainerState, Gate, Instance, Pod},
+    template::{names_digest_of, same_image},
+    view::{Container, ContainerState, Gate, Instance, Pod},
 };
 
 /// How long a container with no readiness probe must stay up: 10 s, and the time that a status takes to arrive.

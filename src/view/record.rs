@@ -8,7 +8,7 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::{api::is_default, change::ResourceKey};
+use crate::{api::is_default, template::ResourceKey};
 
 /// The pod's copy of its grant, as the message of a status condition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

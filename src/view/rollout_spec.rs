@@ -9,8 +9,8 @@ use crate::{
         Amount, Analysis, Check, Hook, QUERY_VARIABLES, RollbackWindow, RolloutSpec, Step,
         Topology, UpdateStrategy, Violation, query_pieces,
     },
-    change::check_request_path,
     strategy::{self, check_label_key, check_label_value, check_length},
+    template::check_request_path,
 };
 
 const MOST_CHECKS: usize = 10;

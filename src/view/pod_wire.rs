@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     api::{Labels, QosClass, marks},
-    change::{Amounts, Resources, Role, has_own_restart_rules},
     strategy::PodPhase,
+    template::{Amounts, Resources, Role, has_own_restart_rules},
 };
 
 #[derive(Default, Deserialize)]

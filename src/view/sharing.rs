@@ -6,7 +6,7 @@ use arcstr::ArcStr;
 use litemap::LiteMap;
 
 use super::{Container, Owner, Pod, Port, Record, Settings};
-use crate::change::{Resources, Template};
+use crate::template::{Resources, Template};
 
 #[derive(Default)]
 pub struct SharedValues {

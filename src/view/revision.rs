@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::meta::{Meta, Version, WireCondition, WireMeta};
 use crate::{
     api::{clipped, marks},
-    change::Template,
+    template::Template,
 };
 
 const OWN_REFUSAL: &str = "This refusal is expected";

@@ -2,11 +2,13 @@
 //! JSON and keeps only what a decision needs.
 
 mod autoscaler;
+mod clock;
 mod cluster_policy;
 mod config_maps;
 mod custom;
 mod custom_wire;
 mod disruption_budget;
+pub mod health;
 mod inject;
 mod kind;
 mod kruise;
@@ -24,10 +26,11 @@ mod routes;
 mod settings;
 mod sharing;
 mod sidecar;
-mod view;
-mod view_wire;
+mod workload;
+mod workload_wire;
 
 pub use autoscaler::Autoscaler;
+pub use clock::{Clock, WATCH_LAG};
 pub use cluster_policy::ClusterPolicy;
 pub use config_maps::ConfigMapUse;
 pub use custom::{Custom, PartitionHold};
@@ -49,4 +52,4 @@ pub use routes::{Ingress, Service, Targets};
 pub use settings::{Settings, Variable, prepared_from};
 pub use sharing::SharedValues;
 pub use sidecar::Sidecar;
-pub use view::{Counts, OwnStrategy, Summary, Workload};
+pub use workload::{Counts, OwnStrategy, Summary, Workload};

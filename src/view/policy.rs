@@ -16,7 +16,8 @@ use crate::{
         FallbackAction, Lenient, Mode, PolicySpec, PolicyStatus, Steering, Trigger, Violation,
         WorkloadStatus, is_default, read_leniently,
     },
-    change, strategy,
+    strategy,
+    template::validate_rules,
 };
 
 /// An UpgradePolicy, with everything that is wrong with it.
@@ -196,8 +197,7 @@ pub(super) struct Checked<Spec, Status> {
 
 impl From<WireResource> for Policy {
     fn from(wire: WireResource) -> Self {
-        let of_rules =
-            |spec: &PolicySpec| change::validate_rules(&spec.change_rules, "spec.changeRules");
+        let of_rules = |spec: &PolicySpec| validate_rules(&spec.change_rules, "spec.changeRules");
         let Checked { meta, spec, status, steering, violations, defect } =
             wire.check(of_rules, validate);
         Self { meta, spec, status, steering, violations, defect }

@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::{
     Counts, Kind, OwnStrategy, Workload,
     meta::{WireCondition, WireMeta},
-    view::DEFAULT_DEADLINE,
+    workload::DEFAULT_DEADLINE,
 };
 use crate::{
     api::{Amount, Labels, Selector, clipped, marks},
-    change::Template,
+    template::Template,
 };
 
 #[derive(Deserialize)]
