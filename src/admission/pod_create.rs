@@ -1,5 +1,7 @@
 //! A new pod gets the readiness gate, the sidecars that it lacks and, in the middle of a rollout, the version that is safe for it.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,10 +13,12 @@ use super::{
 };
 use crate::{
     api::{ChangeRule, DrivenBy, marks},
-    change::{Change, restored},
+    change::{Cause, Change, Method, restored},
     rollout::{
-        Cause, Method, PodEdit, sidecar,
-        workload::{edit, prepare},
+        PodEdit,
+        engine::edit,
+        sidecar,
+        workload::{patch_back, prepare},
     },
     template::Template,
     view::{Gate, Kind, OwnStrategy, Pod},
@@ -49,7 +53,7 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
         }
         if let Some(Earlier { revision, source, given, change }) = earlier_version(case, pod) {
             let context = &case.context;
-            if let Some(back) = edit::patch_back(context, pod, revision, &source, &given, &change) {
+            if let Some(back) = patch_back(context, pod, revision, &source, &given, &change) {
                 edit = back;
             } else if let Some(restored) = restore(request, &given, &source) {
                 edit::relabel(context, revision, &mut edit);
@@ -135,7 +139,7 @@ struct Earlier<'a> {
     revision: &'a str,
     source: Template,
     given: Template,
-    change: Change,
+    change: Arc<Change>,
 }
 
 /// A replacement starts on its predecessor's version, and an added pod on the last completed one.
@@ -159,11 +163,14 @@ fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
         case.plan.admission.obstacle.clone().or(pod.balancer.as_deref().map(Cause::balancer_gate));
     let change = match context.method(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => change,
-        Method::Replace(Cause::Differences(change)) if !change.can_be_restored() => return None,
+        Method::Replace(cause) if matches!(&*cause, Cause::Differences(it) if !it.can_be_restored()) =>
+        {
+            return None;
+        }
         // What rules out a restart does not rule this out. But only where Pitstop replaces the pods, or the
         // controller would delete this one again at once.
         Method::Replace(_) if case.plan.admission.driven_by == DrivenBy::Pitstop => {
-            context.change(&source, &given)
+            context.change(&source, &given).into()
         }
         Method::Replace(_) => return None,
     };

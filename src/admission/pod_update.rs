@@ -12,14 +12,16 @@ use super::{
 };
 use crate::{
     api::{Violation, marks},
-    change::Change,
+    change::{Change, Goal, Method, unfit},
     rollout::{
-        Method, Report,
-        engine::record,
-        workload::edit::{self, Pace},
+        Report,
+        engine::{
+            edit::{self, Pace},
+            record,
+        },
     },
     template::Role,
-    view::{Clock, Container, Pod},
+    view::{Clock, Container, Pod, Policy},
 };
 
 /// An image change to a pod under a policy.
@@ -28,7 +30,7 @@ struct Update<'a> {
     /// As they were.
     containers: Vec<&'a Container>,
     /// The rollout's change, if this is it. Anything else is a hotfix.
-    upgrade: Option<Arc<Method>>,
+    upgrade: Option<Arc<Change>>,
 }
 
 /// The lasting containers whose image differs, before and after. An update cannot add, remove or reorder any.
@@ -64,21 +66,24 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
     let source =
         if new_images.into_iter().any(is_target_image) { context.revision_of(old) } else { None };
     // One patch cannot run an init container first.
-    let is_one_patch = |change: &Change| {
-        change.reruns.is_empty() && context.unfit(old, change, &Clock::new(view.now)).is_none()
+    let is_one_patch = |change: &Arc<Change>| {
+        let unfit = |it: &Arc<Policy>| unfit(old, change, &it.spec.pre_pull, &Clock::new(view.now));
+        change.reasons.is_empty()
+            && change.reruns.is_empty()
+            && context.policy.as_ref().and_then(unfit).is_none()
     };
-    let upgrade = source.and_then(|id| method_from(id, &case));
-    let upgrade = upgrade.filter(|it| it.in_place().is_some_and(is_one_patch));
+    let upgrade = match source.and_then(|id| method_from(id, &case)) {
+        Some(Method::InPlace(change)) => Some(context.on_pod(old, &change)).filter(is_one_patch),
+        _ => None,
+    };
     Ok(Some(Update { case, containers, upgrade }))
 }
 
-fn method_from(revision: &str, Case { context, plan, .. }: &Case) -> Option<Arc<Method>> {
+fn method_from(revision: &str, Case { context, plan, .. }: &Case) -> Option<Method> {
     let source = context.template(revision).filter(|it| *it != context.workload.template)?;
     Some(match plan.admission.methods.get(revision) {
         Some(planned) if plan.is_about(&context.workload.meta) => planned.clone(),
-        _ => context
-            .method(&source, context.target_template(), plan.admission.obstacle.as_ref())
-            .into(),
+        _ => context.method(&source, context.target_template(), plan.admission.obstacle.as_ref()),
     })
 }
 
@@ -87,12 +92,11 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
     let has_books = new.record.is_some() && new.record != old.record;
     let update = if has_books { None } else { read(old, new, view)? };
     let Some(Update { case, containers, upgrade }) = update else { return Ok(Verdict::allow()) };
-    let Some((change, target)) =
-        upgrade.as_deref().and_then(Method::in_place).zip(case.context.target())
-    else {
+    let Some((change, target)) = upgrade.as_deref().zip(case.context.target()) else {
         return Ok(Verdict::edit(record::hotfix(old, containers.into_iter(), view.now)));
     };
-    let mut edit = edit::begin(&case.context, old, target, change, Pace::AtOnce, view.now);
+    let mut edit =
+        edit::begin(&Goal::of_workload(&case.context, None), old, change, Pace::AtOnce, view.now);
     let unplanned: Vec<_> =
         containers.iter().copied().filter(|it| !edit.images.contains_key(&*it.name)).collect();
     if let Some(record) = &mut edit.record {

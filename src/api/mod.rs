@@ -6,6 +6,7 @@ mod analysis;
 mod crds;
 mod duration;
 mod history;
+mod hold;
 mod inject;
 mod ledger;
 pub mod marks;
@@ -23,19 +24,20 @@ mod violation;
 pub use amount::Amount;
 pub use analysis::*;
 pub use history::{Outcome, Release, ReleaseMethod};
+pub use hold::Hold;
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
     DrivenBy, Duty, Grant, InLine, LedgerSpec, LedgerWorkload, OrderGroup, Pull, PullFailure,
     Pulls, Setback, SidecarTurn, StandIn,
 };
-pub use policy::*;
+pub use policy::{PrePull, RolloutSpec, *};
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};
-pub use release::*;
+pub use release::{OnFailure, Stage, *};
 pub use rights::Rights;
-pub use rules::*;
+pub use rules::{ChangeRule, Treatment, *};
 pub use selector::{Labels, Operator, Selector};
 pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
-pub use status::*;
+pub use status::{Phase, Progress, Reason, *};
 pub use steering::{Promotion, Steering, release_name, renumbered};
 pub use violation::{Lenient, Violation, clipped, likeness, nearest, read_leniently};
 

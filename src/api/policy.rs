@@ -274,12 +274,6 @@ impl Fallback {
 }
 
 impl UpdateStrategy {
-    pub fn holds(&self) -> bool {
-        self.paused
-            || self.selector.is_some()
-            || self.partition.is_some_and(|partition| !partition.is_zero())
-    }
-
     pub fn orders(&self) -> bool {
         !is_default(&self.priority_strategy) || !self.scatter_strategy.is_empty()
     }

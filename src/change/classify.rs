@@ -15,6 +15,17 @@ pub fn classify(
     rules: &[ChangeRule],
     features: Features,
 ) -> Change {
+    classify_beside(old, new, rules, features, &[])
+}
+
+/// For templates whose pods also get the `injected` containers.
+pub(super) fn classify_beside(
+    old: &Template,
+    new: &Template,
+    rules: &[ChangeRule],
+    features: Features,
+    injected: &[&str],
+) -> Change {
     if let Some(excess) = bounds::excess(new).or_else(|| bounds::excess(old)) {
         return Change {
             reasons: Vec::from_iter((old != new).then_some(excess)),
@@ -25,7 +36,8 @@ pub fn classify(
     defaults::fill_in(&mut rest);
     let is_new_revision = !defaults::are_stored_alike(&rest);
     rest.iter_mut().for_each(defaults::drop_implied);
-    let mut comparison = Comparison { old, new, rules, features, rest, change: Change::default() };
+    let mut comparison =
+        Comparison { old, new, rules, features, injected, rest, change: Change::default() };
     metadata::take_requests(&mut comparison);
     // Before any rule that would take it along with other annotations.
     let first = rules.iter().filter(|it| it.takes_restart_requests());

@@ -11,6 +11,8 @@ pub(super) struct Comparison<'a> {
     pub new: &'a Template,
     pub rules: &'a [ChangeRule],
     pub features: Features,
+    /// The containers that SidecarUpgrades add to the pods of these templates.
+    pub injected: &'a [&'a str],
     /// What no step has accounted for yet, of the old template and of the new.
     pub rest: [Value; 2],
     pub change: Change,

@@ -7,15 +7,13 @@ use serde_json::Value;
 use super::{Change, ChangeMode};
 use crate::{
     api::{ChangeRule, Treatment},
+    snapshot::WorkloadContext,
     template::{RESTARTED_AT, Template, TemplateContainer, entries},
+    view::Pod,
 };
 
 /// The annotations that say that the two templates go with different configuration.
-pub fn checksums_between(
-    rules: &[ChangeRule],
-    one: &Template,
-    other: &Template,
-) -> BTreeSet<String> {
+fn checksums_between(rules: &[ChangeRule], one: &Template, other: &Template) -> BTreeSet<String> {
     let is_checksum = |key: &str| {
         let restarts = |rule: &ChangeRule| {
             rule.treat_as == Some(Treatment::Restart)
@@ -72,4 +70,28 @@ fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
         is_configuration(volume)
             || entries(&volume["projected"]["sources"]).iter().any(is_configuration)
     })
+}
+
+impl WorkloadContext {
+    pub fn checksums_between(&self, one: &Template, other: &Template) -> BTreeSet<String> {
+        checksums_between(self.rules(), one, other)
+    }
+
+    /// Those that an aborted release has changed. No restart brings their configuration back.
+    pub fn aborted_checksums(&self) -> BTreeSet<String> {
+        match self.aborted() {
+            Some(_) => self.checksums_between(self.target_template(), &self.workload.template),
+            None => BTreeSet::new(),
+        }
+    }
+
+    /// The pod's template with its stale checksums blank, once a restart would give it the target's configuration.
+    pub fn stale_template(&self, pod: &Pod) -> Option<Template> {
+        let keys = &pod.record.as_ref()?.stale_checksums;
+        if keys.is_empty() || !self.aborted_checksums().is_empty() {
+            return None;
+        }
+        let blanks = Value::from_iter(keys.iter().map(|key| (key, "")));
+        Some(self.template(self.revision_of(pod)?)?.with_annotations(blanks))
+    }
 }

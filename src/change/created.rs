@@ -12,11 +12,9 @@ use super::{
 };
 use crate::{
     api::{QosClass, marks},
-    template::{LISTS, Quantity, Template, entries, set_values},
+    template::{LISTS, Quantity, TOKEN_VOLUME, Template, entries, set_values},
 };
 
-/// The API server gives each pod's token volume a random ending.
-const TOKEN_VOLUME: &str = "kube-api-access-";
 /// It lists the defaults that a LimitRange gave, which are compared themselves.
 const LIMIT_RANGER: &str = "kubernetes.io/limit-ranger";
 

@@ -7,9 +7,7 @@ use serde_json::Value;
 use super::{Change, Difference, difference::MOST_DIFFERENCES, rerun::followers};
 use crate::{
     api::{clipped, marks},
-    template::{
-        Quantity, ResourceKey, Role, Template, TemplateContainer, entries, has_own_restart_rules,
-    },
+    template::{Quantity, ResourceKey, Role, Template, TemplateContainer, entries, items},
 };
 
 /// Its controller's labels. Pitstop changes them only once the new containers run.
@@ -173,11 +171,11 @@ pub(super) fn obstacles(old: &Template, new: &Template, change: &Change) -> Vec<
     found
 }
 
-fn restart_rules(template: &Template, change: &Change) -> Option<Difference> {
+/// With rules of its own, a container's stop may restart every container of the pod, or leave this one stopped.
+pub(super) fn restart_rules(template: &Template, change: &Change) -> Option<Difference> {
     let has_rules = |TemplateContainer { json, .. }: &TemplateContainer| {
-        let rules = entries(&json["restartPolicyRules"]).iter();
-        let actions = rules.map(|rule| rule["action"].as_str().unwrap_or_default());
-        has_own_restart_rules(json["restartPolicy"].as_str(), actions)
+        json["restartPolicy"].as_str().is_some_and(|it| it != "Always")
+            || items(&json["restartPolicyRules"]).any(|rule| rule["action"] != "Restart")
     };
     let container =
         template.containers().filter(|it| change.restarts.contains(it.name)).find(has_rules)?;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     comparison::Comparison, configuration::configuration_mounts, difference::differences,
-    restart::follow_configuration,
+    rerun::follow_configuration,
 };
 use crate::{
     api::marks,

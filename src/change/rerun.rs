@@ -4,22 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::comparison::Comparison;
-use crate::{
-    api::{ChangeRule, Treatment},
-    template::{Role, Template, TemplateContainer, entries, has_sub_path},
-};
+use super::{comparison::Comparison, configuration::reads_configuration};
+use crate::template::{Role, Template, TemplateContainer, entries, has_sub_path};
 
 /// The kubelet mounts these read-only, whatever the mount says.
 const READ_ONLY: [&str; 5] = ["configMap", "secret", "downwardAPI", "projected", "image"];
-
-impl ChangeRule {
-    pub(super) fn reruns(&self, container: TemplateContainer) -> bool {
-        self.treat_as == Some(Treatment::Rerun)
-            && container.role == Role::Init
-            && self.covers(container)
-    }
-}
 
 /// For a container that a `Rerun` rule names.
 pub(super) fn take_image(container: TemplateContainer, comparison: &mut Comparison) {
@@ -48,6 +37,25 @@ pub(super) fn rerun(container: TemplateContainer, comparison: &mut Comparison) {
     let position = |name: &String| comparison.new.containers().position(|it| it.name == name);
     comparison.change.reruns.push(container.name.into());
     comparison.change.reruns.sort_by_key(position);
+}
+
+/// Has the init containers that read configuration run again. Returns why one of them will not.
+pub(super) fn follow_configuration(comparison: &mut Comparison) -> Option<String> {
+    let (new, mut obstacle) = (comparison.new, None);
+    for container in new.containers().filter(|it| it.role == Role::Init) {
+        if !reads_configuration(new, container) {
+            continue;
+        }
+        if comparison.rules.iter().any(|it| it.reruns(container)) {
+            rerun(container, comparison);
+        } else {
+            obstacle.get_or_insert(format!(
+                "init container {:?} reads a ConfigMap or Secret",
+                container.name
+            ));
+        }
+    }
+    obstacle
 }
 
 fn beyond_an_ephemeral_container(container: &Value) -> Option<&'static str> {

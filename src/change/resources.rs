@@ -12,17 +12,16 @@ fn amount(template: &Template, container: &str, key: ResourceKey) -> Option<Quan
     Quantity::from_json(template.resource(container, key)?)
 }
 
-fn qos(template: &Template) -> QosClass {
-    qos_of(template.containers().map(|container| {
-        let mut resources = Resources::default();
-        for key in ResourceKey::ALL {
-            *resources.entry(key) = amount(template, container.name, key);
-        }
-        resources
-    }))
+fn resources(template: &Template, container: &str) -> Resources {
+    let mut resources = Resources::default();
+    for key in ResourceKey::ALL {
+        *resources.entry(key) = amount(template, container, key);
+    }
+    resources
 }
 
-pub fn qos_of(containers: impl Iterator<Item = Resources>) -> QosClass {
+fn qos(template: &Template) -> QosClass {
+    let containers = template.containers().map(|it| resources(template, it.name));
     let positive = |resources: Resources| {
         ResourceKey::ALL.map(|key| resources.get(key).filter(|it| *it > Quantity::ZERO))
     };
@@ -58,7 +57,7 @@ pub(super) fn take(comparison: &mut Comparison) {
         let before = comparison.old.container(container.name);
         if before.into_iter().chain([*container]).any(|it| restarts_on_resize(it, *key)) {
             comparison.change.restarts.insert(container.name.into());
-            comparison.change.resize_restarts = true;
+            comparison.change.resize_restarts.insert(container.name.into());
         }
     }
     for (container, key) in &resized {
@@ -108,6 +107,8 @@ fn obstacle(
         "an init container cannot be resized".into()
     } else if spec["resources"].is_object() || spec["os"]["name"] == "windows" {
         "a Windows pod, or one with pod-level resources, cannot be resized".into()
+    } else if !resources(new, container.name).is_within_limits() {
+        "a request would be above its limit".into()
     } else if qos(old) != qos(new) {
         format!("the QoS class goes from {:?} to {:?}", qos(old), qos(new))
     } else if key == ResourceKey::MemoryLimit

@@ -8,25 +8,16 @@ use super::{
     configuration::reads_configuration,
     defaults::pull_policy,
     metadata,
-    rerun::{followers, rerun},
+    rerun::{follow_configuration, followers, rerun},
     values::{can_take_values, may_show},
 };
 use crate::{
-    api::{ChangeRule, Treatment},
+    api::ChangeRule,
     template::{
         Map, RESTARTED_AT, Role, Slot, TemplateContainer, entries, is_pinned, movable_values,
         set_values,
     },
 };
-
-impl ChangeRule {
-    /// No prefix stands for `kubectl rollout restart`, which is also the way to get new pods.
-    pub(super) fn takes_restart_requests(&self) -> bool {
-        self.treat_as == Some(Treatment::Restart)
-            && Map::at(&self.field) == Some(Map::Annotations)
-            && self.names.iter().any(|name| name == RESTARTED_AT)
-    }
-}
 
 pub(super) fn take_annotations(rule: &ChangeRule, comparison: &mut Comparison) {
     let wanted =
@@ -39,7 +30,11 @@ pub(super) fn take_annotations(rule: &ChangeRule, comparison: &mut Comparison) {
         [] => it.role == Role::Regular,
         _ => it.role != Role::Init && named.iter().any(|name| name == "*" || name == it.name),
     };
-    if !new.containers().any(|it| is_named(&it)) {
+    let others = named.iter().filter(|name| new.container(name).is_none());
+    comparison.change.injected.extend(others.cloned());
+    let injected = named.iter().filter(|name| comparison.injected.contains(&name.as_str()));
+    comparison.change.restarts.extend(injected.clone().cloned());
+    if !new.containers().any(|it| is_named(&it)) && injected.count() == 0 {
         comparison
             .refuse(&path, "changes, and the template has no container that its rule restarts");
     }
@@ -63,25 +58,6 @@ pub(super) fn take_annotations(rule: &ChangeRule, comparison: &mut Comparison) {
         comparison
             .refuse(format!("metadata.annotations[{key}]"), format!("changes, and {obstacle}"));
     }
-}
-
-/// Has the init containers that read configuration run again. Returns why one of them will not.
-pub(super) fn follow_configuration(comparison: &mut Comparison) -> Option<String> {
-    let (new, mut obstacle) = (comparison.new, None);
-    for container in new.containers().filter(|it| it.role == Role::Init) {
-        if !reads_configuration(new, container) {
-            continue;
-        }
-        if comparison.rules.iter().any(|it| it.reruns(container)) {
-            rerun(container, comparison);
-        } else {
-            obstacle.get_or_insert(format!(
-                "init container {:?} reads a ConfigMap or Secret",
-                container.name
-            ));
-        }
-    }
-    obstacle
 }
 
 /// For a `Restart` rule that covers the container.
@@ -141,8 +117,7 @@ pub(super) fn restart(container: TemplateContainer, path: &str, comparison: &mut
     if container.role == Role::Sidecar && !comparison.features.restarts_sidecars {
         comparison.refuse(path, "changes, and a native sidecar restarts only from Kubernetes 1.32");
     }
-    comparison.change.rereads.insert(container.name.into());
-    comparison.change.restarts.insert(container.name.into());
+    comparison.change.reread(container.name);
 }
 
 /// Has the containers start again that may have read what a rerun writes.

@@ -6,15 +6,17 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 
 use super::{
-    Difference, Reload, comparison::Comparison, difference::differences, metadata, rerun, restart,
+    Difference,
+    actions::Reload,
+    comparison::Comparison,
+    difference::differences,
+    metadata, rerun, restart,
+    selection::{lookup, pointer},
 };
 use crate::{
     api::{ChangeRule, HttpMethod, Only, Treatment, marks},
     template::{Map, Role, Slot, Template, TemplateContainer, drop_absent, entries},
 };
-
-/// Of a `when` that is compared as JSON, whose tree takes up to a hundred times as much.
-const LONGEST_CONDITION: usize = 4096;
 
 pub(super) fn apply(rule: &ChangeRule, comparison: &mut Comparison) {
     if rule.containers.is_empty() && rule.init_containers.is_empty() {
@@ -126,14 +128,6 @@ fn drop_emptied_parents(value: &mut Value, field: &str) {
     }
 }
 
-fn pointer(field: &str) -> String {
-    format!("/{}", field.replace('.', "/"))
-}
-
-fn lookup<'a>(root: &'a Value, field: &str) -> &'a Value {
-    root.pointer(&pointer(field)).unwrap_or(&Value::Null)
-}
-
 /// An argument is its own name, and an `envFrom` entry has its source's.
 fn name_of(entry: &Value) -> Option<&str> {
     let names =
@@ -153,23 +147,6 @@ fn unordered(field: &str, list: &Value) -> Vec<String> {
 }
 
 impl ChangeRule {
-    pub(super) fn covers(&self, container: TemplateContainer) -> bool {
-        let named = match container.role {
-            Role::Regular => &self.containers,
-            Role::Init | Role::Sidecar => &self.init_containers,
-        };
-        named.iter().any(|name| name == "*" || name == container.name)
-    }
-
-    pub(super) fn applies_to(&self, sides: [&Value; 2]) -> bool {
-        let Some(when) = &self.when else { return true };
-        sides.into_iter().all(|side| match lookup(side, &when.field) {
-            Value::String(text) => *text == when.equals,
-            _ if when.equals.len() > LONGEST_CONDITION => false,
-            other => when.equals.parse::<Value>().is_ok_and(|wanted| wanted == *other),
-        })
-    }
-
     /// The names of the entries that it could pick in the template.
     pub fn entries_in<'a>(&self, template: &'a Template) -> Vec<&'a str> {
         let is_for_containers = !self.containers.is_empty() || !self.init_containers.is_empty();

@@ -10,14 +10,6 @@ use crate::{
     template::{Role, Slot, TemplateContainer, movable_values},
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct NewValue {
-    pub container: String,
-    pub slot: Slot,
-    pub old: String,
-    pub new: String,
-}
-
 impl ChangeRule {
     pub(super) fn selects_value(&self, slot: &Slot, text: &str) -> bool {
         self.field == slot.field() && self.selects(slot.name(text))

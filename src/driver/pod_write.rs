@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::Creation,
+    change::runs::Run,
     cluster::{Raw, api},
     rollout::{PodEdit, PodWrite, ResourceEdit},
     snapshot::{Object, RefusalKind, Resource},
@@ -48,7 +49,7 @@ pub(super) async fn write_pod(
             patch(pods, pod, edit, Route::of(edit), params()).await?
         }
         PodWrite::Resize(edits) => resize(pods, pod, edits, params()).await?,
-        PodWrite::Rerun { name: run, init, image, values } => {
+        PodWrite::Rerun(Run { name: run, init, image, values }) => {
             let live = json!(pods.get(name).await?);
             let mut all = live["spec"]["initContainers"].as_array().into_iter().flatten();
             let init = all.find(|it| it["name"] == **init).ok_or(ApplyError::Stale)?;

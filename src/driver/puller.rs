@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::error::ApplyError;
 use crate::{
     api::marks,
+    change::Images,
     cluster::{Raw, api},
-    rollout::{Images, PULLER_CONTAINER},
+    rollout::PULLER_CONTAINER,
     snapshot::Resource,
     template::{Quantity, items},
     view::{Owner, Pod},

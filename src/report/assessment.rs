@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{Amount, ChangeRule, PolicySpec, Rights, TargetRef},
-    rollout::Cause,
+    change::Cause,
     snapshot::{Resource, Rollout, Snapshot, WorkloadContext},
     template::Role,
     validate::caveats,

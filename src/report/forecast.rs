@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     api::Rights,
-    change::{Change, ChangeMode, classify},
-    rollout::{Cause, Method},
+    change::{Cause, Change, ChangeMode, Method, classify},
     snapshot::Snapshot,
     template::{Features, Template},
     view::{Policy, Workload},

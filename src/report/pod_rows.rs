@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    rollout::{Line, Place, engine::slot},
+    rollout::{Line, Place},
     view::{Clock, Gate, Pod, health},
 };
 
@@ -48,7 +48,7 @@ pub fn pod_rows(
 ) -> Vec<Row> {
     let live = pods.iter().filter(|pod| pod.is_live());
     let mut unlisted: HashMap<_, _> = live.map(|pod| (pod.qualified_name(within), pod)).collect();
-    let pulling: HashSet<_> = pullers.iter().filter_map(|it| slot(it)).collect();
+    let pulling: HashSet<_> = pullers.iter().filter_map(|it| it.pull_key()).collect();
     let row = |pod: &Pod, step, why: String| Row {
         pod: pod.qualified_name(within),
         node: pod.node.as_deref().map(Into::into),
@@ -65,7 +65,7 @@ pub fn pod_rows(
                 PodStep::Draining
             } else if index >= line.released {
                 PodStep::Held
-            } else if slot(pod).is_some_and(|it| pulling.contains(&it)) {
+            } else if pod.pull_key().is_some_and(|it| pulling.contains(&it)) {
                 PodStep::Pulling
             } else {
                 PodStep::Waiting

@@ -15,10 +15,9 @@ pub mod workload;
 mod write;
 
 pub use engine::{Line, PULLER_CONTAINER, Place, Report};
-pub use workload::{Admission, Cause, Method, Plan, Plans, Share};
+pub use workload::{Admission, Plan, Plans, Share};
 pub use write::{
-    Addition, Images, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit,
-    Write,
+    Addition, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,
 };
 
 use crate::snapshot::Rollout;

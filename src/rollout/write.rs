@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Check, LedgerSpec, Position, marks},
-    change::{Change, Entries, ReloadTarget},
+    change::{Change, Entries, Images, ReloadTarget, runs::Run},
     snapshot::{Object, WorkloadContext},
     template::{ResourceKey, Template},
     view::{
@@ -29,9 +29,6 @@ pub struct Work {
     /// When to plan again, if nothing changes before.
     pub wake_at: Option<Timestamp>,
 }
-
-/// The new images of a pod, by container.
-pub type Images = BTreeMap<String, String>;
 
 #[derive(Clone, Debug)]
 pub enum Write {
@@ -137,14 +134,7 @@ pub enum PodWrite {
     },
     Edit(PodEdit),
     Resize(Vec<ResourceEdit>),
-    /// Adds an ephemeral container of that name, which is the pod's init container with this image and these values.
-    Rerun {
-        name: String,
-        init: String,
-        image: Option<String>,
-        /// By annotation.
-        values: BTreeMap<String, String>,
-    },
+    Rerun(Run),
     /// Calls the pod, and on a 2xx stores its turn as `passed`.
     Hook {
         port: u16,
@@ -162,6 +152,9 @@ pub enum PodWrite {
     /// Has the kubelet end the pod. Unlike after a delete, its controller makes no other until it has ended.
     Stop,
 }
+
+/// Continues if a step is done. Otherwise it breaks, with the write that the step takes, or with none while it waits.
+pub type Next = std::ops::ControlFlow<Option<PodWrite>>;
 
 impl PodWrite {
     pub(super) fn to(self, pod: &Arc<Pod>) -> Write {

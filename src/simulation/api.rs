@@ -14,7 +14,9 @@ use super::{
 use crate::{
     admission::{Action, Denial, Hook, Patch, Request},
     api::{Creation, Preview, marks},
-    rollout::{Images, Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
+    change::Images,
+    change::runs::Run,
+    rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
     view::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
@@ -376,7 +378,7 @@ impl World {
                 self.annotate(Arc::make_mut(&mut new), &edit.annotations);
                 return Some(new);
             }
-            PodWrite::Rerun { name, init, image, values } => {
+            PodWrite::Rerun(Run { name, init, image, values }) => {
                 let mut twin = pod.container(init).unwrap().clone();
                 twin.image = image.as_ref().map_or(twin.image, Into::into);
                 pod.reruns = pod

@@ -149,6 +149,16 @@ impl WorkloadContext {
         selecting.flat_map(|upgrade| upgrade.containers()).find(|it| it.name == container)
     }
 
+    /// The names of the containers that SidecarUpgrades add to its new pods.
+    pub fn injected(&self) -> Vec<&str> {
+        let labels = &self.workload.pod_labels;
+        let containers = self
+            .sidecars
+            .iter()
+            .flat_map(|it| it.injected(&it.spec.containers, &self.sidecars, labels, true));
+        containers.map(|it| &*it.name).collect()
+    }
+
     pub fn stored(&self) -> Option<&LedgerSpec> {
         self.ledger.as_ref().map(|ledger| &ledger.spec).or(self.inherited.as_deref())
     }
@@ -196,42 +206,12 @@ impl WorkloadContext {
         }
     }
 
-    /// By `pitstop pause`. Unlike the policy's own holds, that stops a rollback too.
-    pub fn is_paused_by_hand(&self) -> bool {
-        let Some(steering) = self.policy.as_ref().map(|it| &it.steering) else { return false };
-        !steering.paused.is_empty() && self.rollout_name().is_some_and(|it| steering.is_paused(&it))
-    }
-
-    pub fn has_steps_left(&self) -> bool {
-        let Some(policy) = self.policy.as_ref().filter(|it| !it.spec.effective_steps().is_empty())
-        else {
-            return false;
-        };
-        self.stage().is_none_or(|stage| {
-            let (steps, version) = (policy.spec.effective_steps(), policy.meta.version.0);
-            let stage = strategy::stage_under(stage, steps, version, &policy.steering);
-            (stage.passed as usize) < stage.steps.len()
-        })
-    }
-
     pub fn hooks(&self) -> &Hooks {
         self.policy.as_ref().map_or(&NO_HOOKS, |policy| &policy.spec.hooks)
     }
 
     pub fn runs_before_stop(&self) -> bool {
         self.hooks().before_stop.is_some() && !self.is_manual()
-    }
-
-    /// How many pods may be unavailable for a change that cannot surge.
-    pub fn max_unavailable(&self) -> usize {
-        self.max_unavailable_with_surge().max(1)
-    }
-
-    /// The same where a new pod comes first, so it may be 0.
-    pub fn max_unavailable_with_surge(&self) -> usize {
-        let (policy, workload) = (self.policy.as_ref(), &self.workload);
-        let own = policy.and_then(|it| it.spec.update_strategy.max_unavailable);
-        own.map_or(workload.max_unavailable(), |amount| amount.rounded_up(workload.replicas))
     }
 
     /// For messages, such as `UpgradePolicy "web"`.

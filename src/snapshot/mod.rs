@@ -2,10 +2,12 @@
 //! [`Fleet`] for a SidecarUpgrade.
 
 mod balancers;
+mod budget;
 mod context;
 mod coverage;
 mod digest;
 mod fleet;
+mod holds;
 mod object;
 mod order;
 mod orphans;
@@ -13,6 +15,7 @@ mod rollout;
 mod store;
 mod weight;
 
+pub use balancers::Balancers;
 pub use context::WorkloadContext;
 pub use digest::with_restart_mark;
 pub use fleet::{Covered, Fleet, Group, TrialOutcome, Trials, Tried};

@@ -1,3 +1,5 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -35,6 +37,9 @@ impl ResourceKey {
         [self.bound(), "limits"].iter().find_map(|bound| resources[bound].get(self.resource()))
     }
 }
+
+/// By container, the amounts that change.
+pub type Resizes = BTreeMap<String, BTreeSet<ResourceKey>>;
 
 /// A container's cpu and memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

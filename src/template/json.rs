@@ -10,6 +10,8 @@ use super::{amounts::ResourceKey, quantity::Quantity};
 use crate::api::marks;
 
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// The API server gives each pod's token volume a random ending.
+pub const TOKEN_VOLUME: &str = "kube-api-access-";
 pub const LISTS: [&str; 2] = ["initContainers", "containers"];
 
 /// A pod template as raw JSON. Two are equal when a workload's controller takes them for the same.
@@ -224,12 +226,4 @@ fn respell_quantities(value: &mut Value, holds_quantities: bool) {
         }
         _ => {}
     }
-}
-
-/// With those, the stop of an upgrade may restart every container of the pod, or leave this one stopped.
-pub fn has_own_restart_rules<'a>(
-    restart_policy: Option<&str>,
-    mut actions: impl Iterator<Item = &'a str>,
-) -> bool {
-    restart_policy.is_some_and(|it| it != "Always") || actions.any(|it| it != "Restart")
 }

@@ -10,15 +10,15 @@ mod quantity;
 mod rules;
 mod values;
 
-pub use amounts::{Amounts, ResourceKey, Resources};
+pub use amounts::{Amounts, Resizes, ResourceKey, Resources};
 pub use features::Features;
 pub use image::{
     has_foreign_digest, is_pinned, names_digest_of, plain_image, repository_digest, respelt,
     same_image, spelling_number,
 };
 pub use json::{
-    LISTS, RESTARTED_AT, Role, Template, TemplateContainer, drop_absent, entries, fingerprint,
-    has_own_restart_rules, has_sub_path, items,
+    LISTS, RESTARTED_AT, Role, TOKEN_VOLUME, Template, TemplateContainer, drop_absent, entries,
+    fingerprint, has_sub_path, items,
 };
 pub use metadata::{Map, RESERVED};
 pub use quantity::Quantity;

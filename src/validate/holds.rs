@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{DrivenBy, PolicySpec, Stage, Steering, Step, Trigger},
+    api::{DrivenBy, Hold, PolicySpec, Stage, Steering, Step, Trigger},
     snapshot::{Rollout, Snapshot},
     strategy,
     view::{Policy, Sidecar},
@@ -61,11 +61,8 @@ fn passes(step: u32) -> String {
 }
 
 fn limits_pods(spec: &PolicySpec) -> bool {
-    let strategy = &spec.update_strategy;
-    !spec.effective_steps().is_empty()
-        || spec.trigger == Some(Trigger::Manual)
-        || strategy.selector.is_some()
-        || strategy.partition.is_some_and(|partition| !partition.is_zero())
+    spec.trigger == Some(Trigger::Manual)
+        || spec.rollout_spec().holds().any(|it| it != Hold::Paused)
 }
 
 /// By the workload's status too, since the pods of a namespace with no policy are not known.

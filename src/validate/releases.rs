@@ -3,7 +3,8 @@
 use super::findings::Findings;
 use crate::{
     api::{OnFailure, RolloutSpec, Stage, Steering, Violation},
-    rollout::{Cause, Method, engine},
+    change::{Cause, Method},
+    rollout::engine,
     snapshot::{Resource, Snapshot, WorkloadContext},
     strategy::Applied,
     view::{Meta, Sidecar, Workload},

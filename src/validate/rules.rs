@@ -8,8 +8,8 @@ use std::{
 use super::findings::Findings;
 use crate::{
     api::{ChangeRule, Violation, likeness, nearest},
-    change::values_to_prepare,
-    rollout::{engine::first_and_more, workload::forbidden},
+    change::{self, Method, forbidden, values_to_prepare},
+    rollout::engine::first_and_more,
     snapshot::WorkloadContext,
     template::Template,
     view::Pod,
@@ -79,7 +79,8 @@ pub fn check_new_values(context: &WorkloadContext, pods: &[Arc<Pod>]) -> Finding
         let method = methods.entry(revision).or_insert_with(|| {
             Some(context.method(&context.template(revision)?, &context.workload.template, None))
         });
-        Some((pod, context.unprepared(pod, method.as_ref()?.in_place()?)?))
+        let Some(Method::InPlace(change)) = method else { return None };
+        Some((pod, change::unprepared(pod, &context.on_pod(pod, change))?))
     });
     let Some((pod, cause)) = causes.next() else { return found };
     if context.forbids(&cause) {

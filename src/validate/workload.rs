@@ -6,13 +6,9 @@ use super::{
     releases::{check_release, no_way_back},
 };
 use crate::{
-    api::{Mode, OnFailure, Treatment, Trigger, Violation, marks},
-    change::Difference,
-    rollout::{
-        Admission, Cause, Method,
-        kruise::applied_partition,
-        workload::{FROM_BOTTOM, forbidden},
-    },
+    api::{Hold, Mode, OnFailure, Treatment, Trigger, Violation, marks},
+    change::{Cause, Difference, Method, forbidden},
+    rollout::{Admission, kruise::applied_partition, workload::FROM_BOTTOM},
     snapshot::WorkloadContext,
     template::{Role, Template},
     view::{Kind, OwnStrategy, Workload},
@@ -68,21 +64,20 @@ pub fn check_template_change(
             found.warnings.extend(change.warnings(&context.workload.template));
         }
         Method::Replace(cause) if context.forbids(&cause) => {
-            let reasons = if let Cause::Differences(it) = &cause { &it.reasons[..] } else { &[] };
+            let reasons = if let Cause::Differences(it) = &*cause { &it.reasons[..] } else { &[] };
             for Difference { path, message, .. } in reasons {
                 found.violations.push(Violation::new(format!("spec.template.{path}"), message));
             }
             found.violations.push(Violation::new("spec.template", forbidden(context, &cause)));
         }
-        Method::Replace(Cause::Differences(change)) if change.is_restart_request() => {}
+        Method::Replace(cause) if matches!(&*cause, Cause::Differences(it) if it.is_restart_request()) =>
+            {}
         Method::Replace(cause) => {
             let is_ordered = context.steers_replacements(false);
             let by = if is_ordered { "in the policy's order" } else { "natively" };
             let what = format!("this change recreates the pods {by}, not in place");
             found.warnings.push(format!("{what}, because {cause}"));
-            let is_held = context.policy.as_ref().is_some_and(|it| {
-                it.spec.update_strategy.holds() || !it.spec.effective_steps().is_empty()
-            });
+            let is_held = context.holds().any(|it| !matches!(it, Hold::Manual | Hold::Order));
             if let Some(why) =
                 context.no_way_back(&cause).filter(|_| is_held && !context.rolls_whole())
             {
@@ -111,7 +106,7 @@ fn configuration_warnings(
     if spec.on_failure == OnFailure::Rollback || !spec.effective_steps().is_empty() {
         warnings.push(format!("{what}, which cannot go back by a restart: a rollback restores only the rest, until you revert the template and its ConfigMaps and Secrets"));
     }
-    if spec.update_strategy.holds() || !spec.effective_steps().is_empty() || context.is_manual() {
+    if context.holds().any(|it| it != Hold::Order) {
         let how = if spec.effective_steps().is_empty() {
             "lift the hold".into()
         } else {

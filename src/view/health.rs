@@ -130,8 +130,12 @@ pub fn is_kept_down_by(pod: &Pod, is_foreign: impl Fn(&str) -> bool) -> bool {
     unready.peek().is_some() && unready.all(|container| is_foreign(&container.name))
 }
 
-pub fn is_drained(pod: &Pod, wait: SignedDuration, clock: &Clock) -> bool {
-    !pod.healthy || pod.seen_unready.is_some_and(|at| clock.elapsed(at, wait))
+/// The kubelet cannot make a resize of Pitstop's. The words follow the pod's name.
+pub fn resize_failure(pod: &Pod) -> Option<String> {
+    let trouble = pod.resize_trouble.as_ref().filter(|_| !pod.resizes_by_restart())?;
+    let has_resizes = pod.record.as_ref().is_some_and(|record| !record.resizes.is_empty());
+    let is_ours = (pod.is_in_flight() && has_resizes) || pod.open_turn() != pod.own_turn();
+    is_ours.then(|| format!("cannot be resized ({trouble})"))
 }
 
 #[cfg(test)]

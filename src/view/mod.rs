@@ -15,6 +15,7 @@ mod kruise;
 mod ledger;
 mod meta;
 mod node;
+mod outline;
 mod placement;
 mod pod;
 mod pod_wire;
@@ -42,8 +43,8 @@ pub use meta::{Meta, Owner, Version};
 pub use node::{Namespace, Node, minor_version};
 pub use placement::{Fit, Placement};
 pub use pod::{
-    Container, ContainerState, Gate, Pod, Port, Rerun, SidecarSetHash, TrueCondition,
-    is_balancer_gate,
+    ConfigurationUse, Container, ContainerState, Gate, Pod, Port, Rerun, SidecarSetHash,
+    TrueCondition, is_balancer_gate,
 };
 pub use policy::{Policy, is_object_name};
 pub use record::{HookState, Injected, Instance, Record, SidecarRef, Starts, Turn};

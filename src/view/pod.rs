@@ -3,12 +3,13 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Value, json};
 
 use super::{Injected, Meta, Owner, Record, Settings, Turn};
 use crate::{
     api::{Labels, QosClass, marks},
     strategy::{PodPhase, Ranked, Vitals},
-    template::{ResourceKey, Resources, Role, has_foreign_digest, plain_image},
+    template::{LISTS, Quantity, ResourceKey, Resources, Role, has_foreign_digest, plain_image},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +27,8 @@ pub struct Pod {
     pub has_deadline: bool,
     /// Init containers first.
     pub containers: Box<[Container]>,
+    /// What else of its spec decides how a change reaches those, as JSON.
+    pub outline: Option<ArcStr>,
     /// Pitstop's ephemeral containers, oldest first.
     pub reruns: Box<[Rerun]>,
     pub ready: bool,
@@ -109,18 +112,15 @@ pub struct Container {
     pub index: usize,
     pub image: ArcStr,
     pub resources: Arc<Resources>,
-    /// Whether a resize of cpu, and one of memory, restarts it.
-    pub resize_restarts: [bool; 2],
-    /// Whether its `resizePolicy` has an entry for cpu, and one for memory.
-    pub has_resize_policy: [bool; 2],
+    /// What else of its spec decides how a change reaches it, as JSON. Most containers have nothing of the kind.
+    pub outline: Option<ArcStr>,
+    pub configuration: ConfigurationUse,
     /// Its `imagePullPolicy`, which admission may have set.
     pub pulls_always: bool,
     /// Whether it has `resources.requests` and `resources.limits`, which a JSON patch must know.
     pub has_bounds: [bool; 2],
     pub settings: Arc<Settings>,
     pub has_readiness_probe: bool,
-    /// Its stop may restart the whole pod, or nothing.
-    pub has_own_restart_rules: bool,
     /// How long its startup probe lets it take.
     pub startup_allowance: Option<SignedDuration>,
     /// The seconds for which its other probes leave it alone.
@@ -145,6 +145,17 @@ pub struct ContainerState {
     pub resources: Option<Arc<Resources>>,
 }
 
+/// How a container reads ConfigMaps and Secrets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ConfigurationUse {
+    #[default]
+    None,
+    /// The kubelet keeps its files up to date.
+    Mounted,
+    /// By a variable, by `subPath`, or as an init container.
+    AtStart,
+}
+
 pub fn is_balancer_gate(condition: &str) -> bool {
     let prefixes = ["elbv2.k8s.aws/", "alb.ingress.k8s.aws/", "eks.amazonaws.com/"];
     condition
@@ -157,15 +168,6 @@ impl Container {
     /// Its image is that one, however Pitstop has spelt it for a restart.
     pub fn has_image(&self, image: &str) -> bool {
         self.image == image || plain_image(&self.image) == image
-    }
-
-    /// Its program may have read the old amount, and no `resizePolicy` says what to do about that.
-    pub fn would_miss(&self, key: ResourceKey) -> bool {
-        key.bound() == "limits" && !self.has_resize_policy[usize::from(key.resource() == "memory")]
-    }
-
-    pub fn restarts_for(&self, key: ResourceKey) -> bool {
-        self.resize_restarts[usize::from(key.resource() == "memory")]
     }
 }
 
@@ -210,6 +212,37 @@ impl Pod {
     /// By container.
     pub fn injections(&self) -> BTreeMap<String, Injected> {
         self.injected.as_ref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
+    }
+
+    /// Its spec, as far as that decides how new images and resources reach its containers.
+    pub fn as_template(&self) -> Value {
+        let parse = |text: &Option<ArcStr>| {
+            text.as_ref().and_then(|it| it.parse().ok()).unwrap_or(json!({}))
+        };
+        let mut spec = parse(&self.outline);
+        for list in LISTS {
+            let containers = self.containers.iter().filter(|it| it.role.list() == list);
+            spec[list] = containers
+                .map(|it| {
+                    let mut json = parse(&it.outline);
+                    (json["name"], json["image"]) = (json!(it.name), json!(plain_image(&it.image)));
+                    json["imagePullPolicy"] =
+                        if it.pulls_always { "Always" } else { "IfNotPresent" }.into();
+                    for key in ResourceKey::ALL {
+                        json["resources"][key.bound()][key.resource()] =
+                            it.resources.get(key).map(Quantity::canonical).into();
+                    }
+                    json
+                })
+                .collect();
+        }
+        json!({"spec": spec})
+    }
+
+    /// The namespace and the node, which is what a pull is for.
+    pub fn pull_key(&self) -> Option<String> {
+        let node = self.node.as_deref().filter(|_| self.scheduled)?;
+        Some(format!("{}/{node}", self.meta.namespace))
     }
 
     pub fn sidecar_set(&self, name: &str) -> Option<&SidecarSetHash> {

@@ -8,19 +8,21 @@ use std::{
 
 use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::Value;
 
 use super::{
     Container, ContainerState, Gate, Meta, Pod, Rerun, Settings, SidecarSetHash, TrueCondition,
     Turn, Variable, is_balancer_gate,
     meta::{WireCondition, WireMeta},
+    outline::{Mount, Volume, Volumes},
     placement::Affinity,
     rollout_spec,
 };
 use crate::{
     api::{Labels, QosClass, marks},
     strategy::PodPhase,
-    template::{Amounts, Resources, Role, has_own_restart_rules},
+    template::{Amounts, Resources, Role},
 };
 
 #[derive(Default, Deserialize)]
@@ -45,6 +47,9 @@ struct Spec {
     ephemeral_containers: Vec<Named>,
     active_deadline_seconds: Option<i64>,
     image_pull_secrets: Vec<Named>,
+    volumes: Vec<Volume>,
+    resources: Value,
+    os: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,14 +70,16 @@ struct ContainerSpec {
     name: ArcStr,
     image: ArcStr,
     image_pull_policy: String,
-    restart_policy: Option<String>,
-    restart_policy_rules: Vec<RestartRule>,
+    restart_policy: Value,
+    restart_policy_rules: Value,
     resources: Bounds,
-    resize_policy: Vec<ResizePolicy>,
+    resize_policy: Value,
     ports: Vec<Port>,
     command: Vec<String>,
     args: Vec<String>,
     env: Vec<Variable>,
+    env_from: Vec<IgnoredAny>,
+    volume_mounts: Vec<Mount>,
     readiness_probe: Option<Probe>,
     liveness_probe: Option<Probe>,
     startup_probe: Option<Probe>,
@@ -87,22 +94,9 @@ struct Port {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct RestartRule {
-    action: String,
-}
-
-#[derive(Default, Deserialize)]
 struct Bounds {
     requests: Option<Amounts>,
     limits: Option<Amounts>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ResizePolicy {
-    resource_name: String,
-    restart_policy: String,
 }
 
 #[derive(Deserialize)]
@@ -208,21 +202,32 @@ impl ContainerStatus {
     }
 }
 
-fn containers(
+fn containers<'a>(
     specs: Vec<ContainerSpec>,
     mut statuses: Vec<ContainerStatus>,
     in_init_list: bool,
-    annotations: &Labels,
-) -> impl Iterator<Item = Container> {
+    annotations: &'a Labels,
+    volumes: &'a Volumes,
+) -> impl Iterator<Item = Container> + 'a {
     statuses.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     specs.into_iter().enumerate().map(move |(index, spec)| {
         let status = statuses.binary_search_by(|status| (*status.name).cmp(&spec.name)).ok();
         let probes = spec.readiness_probe.iter().chain(&spec.liveness_probe);
+        let (role, mounts) =
+            (Role::of(in_init_list, spec.restart_policy.as_str()), &spec.volume_mounts);
+        let policies = [
+            ("restartPolicy", spec.restart_policy),
+            ("restartPolicyRules", spec.restart_policy_rules),
+            ("resizePolicy", spec.resize_policy),
+        ];
         Container {
-            role: Role::of(in_init_list, spec.restart_policy.as_deref()),
-            has_own_restart_rules: has_own_restart_rules(
-                spec.restart_policy.as_deref(),
-                spec.restart_policy_rules.iter().map(|rule| &*rule.action),
+            role,
+            outline: volumes.container_outline(policies, &spec.env, mounts),
+            configuration: volumes.configuration_use(
+                role,
+                !spec.env_from.is_empty(),
+                &spec.env,
+                mounts,
             ),
             name: spec.name,
             index,
@@ -232,13 +237,6 @@ fn containers(
                 limits: spec.resources.limits.unwrap_or_default(),
             }),
             has_bounds: [spec.resources.requests.is_some(), spec.resources.limits.is_some()],
-            resize_restarts: ["cpu", "memory"].map(|resource| {
-                spec.resize_policy.iter().any(|it| {
-                    it.resource_name == resource && it.restart_policy == "RestartContainer"
-                })
-            }),
-            has_resize_policy: ["cpu", "memory"]
-                .map(|resource| spec.resize_policy.iter().any(|it| it.resource_name == resource)),
             pulls_always: spec.image_pull_policy == "Always",
             settings: Settings::new(&spec.command, &spec.args, spec.env, annotations).into(),
             has_readiness_probe: spec.readiness_probe.is_some(),
@@ -315,7 +313,9 @@ impl From<WirePod> for Pod {
         let ports = ports.filter(|port| port.protocol.as_ref().is_none_or(|it| it == "TCP"));
         let true_conditions =
             status.conditions.iter().filter(|it| it.holds() && !rollout_spec::is_taken(&it.kind));
+        let volumes = Volumes::new(spec.volumes);
         Self {
+            outline: volumes.pod_outline(spec.resources, spec.os),
             scheduled: !spec.node_name.is_empty(),
             phase: status.phase,
             own_ip: if spec.host_network { None } else { status.pod_ip.parse().ok() },
@@ -364,8 +364,15 @@ impl From<WirePod> for Pod {
                 status.init_container_statuses,
                 true,
                 &annotations,
+                &volumes,
             )
-            .chain(containers(spec.containers, status.container_statuses, false, &annotations))
+            .chain(containers(
+                spec.containers,
+                status.container_statuses,
+                false,
+                &annotations,
+                &volumes,
+            ))
             .collect(),
             meta,
         }

@@ -8,7 +8,7 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::{api::is_default, template::ResourceKey};
+use crate::{api::is_default, template::Resizes};
 
 /// The pod's copy of its grant, as the message of a status condition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub resizes: BTreeMap<String, BTreeSet<ResourceKey>>,
+    pub resizes: Resizes,
     /// By reload rule, the ID of the container that has been sent the current value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reloads: BTreeMap<String, Option<ArcStr>>,

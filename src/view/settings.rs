@@ -35,9 +35,9 @@ struct Entry {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Variable {
-    name: String,
+    pub(super) name: String,
     value: String,
-    value_from: Value,
+    pub(super) value_from: Value,
 }
 
 fn digest(it: impl Hash) -> u64 {

@@ -24,6 +24,7 @@ impl SharedValues {
         self.share_keys(&mut pod.meta.labels);
         pod.meta.labels.iter_mut().for_each(|(_, value)| self.texts.share(value));
         pod.meta.owner.iter_mut().for_each(|owner| self.owners.share(owner));
+        self.texts.share_all(&mut pod.outline);
         self.ports.share(&mut pod.ports);
         self.pull_secrets.share(&mut pod.pull_secrets);
         let revision = pod.turn.as_mut().map(|turn| &mut turn.revision);
@@ -39,9 +40,9 @@ impl SharedValues {
     }
 
     fn share_container(&mut self, container: &mut Container) {
-        let Container { name, image, resources, settings, state, .. } = container;
+        let Container { name, image, resources, settings, outline, state, .. } = container;
         self.texts.share_all([name, image, &mut state.image]);
-        self.texts.share_all(&mut state.image_id);
+        self.texts.share_all(state.image_id.iter_mut().chain(outline));
         self.resources.share_all(state.resources.iter_mut().chain([resources]));
         self.settings.share(settings);
     }

@@ -168,5 +168,5 @@ fn a_new_limit_restarts_its_container_unless_that_is_written_to_be_needless() {
     assert_eq!(actions(&[], &[limit("1Gi"), written]), [resize]);
     // The kubelet's restart serves for both limits.
     let by_kubelet = change(&policy("memory", "RestartContainer"), &[limit("1Gi"), cpu("limits")]);
-    assert!(by_kubelet.resize_restarts && by_kubelet.rereads.is_empty());
+    assert!(!by_kubelet.resize_restarts.is_empty() && by_kubelet.rereads.is_empty());
 }

@@ -3,14 +3,16 @@
 use jiff::SignedDuration;
 
 use super::{
-    failure,
+    failure::{self, Failure},
     holds::Holds,
-    input::{Input, Source},
+    input::Input,
     member::Member,
     phase::hook_wait,
+    source::Source,
 };
 use crate::{
     api::{OnFailure, Phase, Progress, Reason, release_name},
+    change::runs,
     view::health,
 };
 
@@ -19,7 +21,7 @@ const AFTER_A_REBOOT: SignedDuration = SignedDuration::from_mins(5);
 
 /// Why the release is to be given up now.
 pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String> {
-    if input.is_rollback || !input.has_target || !input.can_abort {
+    if input.goal.is_rollback() || !input.goal.exists() || !input.can_abort() {
         return None;
     }
     if input.steering.aborted.contains(release_name(&input.stage.revision)) {
@@ -29,7 +31,7 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
         return None;
     }
     // A node's trouble, a refusal or another rollout says nothing about this release.
-    let node_is_back = |it: &Member| input.nodes.get(it.pod.node.as_deref()?)?.ready_since;
+    let node_is_back = |it: &Member| input.seen.nodes.get(it.pod.node.as_deref()?)?.ready_since;
     let is_telling = |it: &&Member| {
         let is_foreign = || health::is_kept_down_by(it.pod, |name| source.is_foreign(it.pod, name));
         let is_recovering = || {
@@ -61,40 +63,46 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
 
 /// Unlike the phase, this gives a slow pod as long as Kubernetes would.
 fn fault(input: &Input, source: &dyn Source, member: &Member) -> Option<String> {
-    let (pod, clock) = (member.pod, input.clock);
     if member.is_old() {
-        return if member.in_turn() { source.trouble(member) } else { None };
+        return runs::failure(&input.goal, member.pod, input.clock).filter(|_| member.in_turn());
     }
-    if pod.healthy || !source.has_got_target(member) {
+    if member.pod.healthy || !source.has_got_target(member) {
         return None;
     }
-    let crash = match pod.trouble() {
-        _ if member.is_changed() => failure::of_patch(pod, clock),
-        Some((container, _)) if source.is_foreign(pod, container) => None,
-        Some((container, reason)) => {
-            Some(format!("is failing: container {container:?} is in {reason}"))
-        }
-        None => None,
-    };
-    let changed = pod.record.as_ref().map(|record| record.at);
-    let since = pod.meta.created.max(changed).max(pod.ready_since)?;
-    let is_late = || clock.elapsed(since, pod.termination_grace + source.patience(member));
-    crash.or_else(|| is_late().then(|| "does not become ready".into()))
+    match failure::of_member(
+        input,
+        source,
+        member,
+        Some(failure::start_patience(input, member.pod)),
+    )? {
+        Failure::Late(_) => Some("does not become ready".into()),
+        // Those restarts may be an earlier version's, and the pod may only be slow.
+        Failure::Restarts(None) | Failure::DownSinceChange => None,
+        failure => Some(failure.to_string()),
+    }
 }
 
-/// Puts that in front of what the way back has to say for itself.
+/// Puts the abort in front of what the way back has to say for itself.
 pub fn report(input: &Input, progress: &mut Progress) {
     let Some(why) = &input.stage.aborted else { return };
     let is_away = |it: &&Member| it.is_old() || it.in_turn();
     let mut away = input.kept().filter(is_away).peekable();
-    let has_extra_pods = input.members.iter().any(|it| it.is_extra && !it.is_proven);
+    let has_extra_pods = input.members.iter().any(|it| it.is_extra() && !it.is_proven);
     let next = "apply a fix, or run `pitstop retry`";
-    let (reason, message) = if !input.is_rollback {
+    let (reason, message) = if let Some(key) =
+        input.goal.workload.and_then(|it| it.aborted_checksums().pop_first())
+    {
+        let what = format!(
+            "it changed configuration ({key}), which cannot go back by a restart, so only the rest is restored"
+        );
+        let next = "revert the template together with its ConfigMaps and Secrets, or apply a fix";
+        (Reason::Aborted, format!("the release is stopped, because {why}; {what}; {next}"))
+    } else if !input.goal.is_rollback() {
         let what = "there is no completed version to go back to";
         (Reason::Aborted, format!("the release is stopped, because {why}; {what}, so {next}"))
     } else if away.peek().is_none() && !has_extra_pods {
         (Reason::RolledBack, format!("the release was taken back, because {why}; {next}"))
-    } else if away.peek().is_some() && away.all(|it| it.obstacle.is_some()) {
+    } else if away.peek().is_some() && away.all(|it| it.obstacle().is_some()) {
         (Reason::Aborted, format!("the release is stopped, because {why}; {}", progress.message))
     } else {
         (
@@ -103,7 +111,7 @@ pub fn report(input: &Input, progress: &mut Progress) {
         )
     };
     // The pods that count as done are those that have left the template.
-    if input.is_rollback {
+    if input.goal.is_rollback() {
         progress.updated = input.kept().filter(|it| it.is_old()).count() as u32;
     }
     (progress.phase, progress.reason, progress.message) =

@@ -41,7 +41,7 @@ pub fn judge(input: &Input, census: &Census, stage: &mut Stage, since: Timestamp
         let mut result = earlier.extract_if(.., |it| it.name == check.name).next();
         let is_new = |at| result.as_ref().is_none_or(|it| it.at < at);
         if let Some(answer) =
-            input.answers.get(&check.name).filter(|it| it.about == about && is_new(it.at))
+            input.seen.answers.get(&check.name).filter(|it| it.about == about && is_new(it.at))
         {
             let (verdict, value, message) = weigh(check, &answer.finding);
             let earlier = result.as_ref().filter(|it| it.about == about);

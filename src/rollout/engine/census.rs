@@ -36,8 +36,9 @@ impl<'s, 'a> Census<'s, 'a> {
     pub fn of(input: &'s Input<'a>) -> Self {
         let mut census = Self::default();
         input.kept().for_each(|member| census.add(member, input.is_unselected(member)));
-        let counts = census.has_old || input.has_vacancy;
-        let size = if counts { input.size.saturating_sub(census.left_for_good) } else { 0 };
+        let counts = census.has_old || input.counts.has_vacancy;
+        let size =
+            if counts { input.counts.wanted.saturating_sub(census.left_for_good) } else { 0 };
         census.largest = size.max(input.stage.held_size as usize);
         if let Some(count) = input.stage.upgraded
             && count.pods as usize > census.done
@@ -49,7 +50,7 @@ impl<'s, 'a> Census<'s, 'a> {
     }
 
     fn add(&mut self, member: &'s Member<'a>, is_unselected: bool) {
-        let obstacle = member.obstacle.as_ref().map(|it| it.kind);
+        let obstacle = member.obstacle().map(|it| it.kind);
         let is_free = obstacle.is_none();
         self.left_alone += usize::from(!is_free);
         if obstacle == Some(ObstacleKind::ForGood) {
@@ -68,13 +69,13 @@ impl<'s, 'a> Census<'s, 'a> {
         }
         self.has_old = true;
         let is_in_line = is_free && !is_unselected;
-        self.promised += usize::from(!is_in_line && member.in_turn() && member.is_granted_target);
+        self.promised += usize::from(!is_in_line && member.in_turn() && member.is_granted_target());
         self.upgradable += usize::from(is_free);
         if is_unselected {
             self.unselected += 1;
         } else if is_free {
             self.waiting += 1;
-            self.pinned += usize::from(member.is_pinned);
+            self.pinned += usize::from(member.is_pinned());
         } else {
             self.not_upgradable += 1;
         }

@@ -1,38 +1,42 @@
+//! One pass of the engine over a rollout.
+
 use super::{
     abort,
     disruption::Reservations,
     exposure,
+    grants::{self, Intent},
     holds::Holds,
-    input::{Input, Mode, Source, Wait},
-    member::{Member, TurnState},
-    phase::phase,
+    input::{Input, Mode, Wait},
+    member::Member,
+    phase::{Facts, phase},
     pull::pre_pull,
     queue::Queue,
-    report::Line,
-    turn::{Intent, Turns, turns},
+    report::{Line, Report},
+    source::Source,
+    turn,
 };
 use crate::{
-    api::{Progress, Pulls, Reason, Stage},
+    api::{Phase, Progress, Pulls, Reason, Stage},
     rollout::write::{PodWrite, Question, Write},
 };
 
 pub struct Decision<'s, 'a> {
+    pub mode: Mode,
     /// Empty unless the rollout is running.
     pub queue: Queue<'s, 'a>,
-    /// These three are for the rollout to store.
+    /// The grants, the stage and the pulls are for the rollout to store.
     pub grants: Vec<(&'s Member<'a>, Intent)>,
     pub stage: Stage,
     pub pulls: Pulls,
     pub pod_writes: Vec<(&'s Member<'a>, PodWrite)>,
-    /// Those of pullers and PodDisruptionBudgets.
+    /// The writes for pullers and PodDisruptionBudgets.
     pub writes: Vec<Write>,
     pub questions: Vec<Question>,
-    /// It has a phase only if the rollout is running.
-    pub progress: Progress,
-    pub line: Line,
-    pub pull_warning: Option<String>,
     /// How many of the chosen pods have their images.
     pub pulled: usize,
+    /// What the first chosen pod that gets no grant waits for.
+    wait: Option<Wait>,
+    pull_warning: Option<String>,
 }
 
 pub fn decide<'s, 'a>(
@@ -42,56 +46,109 @@ pub fn decide<'s, 'a>(
     mode: Mode,
 ) -> Decision<'s, 'a> {
     let is_running = mode == Mode::Running;
-    let mut reservations = Reservations::new(&input.budgets, input.clock);
-    let (mut queue, mut line) = (Queue::default(), Line::default());
+    let mut reservations = Reservations::new(&input.budget.disruption, input.clock);
+    let mut queue = Queue::default();
     if is_running {
-        queue = Queue::new(input, source, holds, &mut reservations);
+        queue = Queue::new(input, source.room(), holds, &mut reservations);
     }
-    let mut pulling = pre_pull(input, source, &mut queue);
+    let mut pulling = pre_pull(input, &source.pulls(), &mut queue);
     let aborted = if mode == Mode::Stopped { None } else { abort::cause(input, source, holds) };
     if aborted.is_some() {
         queue.cleared = 0;
     }
     let (mut wait, pulled) = (pulling.wait.take(), queue.cleared);
     let chosen = Vec::from_iter(queue.chosen());
-    let waits = [source.first_to_wait(&chosen), exposure::first_beyond(input, source, &chosen)];
+    let waits = [
+        source.first_to_wait(&chosen),
+        exposure::first_beyond(input, source, &chosen, queue.at_risk),
+    ];
     if let Some((place, why)) = waits.into_iter().flatten().min_by_key(|(place, _)| *place) {
         queue.cleared = place;
         wait = wait.filter(|it| matches!(it, Wait::Failed(_))).or(Some(why));
     }
-    let Turns { grants, writes } = turns(input, source, &queue, &mut reservations, mode);
 
-    let count = |holds: fn(&Member) -> bool| input.kept().filter(|it| holds(it)).count() as u32;
-    let mut progress = Progress {
-        pods: count(|_| true),
-        updated: count(|it| !it.is_old() && it.turn != TurnState::Changing),
-        ready: count(|it| it.pod.ready),
-        not_upgradable: queue.not_upgradable.len() as u32,
-        can_abort: input.can_abort && !input.is_rollback && input.stage.aborted.is_none(),
-        ..Progress::default()
-    };
-    if is_running {
-        line = Line::new(input, &queue, holds.hold);
-        let (phase, message) = phase(input, source, holds, &queue, wait);
-        progress = Progress { phase: Some(phase), message, step: holds.step, ..progress };
-        if holds.failure.as_ref().is_some_and(|it| it.member.is_none()) {
-            progress.reason = Some(Reason::AnalysisFailed);
+    let (mut grants, mut pod_writes) = (Vec::new(), Vec::new());
+    for (member, intent) in input.members.iter().zip(grants::intents(input, &queue)) {
+        reservations.release_spent(member.pod);
+        if member.in_turn() {
+            reservations.renew(member.pod);
         }
-        progress.checks = holds.stage.checks.clone();
+        let may_write = intent != Some(Intent::Start)
+            || (source.is_grant_stored(member) && reservations.secure(member));
+        let write = may_write.then(|| turn::advance(input, source, member, intent, mode)).flatten();
+        let write =
+            write.or_else(|| member.turn.copy().and_then(|_| input.hooks().rearm(member.pod)));
+        grants.extend(intent.map(|intent| (member, intent)));
+        pod_writes.extend(write.map(|write| (member, write)));
     }
+    // A place under a hold that a new pod is about to fill is not for a pod that goes in place.
+    if holds.allowed.new < i64::MAX
+        && let expected @ 1.. = source.new_pods(holds, mode, &queue, &pod_writes)
+    {
+        grants::limit(&mut grants, holds.allowed.new.saturating_sub(expected as i64));
+    }
+
     let mut stage = if mode == Mode::Stopped { input.stage.clone() } else { holds.stage.clone() };
     stage.aborted = stage.aborted.or(aborted);
     Decision {
-        line,
+        mode,
         stage,
         questions: if is_running { holds.judgement.questions.clone() } else { Vec::new() },
         queue,
         grants,
         pulls: pulling.record,
-        pod_writes: writes,
+        pod_writes,
         writes: pulling.writes.into_iter().chain(reservations.writes()).collect(),
-        progress,
-        pull_warning: pulling.warning,
         pulled,
+        wait,
+        pull_warning: pulling.warning,
+    }
+}
+
+impl Decision<'_, '_> {
+    pub fn report(
+        &self,
+        input: &Input,
+        source: &dyn Source,
+        holds: &Holds,
+        mut facts: Facts,
+    ) -> Report {
+        let count = |holds: fn(&Member) -> bool| input.kept().filter(|it| holds(it)).count();
+        let (phase, message) = phase(input, source, holds, &self.queue, self.wait.as_ref(), &facts);
+        let mut progress = Progress {
+            phase: Some(phase),
+            message,
+            pods: count(|_| true) as u32,
+            updated: count(|it| !it.is_old() && !it.is_changing()) as u32,
+            ready: count(|it| it.pod.ready) as u32,
+            not_upgradable: self.queue.not_upgradable.len() as u32,
+            can_abort: input.can_abort()
+                && !input.goal.is_rollback()
+                && input.stage.aborted.is_none(),
+            ..Progress::default()
+        };
+        let mut line = Line::default();
+        if self.mode == Mode::Running {
+            line = Line::new(input, &self.queue, holds.hold);
+            (progress.step, progress.checks) = (holds.step, holds.stage.checks.clone());
+            let has_failed_check = holds.failure.as_ref().is_some_and(|it| it.member.is_none());
+            progress.reason = has_failed_check.then_some(Reason::AnalysisFailed);
+        }
+        if input.goal.workload.is_none_or(|it| it.policy.is_some()) {
+            abort::report(input, &mut progress);
+        }
+        facts.warnings.extend(self.pull_warning.clone());
+        let held_by = facts.held_by.filter(|_| progress.phase == Some(Phase::Held));
+        for note in held_by.iter().chain(&facts.warnings) {
+            progress.message = format!("{}; {note}", progress.message);
+        }
+        Report {
+            progress,
+            warnings: facts.warnings,
+            max_unavailable: input.budget.max_unavailable,
+            unavailable: count(|it| it.uses_budget()),
+            line,
+            ..Report::default()
+        }
     }
 }

@@ -59,11 +59,11 @@ impl<'a> Reservations<'a> {
     /// Those that count the pod as healthy and hold no reservation for it.
     fn lacking(&mut self, member: &Member) -> Vec<&mut Account<'a>> {
         let pod = member.pod;
-        let binds = |budget: &DisruptionBudget| match member.need {
-            Need::Restart => member.serving,
+        let binds = |budget: &DisruptionBudget| match &member.need {
+            Need::InPlace(change) => member.is_serving() && change.is_disruptive(),
             // Like Kubernetes' own rollouts, this ignores a budget that could never allow it.
-            Need::Replacement => member.serving && !budget.allows_none(),
-            Need::Nothing | Need::Edit | Need::Successor => false,
+            Need::Replacement(_) => member.is_serving() && !budget.allows_none(),
+            Need::Nothing | Need::Successor(_) => false,
         };
         let lacks = |budget: &DisruptionBudget| {
             pod.healthy && budget.disrupted.get(&pod.meta.name).is_none_or(|at| is_spent(*at, pod))

@@ -28,12 +28,12 @@ impl<'s, 'a> Recess<'s, 'a> {
     /// `room` is how many more pods the rollout would take.
     pub fn new(input: &'s Input<'a>, room: i64) -> Self {
         let is_scarce = |it: &&DisruptionBudget| i64::from(it.allowed.unwrap_or(0)) <= room;
-        let scarce = input.budgets.iter().map(|it| &**it).filter(is_scarce);
+        let scarce = input.budget.disruption.iter().map(|it| &**it).filter(is_scarce);
         Self { input, budgets: scarce.filter(|it| is_due(input, it)).collect() }
     }
 
     pub fn allows(&self, member: &Member) -> Result<(), String> {
-        let starts = member.serving && !member.in_turn();
+        let starts = member.is_serving() && !member.in_turn();
         if starts && self.budgets.iter().any(|it| it.covers_pod(member.pod)) {
             Err("it is giving way to evictions for a moment".into())
         } else if self.is_unused_for_long(member) {
@@ -46,9 +46,11 @@ impl<'s, 'a> Recess<'s, 'a> {
     /// A manual turn that nobody uses would otherwise block a drain for ever.
     fn is_unused_for_long(&self, member: &Member) -> bool {
         let (input, pod) = (self.input, member.pod);
-        let is_unused = input.is_manual && member.serving && !member.is_changed();
+        let is_unused = input.goal.is_manual() && member.is_serving() && !member.is_changed();
         match &pod.turn {
-            _ if !is_unused || !input.budgets.iter().any(|it| it.covers_pod(pod)) => false,
+            _ if !is_unused || !input.budget.disruption.iter().any(|it| it.covers_pod(pod)) => {
+                false
+            }
             Some(turn) if turn.open => input.clock.elapsed(turn.at, MANUAL_TENURE),
             turn => turn.as_ref().is_some_and(|it| !input.clock.elapsed(it.at, MANUAL_RECESS)),
         }
@@ -70,7 +72,7 @@ fn is_due(input: &Input, budget: &DisruptionBudget) -> bool {
 }
 
 fn is_on_draining_node(input: &Input, pod: &Pod) -> bool {
-    let node = pod.node.as_deref().and_then(|name| input.nodes.get(name));
+    let node = pod.node.as_deref().and_then(|name| input.seen.nodes.get(name));
     node.is_some_and(|node| node.taints.iter().any(|it| DRAIN_TAINTS.contains(&&*it.key)))
 }
 

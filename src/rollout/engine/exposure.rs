@@ -2,8 +2,9 @@
 //! version that serves nowhere goes to no more pods than the budget allows.
 
 use super::{
-    input::{Input, Source, Wait},
-    member::{Member, Need},
+    input::{Input, Wait},
+    member::Member,
+    source::Source,
 };
 use crate::view::health;
 
@@ -12,21 +13,25 @@ pub fn first_beyond(
     input: &Input,
     source: &dyn Source,
     chosen: &[&Member],
+    most: usize,
 ) -> Option<(usize, Wait)> {
-    if input.is_rollback || chosen.iter().all(|member| member.serving) || input.target_serves() {
+    if input.goal.is_rollback()
+        || chosen.iter().all(|member| member.is_serving())
+        || input.target_serves()
+    {
         return None;
     }
     let has_it =
-        |member: &&Member| !member.is_old() || (member.in_turn() && member.is_granted_target);
+        |member: &&Member| !member.is_old() || (member.in_turn() && member.is_granted_target());
     // Such a pod tells nothing about the version.
     let is_excused = |member: &&Member| {
         member.stranded
             || health::is_kept_down_by(member.pod, |it| source.is_foreign(member.pod, it))
     };
     let exposed = input.kept().filter(has_it).filter(|it| !is_excused(it)).count();
-    let room = source.most_at_risk().unwrap_or(input.max_unavailable).saturating_sub(exposed);
+    let room = most.saturating_sub(exposed);
     let is_at_risk =
-        |member: &Member| !has_it(&member) && !is_excused(&member) && member.need != Need::Edit;
+        |member: &Member| !has_it(&member) && !is_excused(&member) && member.need.is_disruptive();
     let (place, member) = chosen.iter().enumerate().filter(|(_, it)| is_at_risk(it)).nth(room)?;
     let why = format!("pod {:?} waits until the new version has served in another", member.name);
     Some((place, Wait::For(why)))

@@ -3,25 +3,25 @@
 use super::{input::Input, member::Member};
 use crate::{
     api::{Outcome, Release, ReleaseMethod, release_name},
-    rollout::write::Images,
+    change::Direction,
+    template::Template,
 };
 
 const MOST_RELEASES: usize = 10;
 const MOST_IMAGES: usize = 10;
 
-/// `is_new` says that the target is not the last completed version, and `complete` that it is about to be.
+/// `applied` is what the user has asked for, and `complete` says that it is about to be the last completed version.
 pub fn follow(
     input: &Input,
     stored: &[Release],
-    images: impl FnOnce() -> Images,
-    is_new: bool,
+    applied: &Template,
     complete: bool,
 ) -> Vec<Release> {
     let (mut history, stage, now) = (stored.to_vec(), &input.stage, input.clock.now);
     let (revision, old) = (release_name(&stage.revision), || {
-        input.kept().filter(|it| it.is_old() && it.obstacle.is_none())
+        input.kept().filter(|it| it.is_old() && it.obstacle().is_none())
     });
-    if !input.has_target {
+    if !input.goal.exists() {
         return history;
     }
     if history.last().is_none_or(|it| it.revision != revision) {
@@ -30,8 +30,14 @@ pub fn follow(
                 if last.outcome == Outcome::Underway { Outcome::Superseded } else { last.outcome };
             last.ended = Some(now);
         }
-        if is_new || old().next().is_some() {
-            let images = images().into_iter().take(MOST_IMAGES).collect();
+        if matches!(input.goal.direction, Direction::Forward | Direction::Earlier)
+            || stage.aborted.is_some()
+            || old().next().is_some()
+        {
+            let images = applied
+                .containers()
+                .filter_map(|it| Some((it.name.into(), applied.image(it.name)?.into())));
+            let images = images.take(MOST_IMAGES).collect();
             history.push(Release {
                 revision: revision.into(),
                 images,
@@ -43,12 +49,16 @@ pub fn follow(
     }
     let Some(release) = history.last_mut().filter(|it| it.ended.is_none()) else { return history };
 
-    let in_turn = input.kept().filter(|it| it.copy.is_some());
+    let in_turn = input.kept().filter(|it| it.turn.copy().is_some());
     let downs = in_turn.filter_map(|it| u32::try_from(it.pod.time_down()?.as_secs()).ok());
     release.longest_down_seconds = downs.chain(release.longest_down_seconds).max();
     if let Some(why) = &stage.aborted {
-        let is_back = input.is_rollback && input.kept().all(|it| !it.is_old() && !it.in_turn());
-        release.outcome = if is_back { Outcome::RolledBack } else { Outcome::Aborted };
+        let is_back =
+            input.goal.is_rollback() && input.kept().all(|it| !it.is_old() && !it.in_turn());
+        let keeps_configuration =
+            input.goal.workload.is_some_and(|it| !it.aborted_checksums().is_empty());
+        release.outcome =
+            if is_back && !keeps_configuration { Outcome::RolledBack } else { Outcome::Aborted };
         (release.message, release.ended) = (why.clone(), is_back.then_some(now));
     } else if complete {
         (release.outcome, release.ended) = (Outcome::Complete, Some(now));

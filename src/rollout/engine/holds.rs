@@ -7,12 +7,13 @@ use serde_json::json;
 
 use super::{
     analysis::Judgement,
+    canary::{self, StepFailure},
     census::{Allowance, Census},
-    input::{Hold, Input},
-    steps::{self, Failure},
+    input::Input,
+    member::{Member, ObstacleKind},
 };
 use crate::{
-    api::{Count, Picked, Stage},
+    api::{Count, Hold, Picked, Stage},
     strategy,
     template::fingerprint,
 };
@@ -28,14 +29,14 @@ pub struct Holds {
     pub hold: Option<Hold>,
     /// The number of the step that the rollout is in, from 1.
     pub step: Option<u32>,
-    pub(super) failure: Option<Failure>,
+    pub(super) failure: Option<StepFailure>,
     pub(super) judgement: Judgement,
 }
 
 impl Holds {
     pub fn new(input: &Input) -> Self {
         let census = Census::of(input);
-        let stepping = steps::advance(input, &census);
+        let stepping = canary::advance(input, &census);
         let (pause, partition) = (pause(input), partition(input, &census));
         let picking = picking(input, &census);
         let old = if pause.is_some() { 0 } else { census.waiting - census.pinned };
@@ -48,17 +49,20 @@ impl Holds {
         let mut stage = stepping.stage;
         let has_paused_one = pause.is_some() && (census.has_old || input.stage.held_size > 0);
         let stands = has_paused_one || partition.is_some() || stepping.stands;
-        stage.held_size = if stands && !input.passes_holds { census.largest as u32 } else { 0 };
+        stage.held_size =
+            if stands && !input.goal.passes_holds() { census.largest as u32 } else { 0 };
         if stepping.stands {
             stage.held_size = stage.held_size.max(1);
         }
-        stage.picked = picking.as_ref().filter(|_| !input.passes_holds).map(|(_, it)| it.clone());
+        stage.picked =
+            picking.as_ref().filter(|_| !input.goal.passes_holds()).map(|(_, it)| it.clone());
         stage.upgraded = match stage.upgraded {
             _ if allowed.new == i64::MAX => None,
             Some(it) if it.pods as usize == census.done + census.unseen => Some(it),
             _ => Some(Count { pods: census.done as u32, at: input.clock.now }),
         };
-        let has_step = !input.passes_holds && (stepping.allowed.is_some() || stage.is_held());
+        let has_step =
+            !input.goal.passes_holds() && (stepping.allowed.is_some() || stage.is_held());
         let step =
             (has_step && (stage.passed as usize) < stage.steps.len()).then_some(stage.passed + 1);
 
@@ -77,6 +81,21 @@ impl Holds {
         }
     }
 
+    /// Every pod that the rollout waits for is done, and no hold stands. A pod on a dead node must not keep new pods on
+    /// the old version, and a fleet does not wait for a pod that is down for reasons of its own.
+    pub fn is_complete(&self, input: &Input) -> bool {
+        let is_done = |it: &Member| {
+            !it.is_old()
+                && if input.goal.workload.is_some() { !it.uses_budget() } else { !it.in_turn() }
+        };
+        let is_left_alone = |it: &Member| {
+            it.stranded || it.obstacle().is_some_and(|it| it.kind != ObstacleKind::Blocks)
+        };
+        input.goal.exists()
+            && !self.stands()
+            && input.kept().all(|it| is_done(it) || is_left_alone(it))
+    }
+
     /// The rollout is not complete, even with no old pod left.
     pub fn stands(&self) -> bool {
         self.stage.is_held() || self.stage.aborted.is_some()
@@ -87,11 +106,11 @@ impl Holds {
 /// the way back from an abort.
 fn pause(input: &Input) -> Option<Hold> {
     let is_aborted = input.stage.aborted.is_some();
-    if is_aborted && !input.is_rollback {
+    if is_aborted && !input.goal.is_rollback() {
         Some(Hold::Aborted)
     } else if !is_aborted && input.steering.is_paused(&input.stage.revision) {
         Some(Hold::PausedByHand)
-    } else if input.spec.strategy.paused && !input.passes_holds {
+    } else if input.spec.strategy.paused && !input.goal.passes_holds() {
         Some(Hold::Paused)
     } else {
         input.own_holds.iter().copied().find(|it| !matches!(it, Hold::OwnPartition(_)))
@@ -102,17 +121,17 @@ fn pause(input: &Input) -> Option<Hold> {
 fn partition(input: &Input, census: &Census) -> Option<(Hold, Allowance)> {
     let amount = input.spec.strategy.partition?;
     let kept = |size| strategy::partition(Some(amount), size);
-    let size = input.size.saturating_sub(census.left_for_good) + census.lasting;
+    let size = input.counts.wanted.saturating_sub(census.left_for_good) + census.lasting;
     let largest = census.largest + census.lasting;
     // They make it needless from the start, but do not lift it by arriving later.
     let needless_up_to = if input.stage.held_size == 0 { census.lasting } else { 0 };
-    if input.passes_holds || kept(largest) <= needless_up_to {
+    if input.goal.passes_holds() || kept(largest) <= needless_up_to {
         return None;
     }
     let room = |size: usize, upgraded: usize| (size - kept(size)) as i64 - upgraded as i64;
     let (upgraded, returning) =
-        (census.on_target + census.unseen + census.promised, input.returning);
-    let once_back = room(size + input.growth_until_back, upgraded + returning);
+        (census.on_target + census.unseen + census.promised, input.counts.returning);
+    let once_back = room(size + input.counts.growth_until_back, upgraded + returning);
     let old = census.waiting.saturating_sub(kept(size).saturating_sub(census.not_upgradable));
     Some((Hold::Partition(amount), Allowance { old, new: room(size, upgraded).min(once_back) }))
 }
@@ -125,12 +144,12 @@ fn picking(input: &Input, census: &Census) -> Option<(Hold, Picked)> {
     let holds = [
         (own_partition.copied(), census.pinned > 0),
         (selector.map(|_| Hold::Selector), census.unselected > 0),
-        (input.is_manual.then_some(Hold::Manual), census.has_old),
+        (input.goal.is_manual().then_some(Hold::Manual), census.has_old),
     ];
     let asked = || holds.into_iter().filter_map(|(hold, keeps_one)| Some((hold?, keeps_one)));
     let selector = selector.map(|it| fingerprint(&json!(it)));
     let upgradable = |pods: usize| pods.saturating_sub(census.left_for_good) as u32;
-    let (size, present) = (upgradable(input.size), upgradable(input.kept().count()));
+    let (size, present) = (upgradable(input.counts.wanted), upgradable(input.kept().count()));
     let stored = input.stage.picked.as_ref();
     if let Some((hold, _)) = asked().find(|(_, keeps_one)| *keeps_one) {
         // The pods that it keeps may be the surplus that is about to go.

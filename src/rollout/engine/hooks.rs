@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use crate::{
     api::{Hook, Hooks, Phase},
-    rollout::write::{PodWrite, hook_refusal_key},
+    rollout::write::{Next, PodWrite, hook_refusal_key},
     snapshot::Refusals,
     view::{
         Clock, Gate,
@@ -108,7 +108,7 @@ impl Runner<'_> {
     }
 
     /// Breaks, with the write that comes next if there is one, until the hook has passed.
-    pub fn run(self, moment: Moment, pod: &Pod) -> ControlFlow<Option<PodWrite>> {
+    pub fn run(self, moment: Moment, pod: &Pod) -> Next {
         let Some(hook) = moment.due(self.hooks, pod) else { return ControlFlow::Continue(()) };
         let failed = self.refusals.get(&hook_refusal_key(pod));
         if failed.is_some_and(|it| !self.clock.elapsed(it.latest, RETRY)) {

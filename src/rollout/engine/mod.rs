@@ -1,21 +1,25 @@
-//! Decides who waits, what holds them, whose turn it is, how a turn ends and what the phase is.
+//! Decides who waits, what holds them, whose turn it is, what a turn does next and what the phase is.
 //!
 //! A rollout describes itself as an [`Input`], and answers the few questions of a [`Source`]. [`Holds`] says how
-//! many pods may go, and [`decide`] does the rest. A turn takes these steps, which [`TurnState`] names:
+//! many pods may go, and [`decide`] does the rest. A turn goes through these states, which [`TurnState`] names:
 //!
 //! 1. The rollout stores the grant, by compare-and-swap.
-//! 2. It is copied to the pod, in the status write that closes the gate.
-//! 3. The pod is changed, and comes back.
+//! 2. The grant is copied to the pod.
+//! 3. The pod is changed, by the steps that [`steps`] lists, and comes back.
 //! 4. The turn ends on the pod, and only then where its grant is stored.
 
-pub mod abort;
+mod abort;
 mod analysis;
+mod canary;
 mod census;
 mod decide;
 mod disruption;
+pub mod drain;
+pub mod edit;
 mod evictions;
 mod exposure;
 pub mod failure;
+mod grants;
 pub mod history;
 mod holds;
 pub mod hooks;
@@ -26,18 +30,25 @@ mod pull;
 mod queue;
 pub mod record;
 mod report;
+mod source;
+mod state;
 mod steps;
 mod topology;
-mod turn;
+pub mod turn;
+pub mod upkeep;
 
 pub use analysis::failed_check;
+pub use canary::stage_for;
 pub use decide::{Decision, decide};
+pub use grants::Intent;
 pub use holds::Holds;
-pub use input::{Hold, Input, Mode, Room, Source, Task, Wait};
-pub use member::{Member, Need, Obstacle, ObstacleKind, TurnState, first_and_more, some_pods};
-pub use phase::{undrained, waiting_for};
-pub use pull::{PULLER_CONTAINER, slot};
+pub use input::{Budget, Counts, Input, Mode, PullNeeds, Room, Seen, Wait};
+pub use member::{
+    Eligibility, Member, Need, Obstacle, ObstacleKind, Presence, first_and_more, some_pods,
+};
+pub use phase::{Facts, Situation, undrained};
+pub use pull::PULLER_CONTAINER;
 pub use queue::Queue;
 pub use report::{Line, Place, Report};
-pub use steps::stage_for;
-pub use turn::Intent;
+pub use source::Source;
+pub use state::{StoredGrant, TurnState};

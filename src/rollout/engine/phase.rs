@@ -1,22 +1,105 @@
-//! The phase of a rollout that is under way, and what it waits for.
+//! The phase of a rollout, and what it waits for.
 
 use super::{
     failure,
     holds::Holds,
-    input::{Input, Source, Wait},
-    member::{Member, ObstacleKind, TurnState, some_pods},
+    input::{Input, Wait},
+    member::{Member, ObstacleKind, some_pods},
     queue::Queue,
+    source::Source,
+    state::TurnState,
 };
 use crate::{api::Phase, view::Gate};
+
+/// What a source knows of its rollout besides the members.
+#[derive(Default)]
+pub struct Facts {
+    pub situation: Situation,
+    /// The API server's refusal of every new pod.
+    pub refusal: Option<String>,
+    /// Something else that has gone wrong.
+    pub fault: Option<String>,
+    /// What is left to do once no pod has a turn.
+    pub pending: Option<String>,
+    /// Nothing has moved for too long.
+    pub is_stalled: bool,
+    /// What a hold is waiting for.
+    pub held_by: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub enum Situation {
+    /// The engine gives the turns.
+    #[default]
+    Running,
+    /// Kubernetes is replacing the pods, for that cause if it is known.
+    Native(Option<String>),
+    /// No pod needs a turn, and not all of them are available.
+    Settling,
+    /// No rollout is under way. With what every pod has, or else with how some pod differs for good.
+    AtRest(Result<String, String>),
+    /// Pitstop cannot act, and the user has to change that.
+    Unable(String),
+    /// Pitstop cannot act until Kubernetes has done something.
+    Waiting(String),
+    /// Pitstop has nothing to do with it.
+    Unmanaged(String),
+}
 
 pub fn phase(
     input: &Input,
     source: &dyn Source,
     holds: &Holds,
     queue: &Queue,
-    wait: Option<Wait>,
+    wait: Option<&Wait>,
+    facts: &Facts,
 ) -> (Phase, String) {
-    if let Some(Wait::Failed(why)) = &wait {
+    let unless =
+        |failure: Option<String>, otherwise| failure.map_or(otherwise, |why| (Phase::Blocked, why));
+    let (phase, message) = match &facts.situation {
+        Situation::Running => running(input, source, holds, queue, wait),
+        Situation::Native(cause) => {
+            let why = cause
+                .as_ref()
+                .map(|cause| format!("Kubernetes is replacing the pods, because {cause}"));
+            unless(
+                failure::of_rollout(input, source),
+                (Phase::Recreating, why.unwrap_or_else(|| waiting_for(input))),
+            )
+        }
+        Situation::Settling => {
+            unless(failure::of_rollout(input, source), (Phase::Upgrading, waiting_for(input)))
+        }
+        Situation::AtRest(Ok(what)) => {
+            unless(failure::at_rest(input, source), (Phase::Complete, what.clone()))
+        }
+        Situation::AtRest(Err(what)) => {
+            unless(failure::at_rest(input, source), (Phase::Held, what.clone()))
+        }
+        Situation::Unable(why) => (Phase::Blocked, why.clone()),
+        Situation::Waiting(what) => (Phase::Upgrading, what.clone()),
+        Situation::Unmanaged(why) => (Phase::Complete, why.clone()),
+    };
+    let refusal = facts.refusal.as_ref().filter(|_| phase != Phase::Held);
+    let pending = facts.pending.as_ref().filter(|_| !input.kept().any(Member::in_turn));
+    let (phase, message) = match (refusal.or(facts.fault.as_ref()), pending) {
+        _ if matches!(phase, Phase::Blocked | Phase::Complete) => (phase, message),
+        (Some(why), _) => (Phase::Blocked, why.clone()),
+        (None, Some(what)) => (Phase::Upgrading, what.clone()),
+        (None, None) => (phase, message),
+    };
+    (if facts.is_stalled && phase != Phase::Held { Phase::Blocked } else { phase }, message)
+}
+
+fn running(
+    input: &Input,
+    source: &dyn Source,
+    holds: &Holds,
+    queue: &Queue,
+    wait: Option<&Wait>,
+) -> (Phase, String) {
+    if let Some(Wait::Failed(why)) = wait {
         return (Phase::Blocked, why.clone());
     }
     let of_step = holds
@@ -34,35 +117,30 @@ pub fn phase(
     if let Some(Wait::For(what)) = wait
         && queue.cleared == 0
     {
-        return (Phase::Upgrading, what);
+        return (Phase::Upgrading, what.clone());
     }
     let replaces = queue.candidates().iter().any(|member| member.is_replaced());
     let busy = if replaces { Phase::Recreating } else { Phase::Upgrading };
-    moving(input, source, queue, busy)
+    moving(input, queue, busy)
         .or_else(|| stalled(input, source, queue, busy))
-        .unwrap_or_else(|| held(input, source, holds, queue))
+        .unwrap_or_else(|| held(input, holds, queue))
 }
 
 /// Some pod has its turn, or is about to.
-fn moving(
-    input: &Input,
-    source: &dyn Source,
-    queue: &Queue,
-    busy: Phase,
-) -> Option<(Phase, String)> {
-    let is_active = |it: &&Member| it.in_turn() && (!input.is_manual || it.is_changed());
+fn moving(input: &Input, queue: &Queue, busy: Phase) -> Option<(Phase, String)> {
+    let is_active = |it: &&Member| it.in_turn() && (!input.goal.is_manual() || it.is_changed());
     let active: Vec<_> = input.kept().filter(is_active).collect();
     let chosen: Vec<_> = queue.chosen().collect();
-    let moving = if active.is_empty() && !input.is_manual { &chosen } else { &active };
+    let moving = if active.is_empty() && !input.goal.is_manual() { &chosen } else { &active };
     if let Some(first) = moving.first() {
         let pods = some_pods(moving);
-        return Some(match source.why_replaced(first) {
+        return Some(match first.need.cause() {
             Some(cause) => (busy, format!("replacing {pods}, because {cause}")),
             None => (Phase::Upgrading, format!("upgrading {pods} in place")),
         });
     }
     let verb = if chosen.first()?.is_replaced() { "delete" } else { "patch or delete" };
-    Some(if chosen.iter().all(|member| member.copy.is_some()) {
+    Some(if chosen.iter().all(|member| member.turn.copy().is_some()) {
         (Phase::Held, format!("the trigger is Manual: {verb} {}", some_pods(&chosen)))
     } else {
         (busy, format!("granting a turn to {}", some_pods(&chosen)))
@@ -79,14 +157,14 @@ fn stalled(
     let first = queue.candidates().first()?;
     let (name, domain) = (&first.name, |member: &Member| input.domains().of(member.pod));
     let mut in_domain = queue.candidates().iter().filter(|member| domain(member) == domain(first));
-    if let Some(why) = first.passed_over
-        && in_domain.all(|member| member.passed_over.is_some())
+    if let Some(why) = first.passed_over()
+        && in_domain.all(|member| member.passed_over().is_some())
     {
         return Some((Phase::Blocked, format!("pod {name:?} cannot be replaced: {why}")));
     }
     let beside = || {
         let mut live = source.neighbours(first).iter().filter(|pod| pod.is_live());
-        let lost = live.find(|pod| failure::is_lost(pod, pod.open_turn().is_some(), input));
+        let lost = live.find(|pod| failure::is_lost(input, pod, pod.open_turn().is_some()));
         lost.map(|pod| pod.qualified_name(""))
     };
     Some(match (lost(input).or_else(beside), &queue.obstacle) {
@@ -98,56 +176,60 @@ fn stalled(
             format!("pod {down:?} is not ready, which leaves no budget for pod {name:?}"),
         ),
         (None, why) => {
-            let why = why.clone().unwrap_or_else(|| waiting_for(input, source));
+            let why = why.clone().unwrap_or_else(|| waiting_for(input));
             (busy, format!("pod {name:?} is next; {why}"))
         }
     })
 }
 
-fn held(input: &Input, source: &dyn Source, holds: &Holds, queue: &Queue) -> (Phase, String) {
+fn held(input: &Input, holds: &Holds, queue: &Queue) -> (Phase, String) {
     let mut obstacles =
-        queue.not_upgradable.iter().filter_map(|it| Some((&it.name, it.obstacle.as_ref()?)));
+        queue.not_upgradable.iter().filter_map(|it| Some((&it.name, it.obstacle()?)));
     if let Some((name, obstacle)) = obstacles.find(|(_, it)| it.kind == ObstacleKind::Blocks) {
         return (Phase::Blocked, format!("pod {name:?} cannot be upgraded: {}", obstacle.why));
     }
-    let held: Vec<_> = input.kept().filter(|it| it.is_old() && it.obstacle.is_none()).collect();
+    let held: Vec<_> = input.kept().filter(|it| it.is_old() && it.obstacle().is_none()).collect();
     let check = holds.judgement.wait.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
     match holds.hold {
         Some(hold) if !held.is_empty() => {
             (Phase::Held, format!("holding {}, because {hold}{check}", some_pods(&held)))
         }
-        Some(hold) if input.missing == 0 || holds.step.is_some() => (
+        Some(hold) if input.counts.missing == 0 || holds.step.is_some() => (
             Phase::Held,
             format!("new pods keep the last completed version, because {hold}{check}"),
         ),
         _ => match lost(input) {
             Some(down) => (Phase::Blocked, format!("pod {down:?} is not ready")),
-            None => (Phase::Upgrading, waiting_for(input, source)),
+            None => (Phase::Upgrading, waiting_for(input)),
         },
     }
 }
 
 fn lost(input: &Input) -> Option<String> {
-    let is_lost =
-        |it: &&Member| !it.available && failure::is_lost(it.pod, it.is_busy || it.in_turn(), input);
+    let is_lost = |it: &&Member| {
+        !it.is_available() && failure::is_lost(input, it.pod, it.is_busy || it.in_turn())
+    };
     input.kept().find(is_lost).map(|it| it.name.to_string())
 }
 
 pub(super) fn hook_wait(input: &Input, member: &Member) -> Option<(Phase, String)> {
-    let has_hooks = member.turn == TurnState::CatchingUp || member.copy.is_some();
-    if !has_hooks || (member.is_old() && input.is_manual) {
+    let has_hooks = member.turn == TurnState::CatchingUp || member.turn.copy().is_some();
+    if !has_hooks || (member.is_old() && input.goal.is_manual()) {
         return None;
     }
     let (hooks, drain) = (input.hooks(), input.spec.drain.wait().unwrap_or_default());
     hooks.report(hooks.awaited(member.pod, member.is_old())?, member.pod, &member.name, drain)
 }
 
-pub fn waiting_for(input: &Input, source: &dyn Source) -> String {
-    match (input.kept().find(|member| member.uses_budget()), input.missing) {
+fn waiting_for(input: &Input) -> String {
+    match (input.kept().find(|member| member.uses_budget()), input.counts.missing) {
         (Some(member), _) => format!("waiting for pod {:?} to become available", member.name),
-        (None, 0) => source.idle_message().into(),
+        (None, 0) if input.goal.workload.is_some() => {
+            "waiting for the workload's controller".into()
+        }
+        (None, 0) => "waiting for a matching pod on whose node to pull the images".into(),
         (None, missing) => {
-            let all = input.size.max(input.kept().count() + missing);
+            let all = input.counts.wanted.max(input.kept().count() + missing);
             format!("waiting for {missing} of {all} pods to be created")
         }
     }
@@ -158,7 +240,7 @@ pub fn undrained<'s>(
     input: &Input,
     members: impl Iterator<Item = &'s Member<'s>>,
 ) -> Option<String> {
-    if input.is_manual || input.spec.drain.wait().is_none() {
+    if input.goal.is_manual() || input.spec.drain.wait().is_none() {
         return None;
     }
     let ungated: Vec<_> =

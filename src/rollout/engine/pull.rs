@@ -10,13 +10,14 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    input::{Input, Source, Wait},
+    input::{Input, PullNeeds, Wait},
     member::Member,
     queue::Queue,
 };
 use crate::{
     api::{Pull, PullFailure, Pulls, marks},
-    rollout::write::{Images, PodWrite, Write},
+    change::Images,
+    rollout::write::{PodWrite, Write},
     snapshot::Refusal,
     template::{Role, fingerprint, repository_digest},
     view::{
@@ -35,7 +36,7 @@ const INJECTED_INIT_DEADLINE: SignedDuration = SignedDuration::from_mins(1);
 
 struct Context<'s, 'a> {
     input: &'s Input<'a>,
-    source: &'s dyn Source,
+    needs: &'s PullNeeds,
     images: &'s dyn Fn(&Member) -> Images,
     /// A pull that cannot be tried blocks.
     is_required: bool,
@@ -56,28 +57,23 @@ fn whereabouts(pod: &Pod) -> Option<(&str, &str)> {
     pod.scheduled.then_some((&pod.meta.namespace, pod.node.as_deref()?))
 }
 
-pub fn slot(pod: &Pod) -> Option<String> {
-    whereabouts(pod).map(|(namespace, node)| format!("{namespace}/{node}"))
-}
-
 /// Also cuts the queue's chosen pods down to those whose node has the images.
-pub fn pre_pull(input: &Input, source: &dyn Source, queue: &mut Queue) -> Pulling {
+pub fn pre_pull(input: &Input, needs: &PullNeeds, queue: &mut Queue) -> Pulling {
     let settings = input.spec.pre_pull;
-    let images = &|member: &Member| source.images(member);
-    let context = Context { input, source, images, is_required: settings.required == Some(true) };
-    if !settings.is_enabled() || !input.has_target {
+    let images = &|member: &Member| input.images(member);
+    let context = Context { input, needs, images, is_required: settings.required == Some(true) };
+    if !settings.is_enabled() || !input.goal.exists() {
         return pull(&context, &[], 0);
     }
     if queue.order.is_empty() {
-        let provers = source.provers();
-        let members = Vec::from_iter(provers.iter().enumerate().map(|(at, (pod, _))| {
+        let members = Vec::from_iter(needs.beside.iter().enumerate().map(|(at, (pod, _))| {
             let name = if pod.meta.name.is_empty() { "*" } else { &pod.meta.name };
             Member {
                 name: format!("{}/{name}", pod.meta.namespace).into(),
-                ..Member::new(pod, at, input.clock)
+                ..Member::new(pod, at, input.seen.nodes, false, input.clock)
             }
         }));
-        let images = &|member: &Member| provers[member.index].1.clone();
+        let images = &|member: &Member| needs.beside[member.index].1.clone();
         return pull(
             &Context { is_required: true, images, ..context },
             &Vec::from_iter(&members),
@@ -93,8 +89,8 @@ pub fn pre_pull(input: &Input, source: &dyn Source, queue: &mut Queue) -> Pullin
 
 /// `line` is in upgrade order, and its first `chosen` pods could go now.
 fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
-    let Context { input, source, .. } = *context;
-    let stored = input.pulls.cloned().unwrap_or_default();
+    let Context { input, needs, .. } = *context;
+    let stored = input.goal.pulls.cloned().unwrap_or_default();
     let needed: HashSet<_> = line.iter().filter_map(|it| whereabouts(it.pod)).collect();
     let mut pulling = Pulling { record: stored.clone(), cleared: chosen, ..Pulling::default() };
     // A pull that has served is forgotten with its pod's grant, which saves a write.
@@ -116,12 +112,15 @@ fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
         }
     }
     // A pending pod stops `kubectl drain`, so none is left lying about.
-    let spent =
-        input.pullers.iter().filter(|it| !wanted.contains(&it.meta.name) && !it.meta.terminating);
+    let spent = input
+        .seen
+        .pullers
+        .iter()
+        .filter(|it| !wanted.contains(&it.meta.name) && !it.meta.terminating);
     pulling.writes.extend(spent.map(|puller| PodWrite::Delete.to(puller)));
 
     let upgraded = || input.kept().filter(|member| !member.is_old());
-    let is_proven = source.has_proven_images()
+    let is_proven = needs.is_proven
         || pulling.record.values().any(|pull| !pull.images.is_empty())
         || (chosen > 0 && upgraded().any(|member| !member.uses_budget()));
     // Only what is stored clears a pod, since the puller that proves it is about to go.
@@ -141,7 +140,7 @@ fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
             None if lacking.is_none() => continue,
             None => Wait::For(format!("pulling images to node {node:?} for pod {name:?}")),
             // It has nothing to lose, and may be holding what another pod needs.
-            Some(_) if !member.is_proven && !member.serving && is_broken(pod, input.clock) => {
+            Some(_) if !member.is_proven && !member.is_serving() && is_broken(pod, input.clock) => {
                 continue;
             }
             Some(PullFailure { tried: true, message, .. }) => Wait::Failed(format!(
@@ -171,7 +170,7 @@ fn pull(context: &Context, line: &[&Member], chosen: usize) -> Pulling {
 }
 
 fn missing(record: &Pulls, pod: &Pod, mut images: Images) -> Option<(String, Images)> {
-    let slot = slot(pod)?;
+    let slot = pod.pull_key()?;
     images.retain(|_, image| record.get(&slot).is_none_or(|pull| !pull.images.contains(image)));
     (!images.is_empty()).then_some((slot, images))
 }
@@ -188,7 +187,8 @@ fn serve(
     let id = json!([rollout.kind, rollout.name, slot, BTreeSet::from_iter(images.values())]);
     let name = format!("{}{}", marks::PULLER_PREFIX, fingerprint(&id));
     let earlier = pulling.record.get(&slot).cloned().unwrap_or_default();
-    let on_node = input.pullers.iter().find(|puller| self::slot(puller).as_ref() == Some(&slot));
+    let on_node =
+        input.seen.pullers.iter().find(|puller| puller.pull_key().as_ref() == Some(&slot));
 
     let outcome = match on_node {
         Some(puller) if puller.meta.name != name || earlier.puller == puller.meta.uid => {
@@ -198,12 +198,12 @@ fn serve(
         None => {
             let failure = earlier.failure.as_ref();
             let is_new = |it: &&Refusal| failure.is_none_or(|failure| failure.at < it.latest);
-            let refusal = input.refusals.get(&name).filter(is_new).cloned();
+            let refusal = input.seen.refusals.get(&name).filter(is_new).cloned();
             let retries =
                 |it: &PullFailure| (it.tried || context.is_required) && clock.elapsed(it.at, RETRY);
             if refusal.is_none() && failure.is_none_or(retries) {
                 let (pod, name, images) = (pod.clone(), name.clone(), images.clone());
-                let (rollout, secrets) = (rollout.clone(), context.source.pull_secrets());
+                let (rollout, secrets) = (rollout.clone(), context.needs.secrets.clone());
                 pulling.writes.push(Write::Pull { pod, name, rollout, images, secrets });
             }
             let failure =

@@ -7,12 +7,12 @@ use super::{
     disruption::Reservations,
     evictions::Recess,
     holds::Holds,
-    input::{Input, Room, Source},
+    input::{Input, Room},
     member::Member,
 };
 use crate::{
-    strategy::{self, Ranked},
-    view::health,
+    strategy::{self, BaseOrder, Ranked},
+    view::{Kind, health},
 };
 
 #[derive(Default)]
@@ -32,19 +32,22 @@ pub struct Queue<'s, 'a> {
     pub obstacle: Option<String>,
     /// How many of the chosen pods have their images.
     pub cleared: usize,
+    /// How many pods may have a version that has yet to serve.
+    pub at_risk: usize,
 }
 
 impl<'s, 'a> Queue<'s, 'a> {
     pub(super) fn new(
         input: &'s Input<'a>,
-        source: &dyn Source,
+        room: Room,
         holds: &Holds,
         reservations: &mut Reservations,
     ) -> Self {
         let mut queue = Self::line_up(input);
+        queue.at_risk = room.at_risk;
         queue.released = queue.within(input, holds.allowed);
         let eligible = queue.eligible(input);
-        queue.choose(input, source.room(), &eligible, reservations);
+        queue.choose(input, room, &eligible, reservations);
         queue.overtake(input, eligible, queue.within(input, holds.beyond_steps));
         queue.chosen = by_risk([&queue.next[..], &queue.overtaking].concat());
         queue.cleared = queue.chosen.len();
@@ -68,33 +71,38 @@ impl<'s, 'a> Queue<'s, 'a> {
         for member in input.members.iter().filter(|member| member.is_old()) {
             if input.is_unselected(member) {
                 queue.unselected.push(member);
-            } else if member.obstacle.is_some() {
+            } else if member.obstacle().is_some() {
                 queue.not_upgradable.push(member);
             } else {
                 waiting.push(member);
             }
         }
+        let is_stateful =
+            input.goal.workload.is_some_and(|it| it.workload.kind == Kind::StatefulSet);
+        let base =
+            if is_stateful { BaseOrder::HighestOrdinalFirst } else { BaseOrder::LeastSettledFirst };
         let strategy = input.spec.strategy;
-        queue.order = input.domains().order(strategy, input.base_order, &input.members, waiting);
+        queue.order = input.domains().order(strategy, base, &input.members, waiting);
         // Scatter reshuffles as the line shortens, and a drain changes the default order. An unused manual
         // turn otherwise follows the order, so that it moves on when labels do.
-        let turns_stick = !input.is_manual || !strategy.scatter_strategy.is_empty();
+        let turns_stick = !input.goal.is_manual() || !strategy.scatter_strategy.is_empty();
         let has_begun = |it: &Member| it.is_changed() || (turns_stick && it.in_turn());
         // One that holds a grant for the target keeps its place, since another driver may have used that.
-        let is_ahead = |it: &Member| has_begun(it) && it.is_granted_target;
+        let is_ahead = |it: &Member| has_begun(it) && it.is_granted_target();
         // On the way back from an abort, the broken pods go first.
         let can_wait = |it: &Member| {
-            (input.stage.aborted.is_some() && it.serving)
-                || (input.broken_first && (it.serving || !health::is_broken(it.pod, input.clock)))
+            (input.stage.aborted.is_some() && it.is_serving())
+                || (input.broken_first
+                    && (it.is_serving() || !health::is_broken(it.pod, input.clock)))
         };
-        queue.order.sort_by_key(|it| (it.is_pinned, !has_begun(it), !is_ahead(it), can_wait(it)));
+        queue.order.sort_by_key(|it| (it.is_pinned(), !has_begun(it), !is_ahead(it), can_wait(it)));
         queue
     }
 
     /// How many at the front may go. A pod whose successor is up already adds no upgraded pod by going.
     fn within(&self, input: &Input, allowed: Allowance) -> usize {
         let most = |count: i64| (count.max(0) as usize).min(allowed.old).min(self.order.len());
-        let surging = most(allowed.new.saturating_add(input.max_surge as i64));
+        let surging = most(allowed.new.saturating_add(input.budget.max_surge as i64));
         let strict = most(allowed.new);
         strict + self.order[strict..surging].iter().take_while(|it| it.is_replaced()).count()
     }
@@ -105,7 +113,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         let rank = |member: &Member| strategy::rank(priority, member.labels());
         let (mut starting, mut busy) = (None, BTreeMap::new());
         let mut eligible = Vec::new();
-        for &member in self.candidates().iter().filter(|it| it.passed_over.is_none()) {
+        for &member in self.candidates().iter().filter(|it| it.passed_over().is_none()) {
             if member.is_busy {
                 busy.entry(member.group).or_insert_with(|| rank(member));
             } else if is_starting(input, member) {
@@ -126,28 +134,28 @@ impl<'s, 'a> Queue<'s, 'a> {
         reservations: &mut Reservations,
     ) {
         // Those that hold a turn are counted as down already, and pay for it again below.
-        for member in eligible.iter().filter(|member| member.in_turn() && member.serving) {
+        for member in eligible.iter().filter(|member| member.in_turn() && member.is_serving()) {
             room.all += 1;
             room.groups[member.group] += 1;
         }
         let line = self.order[..self.released].iter().map(|it| &**it.pod);
         let down = input.kept().filter(|it| it.uses_budget() && !it.stranded).map(|it| &**it.pod);
-        let fence = input.domains().fence(line, down, input.missing > 0);
+        let fence = input.domains().fence(line, down, input.counts.missing > 0);
         let recess = Recess::new(input, room.all);
         let mut is_closed = vec![false; room.groups.len()];
         for &member in eligible {
             if is_closed[member.group] {
                 continue;
             }
-            let cost = i64::from(member.serving);
-            if member.serving && room.all < 1 {
+            let cost = i64::from(member.is_serving());
+            if member.is_serving() && room.all < 1 {
                 break;
             }
-            if let Some(why) = fence.obstacle(member.pod, member.serving, member.in_turn()) {
+            if let Some(why) = fence.obstacle(member.pod, member.is_serving(), member.in_turn()) {
                 self.obstacle.get_or_insert(why);
                 break;
             }
-            let allotted = if member.serving && room.groups[member.group] < 1 {
+            let allotted = if member.is_serving() && room.groups[member.group] < 1 {
                 Err(format!("the workload of pod {:?} has no budget left", member.name))
             } else {
                 reservations.allot(member).and_then(|()| recess.allows(member))
@@ -170,10 +178,12 @@ impl<'s, 'a> Queue<'s, 'a> {
         let next = input.places_in(self.next.iter().copied());
         let behind = eligible.into_iter().filter(|it| next[it.index].is_none());
         let beyond = self.order[self.released..unheld].iter().copied();
-        let beyond =
-            beyond.filter(|it| !it.is_busy && it.passed_over.is_none() && !is_starting(input, it));
+        let beyond = beyond
+            .filter(|it| !it.is_busy && it.passed_over().is_none() && !is_starting(input, it));
         let broken = behind.chain(beyond).filter(|it| {
-            (is_stalled || it.in_turn()) && !it.serving && health::is_broken(it.pod, input.clock)
+            (is_stalled || it.in_turn())
+                && !it.is_serving()
+                && health::is_broken(it.pod, input.clock)
         });
         self.overtaking = broken.take(self.released - self.next.len()).collect();
     }
@@ -181,7 +191,7 @@ impl<'s, 'a> Queue<'s, 'a> {
 
 /// Of the pods that are down, one that fails or is on an abandoned version has least to lose by trying a version, and one with no node cannot prove it.
 fn by_risk<'s, 'a>(mut chosen: Vec<&'s Member<'a>>) -> Vec<&'s Member<'a>> {
-    let is_down = |it: &Member| !it.serving && !it.in_turn();
+    let is_down = |it: &Member| !it.is_serving() && !it.in_turn();
     let mut down = Vec::from_iter(chosen.iter().copied().filter(|it| is_down(it)));
     down.sort_by_key(|it| (!it.pod.scheduled, it.is_proven && it.pod.trouble().is_none()));
     for (place, member) in chosen.iter_mut().filter(|it| is_down(it)).zip(down) {
@@ -192,7 +202,7 @@ fn by_risk<'s, 'a>(mut chosen: Vec<&'s Member<'a>>) -> Vec<&'s Member<'a>> {
 
 /// A pod that is still starting on a good version would take a bad one for free.
 fn is_starting(input: &Input, member: &Member) -> bool {
-    !member.serving
+    !member.is_serving()
         && member.is_proven
         && !member.is_changed()
         && health::is_starting(member.pod, input.clock)

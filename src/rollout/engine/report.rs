@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 
 use arcstr::ArcStr;
 
-use super::{
-    input::{Hold, Input},
-    member::Member,
-    queue::Queue,
-};
+use super::{input::Input, member::Member, queue::Queue};
 use crate::{
-    api::Progress,
+    api::{Hold, Progress},
     strategy::{self, Ranked},
 };
 
@@ -69,6 +65,10 @@ impl Place {
         Self { pod: pod.into(), why: why.map(Into::into), domain: None }
     }
 
+    pub fn left_out(member: &Member) -> Self {
+        Self::new(&member.name, member.obstacle().map(|it| &*it.why))
+    }
+
     pub fn reasons(&self) -> String {
         Vec::from_iter([&self.domain, &self.why].into_iter().flatten().cloned()).join("; ")
     }
@@ -94,7 +94,6 @@ impl Line {
             standings.push((order[at].pod.clone(), standing));
         }
         let names = |members: &[&Member]| members.iter().map(|it| it.name.to_string()).collect();
-        let left_out = |it: &&Member| Place::new(&it.name, it.obstacle.as_ref().map(|it| &*it.why));
         Self {
             order,
             is_unordered: false,
@@ -104,8 +103,8 @@ impl Line {
             unselected: names(&queue.unselected),
             next: names(&queue.next),
             overtaking: names(&queue.overtaking),
-            granted: names(&Vec::from_iter(queue.chosen().filter(|it| it.copy.is_some()))),
-            not_upgradable: queue.not_upgradable.iter().map(left_out).collect(),
+            granted: names(&Vec::from_iter(queue.chosen().filter(|it| it.turn.copy().is_some()))),
+            not_upgradable: queue.not_upgradable.iter().map(|it| Place::left_out(it)).collect(),
             stand_ins: Vec::new(),
         }
     }

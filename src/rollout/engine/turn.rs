@@ -1,167 +1,305 @@
-//! Which pods hold a grant after this plan, and the next write for each.
+//! Takes one pod's turn a step further.
 
-use std::ops::ControlFlow::Break;
+use std::ops::ControlFlow::{Break, Continue};
 
 use jiff::SignedDuration;
 
 use super::{
-    disruption::Reservations,
+    drain::drain,
+    edit::{self, Pace},
+    grants::Intent,
     hooks::Moment,
-    input::{Input, Mode, Source, Task},
-    member::{Member, TurnState},
-    queue::Queue,
+    input::{Input, Mode},
+    member::Member,
+    record,
+    source::Source,
+    state::{TurnState, unrecorded_resizes},
+    steps::{self, TurnStep},
+    upkeep,
 };
 use crate::{
-    rollout::write::PodWrite,
-    view::{Gate, WATCH_LAG, health},
+    change::{Goal, preview, runs, spelling},
+    rollout::write::{Next, PodEdit, PodWrite},
+    template::Template,
+    view::{Gate, Kind, Record, WATCH_LAG, health},
 };
 
 const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
 /// How long a pod on a dead node is waited for to pass `afterReady`. Kubernetes waits as long before it evicts one.
 const NODE_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
-/// What a grant is kept for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Intent {
-    /// To take the pod to the target.
-    Start,
-    /// The same, once a pod whose turn is being withdrawn is back in service.
-    Wait,
-    /// Only to see the turn to its end.
-    Finish,
-}
-
-#[derive(Default)]
-pub struct Turns<'s, 'a> {
-    pub grants: Vec<(&'s Member<'a>, Intent)>,
-    pub writes: Vec<(&'s Member<'a>, PodWrite)>,
-}
-
-pub fn turns<'s, 'a>(
-    input: &'s Input<'a>,
+/// The pod's next write. With `Intent::Start`, its grant is stored and it is reserved in its PodDisruptionBudgets.
+pub fn advance(
+    input: &Input,
     source: &dyn Source,
-    queue: &Queue,
-    reservations: &mut Reservations,
+    member: &Member,
+    intent: Option<Intent>,
     mode: Mode,
-) -> Turns<'s, 'a> {
-    let chosen = input.places_in(queue.chosen());
-    let is_withdrawn = |it: &Member| it.in_turn() && !it.is_busy && chosen[it.index].is_none();
-    // Neither the budget of a turn that is being withdrawn nor its place under a hold is free until that is done.
-    let withdrawn: Vec<_> = queue.candidates().iter().filter(|it| is_withdrawn(it)).collect();
-    let has_place = queue.cleared + withdrawn.len() <= queue.released;
-    let withdrawn = || withdrawn.iter().filter(|it| it.serving);
-    let has_budget = withdrawn().next().is_none();
-    let is_returning = withdrawn().any(|it| {
-        !it.is_changed() || it.is_granted_target || !it.pod.ready || it.pod.gate == Gate::Closed
-    });
-
-    let mut turns = Turns::default();
-    for member in &input.members {
-        reservations.release_spent(member.pod);
-        if member.in_turn() {
-            reservations.renew(member.pod);
+) -> Option<PodWrite> {
+    let (pod, goal) = (member.pod, &input.goal);
+    let turn =
+        PodTurn { input, source, member, mode, first: None, record: None, template: goal.template };
+    let write = match (intent, member.turn) {
+        (Some(Intent::Wait), _) => None,
+        (Some(Intent::Start), _) => return turn.start(),
+        (_, TurnState::CatchingUp) if pod.ready && !member.is_busy => {
+            return input.hooks().run(Moment::AfterReady, pod).break_value().flatten();
         }
-        let is_free = has_place && (has_budget || !member.serving);
-        let goes =
-            input.has_target && chosen[member.index].is_some() && (member.in_turn() || is_free);
-        let (intent, write) = match member.turn {
-            _ if goes && is_returning && member.pod.ready => (Some(Intent::Wait), None),
-            _ if goes && source.is_grant_stored(member) && reservations.secure(member) => {
-                (Some(Intent::Start), start(input, source, member))
+        (_, TurnState::Idle | TurnState::CatchingUp) => upkeep::write(input, source, member),
+        _ if let Some(context) = goal.workload.filter(|_| pod.is_in_flight()) => {
+            match upkeep::template_in_flight(input, context, member, mode) {
+                Continue(template) => {
+                    PodTurn { record: pod.record.as_deref(), template: &template, ..turn }.finish()
+                }
+                Break(write) => write,
             }
-            _ if goes => (Some(Intent::Start), None),
-            TurnState::CatchingUp if member.pod.ready && !member.is_busy => {
-                (None, input.hooks().run(Moment::AfterReady, member.pod).break_value().flatten())
-            }
-            TurnState::Idle | TurnState::CatchingUp => {
-                (None, unless_refused(input, member, source.upkeep(member)))
-            }
-            _ => (Some(Intent::Finish), finish(input, source, member, mode)),
-        };
-        let write = write.or_else(|| member.copy.and_then(|_| input.hooks().rearm(member.pod)));
-        turns.grants.extend(intent.map(|intent| (member, intent)));
-        turns.writes.extend(write.map(|write| (member, write)));
-    }
-    turns
-}
-
-/// Takes a pod whose grant is stored towards the target.
-fn start(input: &Input, source: &dyn Source, member: &Member) -> Option<PodWrite> {
-    let (pod, hooks) = (member.pod, input.hooks());
-    let Task { restarts, drains, rehearsal, write } = source.task(member);
-    if is_backing_off(input, member) {
-        // The next rehearsal keeps it from being drained in vain again.
-        let is_intact = !pod.is_in_flight() && health::old_containers_gone(pod, input.clock);
-        let reopens = pod.gate == Gate::Closed && is_intact && rehearsal.is_some();
-        return reopens.then(PodWrite::open_gate);
-    }
-    let drain = if drains && pod.gate != Gate::Absent { input.spec.drain.wait() } else { None };
-    let copy = source.copy(member, true);
-    let is_copied = member.copy.is_some_and(|it| {
-        (it.serial, &it.revision, &it.sidecar) == (copy.serial, &copy.revision, &copy.sidecar)
-    });
-    let is_stale = !is_copied || (restarts && hooks.has_passed_too_early(pod));
-    if is_stale || (drain.is_some() && pod.gate != Gate::Closed) {
-        let turn = Some(hooks.opening(copy, pod, restarts));
-        return Some(PodWrite::Mark { turn, gate_open: drain.map(|_| false), rehearsal });
-    }
-    if drain.is_some_and(|wait| !health::is_drained(pod, wait, input.clock)) {
-        return None;
-    }
-    if drains && let Break(call) = hooks.run(Moment::BeforeStop, pod) {
-        return call;
-    }
-    write
-}
-
-/// Sees a turn to its end without starting anything.
-fn finish(input: &Input, source: &dyn Source, member: &Member, mode: Mode) -> Option<PodWrite> {
-    let pod = member.pod;
-    // No container stops on a dead node. Only a pod in flight is waited for, as its controller goes by that.
-    let is_out_of_reach = member.stranded && !pod.is_in_flight();
-    if !is_out_of_reach && let Break(write) = source.rest_of_change(member, mode) {
-        return unless_refused(input, member, write);
-    }
-    if member.is_busy {
-        return unless_refused(input, member, source.upkeep(member));
-    }
-    if pod.gate == Gate::Closed {
-        return Some(PodWrite::open_gate());
-    }
-    let is_awaited = member.is_changed() && !member.is_extra && mode != Mode::HandingBack;
-    let hook = match member.copy {
-        Some(_) if is_awaited => input.hooks().run(Moment::AfterReady, pod).break_value(),
-        _ => None,
+        }
+        _ => upkeep::give_up(input, member).filter(|_| !member.stranded).or_else(|| turn.finish()),
     };
-    let was_restarted = member.copy.is_some_and(|it| it.sidecar.is_some())
-        || pod.record.as_ref().is_some_and(|it| it.disruptive);
-    let is_over = if member.stranded {
-        // The grant stands in for the pod in the budget until every driver has seen it go down.
-        let patience = if hook.is_some() { NODE_PATIENCE } else { WATCH_LAG };
-        let changed = pod.record.as_ref().map(|record| record.at);
-        let since = member.copy.map(|turn| turn.at).max(changed).max(pod.ready_since);
-        input.clock.elapsed(since.unwrap_or_default(), patience)
-    } else if let Some(call) = hook
-        && member.available
-    {
-        return call;
-    } else if is_awaited && was_restarted {
-        // The other rollout needs a turn to fix its container.
-        member.available
-            || (health::is_kept_down_by(pod, |name| source.is_foreign(pod, name))
-                && health::is_broken(pod, input.clock))
-    } else {
-        pod.ready || !pod.healthy
-    };
-    let turn = Some(source.copy(member, false));
-    is_over.then_some(PodWrite::Mark { turn, gate_open: None, rehearsal: None })
-}
-
-fn unless_refused(input: &Input, member: &Member, write: Option<PodWrite>) -> Option<PodWrite> {
-    write.filter(|write| !write.tries_the_change() || !is_backing_off(input, member))
+    let is_hook = |write: &PodWrite| matches!(write, PodWrite::Hook { .. });
+    write.filter(|write| {
+        !write.tries_the_change() || is_hook(write) || !is_backing_off(input, member)
+    })
 }
 
 fn is_backing_off(input: &Input, member: &Member) -> bool {
-    let refusal = input.refusals.get(&member.pod.meta.uid);
+    let refusal = input.seen.refusals.get(&member.pod.meta.uid);
     refusal.is_some_and(|refusal| !input.clock.elapsed(refusal.latest, RETRY_REFUSED))
+}
+
+#[derive(Clone, Copy)]
+struct PodTurn<'s> {
+    input: &'s Input<'s>,
+    source: &'s dyn Source,
+    member: &'s Member<'s>,
+    mode: Mode,
+    /// The edit that would begin the change.
+    first: Option<&'s PodEdit>,
+    /// What is left to do, and the template to do it by.
+    record: Option<&'s Record>,
+    template: &'s Template,
+}
+
+impl PodTurn<'_> {
+    fn start(self) -> Option<PodWrite> {
+        let Self { input, member, template, .. } = self;
+        let (pod, hooks, is_manual) = (member.pod, input.hooks(), input.goal.is_manual());
+        let begin = |pace| {
+            Some(edit::begin(&input.goal, pod, member.need.change()?, pace, input.clock.now))
+        };
+        let first = begin(if is_manual { Pace::AtOnce } else { Pace::Staged });
+        let record = first.as_ref().and_then(|it| it.record.as_ref());
+        // Another webhook may refuse the change, which is to show before the pod leaves service.
+        let whole = record.filter(|_| !is_manual);
+        let dry_run = || {
+            Some(PodEdit {
+                resources: edit::resizes_left(pod, whole?, template),
+                ..begin(Pace::AtOnce)?
+            })
+        };
+        if is_backing_off(input, member) {
+            let is_intact = !pod.is_in_flight() && health::old_containers_gone(pod, input.clock);
+            return (pod.gate == Gate::Closed && is_intact && whole.is_some())
+                .then(PodWrite::open_gate);
+        }
+        let turn = PodTurn { first: first.as_ref(), record, ..self };
+        let write = turn.next_write(steps::to_start(input, member, turn.first));
+
+        let (copy, restarts) = (
+            self.source.copy(member, true),
+            whole.map_or(member.need.is_disruptive(), |it| it.disruptive),
+        );
+        let is_copied = member.turn.copy().is_some_and(|it| {
+            (it.serial, &it.revision, &it.sidecar) == (copy.serial, &copy.revision, &copy.sidecar)
+        });
+        let closes_gate = matches!(write, Some(PodWrite::Mark { gate_open: Some(false), .. }));
+        if is_copied && !closes_gate && !(restarts && hooks.has_passed_too_early(pod)) {
+            return write;
+        }
+        // One write copies the grant to the pod and closes its gate.
+        let turn = Some(hooks.opening(copy, pod, restarts));
+        Some(PodWrite::Mark { turn, gate_open: closes_gate.then_some(false), rehearsal: dry_run() })
+    }
+
+    fn finish(self) -> Option<PodWrite> {
+        self.next_write(steps::to_finish(self.input, self.record))
+    }
+
+    /// That of the first step which is not done.
+    fn next_write(self, steps: Vec<TurnStep>) -> Option<PodWrite> {
+        steps.into_iter().try_for_each(|step| self.take(step)).break_value().flatten()
+    }
+
+    fn take(self, step: TurnStep) -> Next {
+        let Self { input, source, member, mode, .. } = self;
+        let (pod, goal, clock) = (member.pod, &input.goal, input.clock);
+        let until = |is_done| if is_done { Continue(()) } else { Break(None) };
+        let unless =
+            |write: Option<PodWrite>| write.map_or(Continue(()), |write| Break(Some(write)));
+        // No container stops on a dead node. Only a pod in flight is waited for, as its controller goes by that.
+        let is_left_as_it_is =
+            self.record.is_none() && (member.stranded || mode == Mode::HandingBack);
+        match step {
+            TurnStep::RefreshVolumes => {
+                unless(edit::refresh_volumes(goal, pod, clock.now).map(PodWrite::Edit))
+            }
+            TurnStep::Rerun => self.rerun(),
+            TurnStep::Drain => drain(input, pod),
+            TurnStep::BeforeStop => input.hooks().run(Moment::BeforeStop, pod),
+            TurnStep::Begin => self.begin(),
+            TurnStep::Resize => self.resize(),
+            TurnStep::Restart => self.restart(),
+            TurnStep::AwaitOldContainers => until(
+                is_left_as_it_is
+                    || (health::old_containers_gone(pod, clock)
+                        && (self.record.is_some() || !member.is_changing())),
+            ),
+            TurnStep::OpenGate if member.is_busy && self.record.is_none() => {
+                Break(upkeep::write(input, source, member))
+            }
+            TurnStep::OpenGate => unless((pod.gate == Gate::Closed).then(PodWrite::open_gate)),
+            TurnStep::Reload
+                if is_left_as_it_is || mode == Mode::HandingBack || !member.is_changed() =>
+            {
+                Continue(())
+            }
+            TurnStep::Reload => unless(upkeep::reload(goal, pod)),
+            TurnStep::HandOver => Break(self.hand_over()),
+            TurnStep::End => Break(self.end()),
+            // The trigger may have become Manual during a drain.
+            TurnStep::AwaitUser if pod.gate == Gate::Closed && !pod.is_in_flight() => {
+                Break(Some(PodWrite::open_gate()))
+            }
+            TurnStep::AwaitUser => Break(self.done_by_hand()),
+            TurnStep::AwaitSuccessor => until(
+                input.kept().any(|it| !it.is_old() && it.pod.node == pod.node && it.pod.ready),
+            ),
+            TurnStep::Delete => Break(self.delete()),
+        }
+    }
+
+    /// The kubelet has had time to refresh the volumes, if the change needs that.
+    fn has_fresh_volumes(self) -> bool {
+        let until = self.member.pod.record.as_ref().and_then(|it| it.not_before);
+        self.member.need.change().is_none_or(|it| !it.refreshes_volumes)
+            || until.is_none_or(|at| self.input.clock.reached(at))
+    }
+
+    fn rerun(self) -> Next {
+        let Some(change) = self.member.need.change() else { return Continue(()) };
+        let run = runs::next(&self.input.goal, self.member.pod, change, self.input.clock);
+        run.map_break(|run| run.filter(|_| self.has_fresh_volumes()).map(PodWrite::Rerun))
+    }
+
+    fn begin(self) -> Next {
+        let (pod, write) = (self.member.pod, || self.first.cloned().map(PodWrite::Edit));
+        if self.input.goal.workload.is_some() {
+            return Break(self.has_fresh_volumes().then(write).flatten());
+        }
+        // A SidecarUpgrade's pod shows what it lacks, but not which container has to restart for a resize, or has.
+        let restarts = self.member.need.change().is_some_and(|change| {
+            change
+                .resizes
+                .keys()
+                .any(|it| change.rereads.contains(it) || change.resize_restarts.contains(it))
+        });
+        let both = pod.record.as_deref().zip(self.record);
+        let is_recorded =
+            both.is_some_and(|(has, due)| has.turn == due.turn && has.resizes == due.resizes);
+        if restarts && !is_recorded { Break(write()) } else { Continue(()) }
+    }
+
+    fn resize(self) -> Next {
+        let (pod, Some(record)) = (self.member.pod, self.record) else { return Continue(()) };
+        let left = edit::resizes_left(pod, record, self.template);
+        if !left.is_empty() {
+            return Break(Some(PodWrite::Resize(left)));
+        }
+        let resizes = [&record.resizes, &unrecorded_resizes(&self.input.goal)];
+        if resizes.iter().all(|it| record::has_landed(pod, it)) {
+            Continue(())
+        } else {
+            Break(None)
+        }
+    }
+
+    fn restart(self) -> Next {
+        let (pod, clock) = (self.member.pod, self.input.clock);
+        if let Some(first) = self.first.filter(|it| !it.images.is_empty()) {
+            return Break(Some(PodWrite::Edit(first.clone())));
+        }
+        let Some(record) = self.record else { return Continue(()) };
+        let mut keeping = record.restarts_left.iter().filter_map(|name| pod.container(name));
+        if let Some(why) = keeping.find_map(|it| spelling::restart(pod, it, clock).obstacle()) {
+            return Break(
+                self.input.goal.workload.map(|_| PodWrite::Replace { successor: None, why }),
+            );
+        }
+        let (due, goal) = (
+            record::due_images(pod, record, clock),
+            Goal { template: self.template, ..self.input.goal },
+        );
+        let edit =
+            || edit::with_images(&goal, PodEdit::default(), pod, record.clone(), &due, clock.now);
+        Break((!due.is_empty()).then(edit).map(PodWrite::Edit))
+    }
+
+    fn hand_over(self) -> Option<PodWrite> {
+        let (pod, context) = (self.member.pod, self.input.goal.workload?);
+        // A SidecarUpgrade's container is not waited for, since its repair needs this turn to end.
+        let is_up = health::patched(pod)
+            .all(|(it, _)| it.state.ready || self.source.is_foreign(pod, &it.name));
+        // A Deployment's pod moves even if it crashes: in the old set, an undo without Pitstop would leave it be.
+        let is_due =
+            is_up || context.workload.kind == Kind::Deployment || self.mode == Mode::HandingBack;
+        is_due.then_some(PodWrite::Edit(edit::hand_over(context, pod, &self.record?.to)))
+    }
+
+    fn end(self) -> Option<PodWrite> {
+        let Self { input, source, member, .. } = self;
+        let (pod, copy) = (member.pod, member.turn.copy());
+        let is_awaited =
+            member.is_changed() && !member.is_extra() && self.mode != Mode::HandingBack;
+        let hook = copy
+            .filter(|_| is_awaited)
+            .and_then(|_| input.hooks().run(Moment::AfterReady, pod).break_value());
+        let was_restarted = copy.is_some_and(|it| it.sidecar.is_some()) || member.is_restarting();
+        let is_over = if member.stranded {
+            // The grant counts for the pod in the budget until every driver has seen it go down.
+            let patience = if hook.is_some() { NODE_PATIENCE } else { WATCH_LAG };
+            let changed = pod.record.as_ref().map(|record| record.at);
+            let since = copy.map(|turn| turn.at).max(changed).max(pod.ready_since);
+            input.clock.elapsed(since.unwrap_or_default(), patience)
+        } else if let Some(call) = hook.filter(|_| member.is_available()) {
+            return call;
+        } else if is_awaited && was_restarted {
+            // The other rollout needs a turn to fix its container.
+            member.is_available()
+                || (health::is_kept_down_by(pod, |name| source.is_foreign(pod, name))
+                    && health::is_broken(pod, input.clock))
+        } else {
+            pod.ready || !pod.healthy
+        };
+        let turn = Some(source.copy(member, false));
+        is_over.then_some(PodWrite::Mark { turn, gate_open: None, rehearsal: None })
+    }
+
+    /// The bookkeeping, if the user has already made the whole change.
+    fn done_by_hand(self) -> Option<PodWrite> {
+        let (pod, change, edit) = (self.member.pod, self.member.need.change()?, self.first?);
+        let is_done = edit.images.is_empty()
+            && edit.annotations.is_empty()
+            && change.rereads.is_empty()
+            && change.labels.iter().all(|(key, value)| pod.meta.label(key) == value.as_deref())
+            && edit::resizes_left(pod, self.record?, self.template).is_empty();
+        is_done.then(|| PodWrite::Edit(edit.clone()))
+    }
+
+    fn delete(self) -> Option<PodWrite> {
+        let Self { input, member, .. } = self;
+        let has_successor = input.judged().count() > input.counts.wanted && input.target_serves();
+        let can_confirm = !input.goal.preview_for(member.pod).is_some_and(preview::refuses_both);
+        let successor = (can_confirm && !has_successor).then(|| self.template.clone());
+        Some(PodWrite::Replace { successor, why: member.need.cause()?.to_string() })
+    }
 }

@@ -4,8 +4,8 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{
-    api::Amount,
-    rollout::{engine::Hold, write::PartitionEdit},
+    api::{Amount, Hold},
+    rollout::write::PartitionEdit,
     snapshot::WorkloadContext,
     strategy,
     view::{Custom, OwnStrategy, PartitionHold, Shape, Workload},

@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::SignedDuration;
 
-use super::{definition::Definitions, difference::Difference, trial::Candidate};
+use super::{definition::Definitions, trial::Candidate};
 use crate::{
     api::{SidecarContainer, Withheld, clipped},
-    rollout::engine::Place,
+    change::claims,
+    rollout::engine::{
+        Place,
+        failure::{self, Failure, Since},
+    },
     snapshot::{Fleet, TrialOutcome},
     view::{Clock, Container, Injected, Pod, WorkloadKey, health},
 };
@@ -120,7 +124,7 @@ fn health<'a>(
         pod.is_live()
             && pod.injected.is_some()
             && !injected(pod, completed).is_empty()
-            && Difference::between(pod, completed.iter(), &[]).is_empty()
+            && !completed.iter().any(|it| claims::lacks_anything(pod, it))
             && definitions.first_difference(pod, completed.iter()).is_none()
     };
     let is_steady = |pod: &&Arc<Pod>| {
@@ -154,27 +158,26 @@ fn injected<'a>(pod: &'a Pod, version: &[SidecarContainer]) -> Vec<&'a Container
 
 /// How the `injected` containers keep the pod from working. `is_proven` says that they work in some other pod.
 fn fault(pod: &Pod, injected: &[&Container], is_proven: bool, clock: &Clock) -> Option<String> {
-    let is_overdue = |at| clock.elapsed(at, health::startup_allowance(pod) + PATIENCE);
-    let is_app_fine = pod.lasting_containers().all(|it| {
-        it.state.ready || it.state.initializing || injected.iter().any(|own| own.name == it.name)
-    });
+    let is_foreign = |name: &str| injected.iter().all(|it| it.name != name);
+    let patience = Some(health::startup_allowance(pod) + PATIENCE);
+    let is_app_fine = || {
+        pod.lasting_containers()
+            .all(|it| it.state.ready || it.state.initializing || !is_foreign(&it.name))
+    };
     // As when their requests fit no node, or a volume cannot be mounted.
     let is_stuck = || {
         !is_proven
             && pod.containers.iter().all(|it| it.state.id.is_none() && it.state.trouble.is_none())
-            && pod.meta.created.is_some_and(is_overdue)
     };
-    injected.iter().find_map(|Container { name, state, .. }| {
-        let what = match state.trouble.as_deref() {
-            // A Job's sidecar may well end so when it is told to stop.
-            Some("Error" | "OOMKilled") => return None,
-            Some(reason) => format!("is in {reason}"),
-            None if !state.ready && is_app_fine && state.running_since.is_some_and(is_overdue) => {
-                "does not become ready".into()
-            }
-            None if is_stuck() => "has not started".into(),
-            None => return None,
-        };
-        Some(format!("container {name:?} of pod {:?} {what}", pod.meta.name))
-    })
+    let (name, what) = match failure::of_pod(pod, Since::Start, patience, is_foreign, clock)? {
+        Failure::Container { name, reason } => (name, format!("is in {reason}")),
+        Failure::Late(_) if is_stuck() => (&*injected.first()?.name, "has not started".into()),
+        Failure::Late(_) if is_app_fine() => {
+            let unready =
+                injected.iter().find(|it| !it.state.ready && it.state.running_since.is_some())?;
+            (&*unready.name, "does not become ready".into())
+        }
+        _ => return None,
+    };
+    Some(format!("container {name:?} of pod {:?} {what}", pod.meta.name))
 }

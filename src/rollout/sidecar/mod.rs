@@ -5,14 +5,14 @@
 
 mod coverage;
 mod definition;
-mod difference;
 mod inject;
+mod new_pod;
 mod plan;
 mod pods;
 mod source;
 mod trial;
 
-pub use difference::for_new_pod;
 pub use inject::{Host, inject};
+pub use new_pod::for_new_pod;
 pub use plan::{FleetPlan, plan};
 pub use trial::{Trial, TrialPod};

@@ -9,17 +9,19 @@ use super::{
     trial::{Candidate, Trial},
 };
 use crate::{
-    api::{Phase, Progress, Release, RollbackWindow, SidecarContainer, SidecarStatus, SidecarTurn},
+    api::{RollbackWindow, SidecarContainer, SidecarStatus, SidecarTurn},
+    change::claims,
     rollout::{
         engine::{
-            self, Decision, Holds, Intent, Member, Mode, Place, Report, Source, Wait, failure,
+            self, Decision, Facts, Holds, Intent, Member, Mode, Place, Report, Situation, Source,
+            Wait, failure,
         },
         workload::current_ledger,
         write::{Work, Write},
     },
     snapshot::Fleet,
     template::fingerprint,
-    view::{Clock, Sidecar, Turn, health},
+    view::{Clock, Sidecar, Turn},
 };
 
 pub struct FleetPlan {
@@ -35,45 +37,50 @@ pub struct FleetPlan {
 
 pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let (clock, upgrade) = (Clock::new(now), &fleet.upgrade);
-    let pods = Pods::new(fleet, &clock);
+    let template = claims::template(upgrade.containers());
+    let pods = Pods::new(fleet, &template, &clock);
     let holds = Holds::new(&pods.input);
     let mode = if upgrade.defect.is_some() { Mode::Stopped } else { Mode::Running };
-    let mut decision = engine::decide(&pods.input, &pods, &holds, mode);
+    let decision = engine::decide(&pods.input, &pods, &holds, mode);
     let target = Candidate::new(fleet, upgrade.containers()).filter(|_| mode == Mode::Running);
     let trial = target.as_ref().and_then(Candidate::wait);
     let may_complete = mode == Mode::Running && trial.is_none();
     let completed = if may_complete { completed(&pods, &holds, &decision) } else { None };
+    let injected = || may_complete.then(|| first_injection(&pods, &holds, &decision))?;
+    let for_new_pods =
+        completed.clone().or_else(injected).or_else(|| upgrade.status.completed.clone());
 
-    let given = completed.as_deref().or(upgrade.status.completed.as_deref()).unwrap_or_default();
-    let withheld = coverage::withheld(fleet, given, &clock);
-    let not_injected = add_uninjected(&mut decision, coverage::uninjected(fleet, given));
+    let given = for_new_pods.as_deref().unwrap_or_default();
+    let (withheld, uninjected) =
+        (coverage::withheld(fleet, given, &clock), coverage::uninjected(fleet, given));
     let mut candidates = Vec::from_iter(Candidate::new(fleet, given).into_iter().chain(target));
     candidates.dedup_by(|a, b| a.digest == b.digest);
     let trials = candidates.iter().flat_map(|it| it.due(&clock)).collect();
     let on_trial = candidates.into_iter().map(|it| it.digest).collect();
 
     let undrained = engine::undrained(&pods.input, decision.queue.order.iter().copied());
-    let mut warnings = Vec::from_iter(decision.pull_warning.iter().cloned().chain(undrained));
-    warnings.extend(coverage::warning(&withheld));
-    let is_idle = decision.progress.phase == Some(Phase::Upgrading)
-        && decision.queue.order.is_empty()
-        && decision.grants.is_empty();
-    let (phase, message) = match (&upgrade.defect, &completed, trial) {
-        (Some(it), ..) => (Some(Phase::Blocked), format!("the SidecarUpgrade is invalid: {it}")),
-        (None, Some(_), _) => (Some(Phase::Complete), completion(&decision)),
-        (None, None, Some(Wait::Failed(why))) => (Some(Phase::Blocked), why),
-        (None, None, Some(Wait::For(what))) if is_idle => (Some(Phase::Upgrading), what),
-        (None, None, _) => (decision.progress.phase, decision.progress.message.clone()),
+    let is_idle = holds.hold.is_none() && decision.queue.order.is_empty();
+    let mut facts = Facts {
+        warnings: undrained.into_iter().chain(coverage::warning(&withheld)).collect(),
+        ..Facts::default()
     };
+    let left_alone = left_alone(&decision, &uninjected);
+    match (&upgrade.defect, trial) {
+        (Some(it), _) => {
+            facts.situation = Situation::Unable(format!("the SidecarUpgrade is invalid: {it}"))
+        }
+        _ if completed.is_some() => facts.situation = Situation::AtRest(Ok(summary(&left_alone))),
+        (None, Some(Wait::Failed(why))) => facts.situation = Situation::Unable(why),
+        (None, Some(Wait::For(what))) if is_idle => facts.pending = Some(what),
+        _ => {}
+    }
     let stage = (mode == Mode::Running).then(|| decision.stage.clone());
     let stage = stage.or_else(|| upgrade.status.stage.clone());
-    let mut progress = Progress {
-        phase,
-        message: [&[message], &warnings[..]].concat().join("; "),
-        revision: stage.as_ref().map(|it| it.revision.clone()),
-        ..decision.progress.clone()
-    };
-    engine::abort::report(&pods.input, &mut progress);
+    let mut report = decision.report(&pods.input, &pods, &holds, facts);
+    report.progress.revision = stage.as_ref().map(|it| it.revision.clone());
+    report.progress.pods += (left_alone.len() - decision.queue.not_upgradable.len()) as u32;
+    (report.progress.not_upgradable, report.line.not_upgradable) =
+        (left_alone.len() as u32, left_alone);
 
     let mut writes = ledger_writes(&pods, &decision);
     writes.extend(decision.writes);
@@ -88,18 +95,27 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     if pods.input.members.iter().filter_map(|it| it.pod.turn.as_deref()).any(is_ahead) {
         writes.clear();
     }
-    let (max_unavailable, unavailable) = (pods.input.max_unavailable, pods.unavailable());
+    let applied = claims::template(&upgrade.spec.containers);
     let mut status = SidecarStatus {
         observed_generation: Some(upgrade.meta.generation),
-        progress: progress.clone(),
-        max_unavailable: max_unavailable.try_into().unwrap_or(u32::MAX),
+        progress: report.progress.clone(),
+        max_unavailable: report.max_unavailable.try_into().unwrap_or(u32::MAX),
         conditions: Vec::new(),
-        history: history(&pods, completed.is_some()),
+        history: engine::history::follow(
+            &pods.input,
+            &upgrade.status.history,
+            &applied,
+            completed.is_some(),
+        ),
         earlier: earlier(upgrade, completed.as_deref()),
-        completed: completed.or_else(|| upgrade.status.completed.clone()),
-        not_injected,
+        completed: for_new_pods,
+        not_injected: uninjected.len() as u32,
         withheld,
-        turns: decision.grants.iter().map(|(it, _)| (it.pod.meta.uid.clone(), it.serial)).collect(),
+        turns: decision
+            .grants
+            .iter()
+            .map(|(it, _)| (it.pod.meta.uid.clone(), it.serial()))
+            .collect(),
         pulls: decision.pulls,
         stage,
     };
@@ -107,14 +123,6 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         writes.clear();
         status = SidecarStatus { conditions: Vec::new(), ..upgrade.status.clone() };
     }
-    let report = Report {
-        progress,
-        warnings,
-        max_unavailable,
-        unavailable,
-        line: decision.line,
-        ..Report::default()
-    };
     FleetPlan {
         status,
         work: Work {
@@ -129,25 +137,12 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     }
 }
 
-/// They are left alone like any pod that cannot be upgraded, and take no part in the rollout. Returns how many they are.
-fn add_uninjected(decision: &mut Decision, mut uninjected: Vec<Place>) -> u32 {
-    let count = uninjected.len() as u32;
-    let listed =
-        HashSet::<_>::from_iter(decision.line.not_upgradable.iter().map(|it| it.pod.clone()));
-    uninjected.retain(|it| !listed.contains(&it.pod));
-    decision.progress.pods += uninjected.len() as u32;
-    decision.progress.not_upgradable += uninjected.len() as u32;
-    decision.line.not_upgradable.splice(..0, uninjected);
-    count
-}
-
-fn history(pods: &Pods, complete: bool) -> Vec<Release> {
-    let Sidecar { spec, status, .. } = &*pods.fleet.upgrade;
-    let images = || {
-        spec.containers.iter().filter_map(|it| Some((it.name.clone(), it.image.clone()?))).collect()
-    };
-    let is_new = status.completed.as_ref().is_some_and(|it| *it != spec.containers);
-    engine::history::follow(&pods.input, &status.history, images, is_new, complete)
+/// The pods that cannot be upgraded, after those that lack a container and so take no part in the rollout.
+fn left_alone(decision: &Decision, uninjected: &[Place]) -> Vec<Place> {
+    let members = &decision.queue.not_upgradable;
+    let listed = HashSet::<_>::from_iter(members.iter().map(|it| &*it.name));
+    let others = uninjected.iter().filter(|it| !listed.contains(&*it.pod)).cloned();
+    others.chain(members.iter().map(|it| Place::left_out(it))).collect()
 }
 
 fn earlier(upgrade: &Sidecar, completed: Option<&[SidecarContainer]>) -> Vec<String> {
@@ -172,23 +167,58 @@ fn misses_a_pod_in_turn(fleet: &Fleet) -> bool {
     })
 }
 
+/// No hold applies, and the release has not been given up. A pause holds even a first version that no pod is waiting for.
+fn is_released(pods: &Pods, holds: &Holds, decision: &Decision) -> bool {
+    let is_held = holds.stands() || (holds.hold.is_some() && !pods.input.goal.passes_holds());
+    !is_held && pods.fleet.upgrade.aborted().is_none() && decision.stage.aborted.is_none()
+}
+
+/// The containers whose image no pod runs and no node has pulled.
+fn unproven<'a>(pods: &Pods<'a>, decision: &Decision) -> Vec<&'a SidecarContainer> {
+    let is_pulled = |image: &String| decision.pulls.values().any(|it| it.images.contains(image));
+    Vec::from_iter(
+        pods.untried().into_iter().filter(|it| !it.image.as_ref().is_some_and(is_pulled)),
+    )
+}
+
+/// What new pods get while the rollout is not done, if that has a container which has never been injected. A pod that
+/// is down for reasons of its own says nothing about that container, and must not keep it from other namespaces.
+fn first_injection(
+    pods: &Pods,
+    holds: &Holds,
+    decision: &Decision,
+) -> Option<Vec<SidecarContainer>> {
+    let Sidecar { spec, status, .. } = &*pods.fleet.upgrade;
+    let earlier = status.completed.as_deref().unwrap_or_default();
+    let is_first = |it: &&SidecarContainer| {
+        it.inject.is_some() && earlier.iter().all(|done| done.name != it.name)
+    };
+    let first = Vec::from_iter(spec.containers.iter().filter(is_first));
+    let may_yet_fail = |it: &Member| {
+        let was_up = it.pod.record.as_ref().is_some_and(|it| !it.was_down);
+        (it.in_turn() && it.is_serving())
+            || (was_up && pods.has_got_target(it) && !it.is_available())
+    };
+    let is_due = !first.is_empty()
+        && is_released(pods, holds, decision)
+        && !decision.queue.next.iter().any(|it| it.is_serving())
+        && !pods.input.kept().any(may_yet_fail)
+        && unproven(pods, decision).iter().all(|it| !first.contains(it));
+    is_due.then(|| earlier.iter().chain(first).cloned().collect())
+}
+
 /// What new pods get, if the rollout is done. A container that no pod has yet keeps its earlier entry.
 fn completed(pods: &Pods, holds: &Holds, decision: &Decision) -> Option<Vec<SidecarContainer>> {
-    let (upgrade, queue) = (&pods.fleet.upgrade, &decision.queue);
-    // A pause holds even a first version that no pod is waiting for.
-    let is_held = holds.stands() || (holds.hold.is_some() && !pods.input.passes_holds);
-    let is_aborted = upgrade.aborted().is_some() || decision.stage.aborted.is_some();
-    if is_held || is_aborted || !queue.order.is_empty() || !decision.grants.is_empty() {
+    let (upgrade, input) = (&pods.fleet.upgrade, &pods.input);
+    let is_done = holds.is_complete(input)
+        && decision.grants.is_empty()
+        && is_released(pods, holds, decision);
+    if !is_done || failure::at_rest(input, pods).is_some() {
         return None;
     }
-    if pods.input.kept().any(|member| has_failed(pods, member)) {
-        return None;
-    }
-    let is_pulled = |image: &String| decision.pulls.values().any(|it| it.images.contains(image));
-    let mut unproven = pods.untried();
-    unproven.retain(|container| !container.image.as_ref().is_some_and(is_pulled));
+    let unproven = unproven(pods, decision);
     let is_needed = |it: &&SidecarContainer| {
-        it.inject.is_some() || pods.input.kept().any(|member| pods.lacks_image(member, it))
+        it.inject.is_some() || pods.input.kept().any(|member| claims::lacks_image(member.pod, it))
     };
     if unproven.iter().any(is_needed) {
         return None;
@@ -198,21 +228,7 @@ fn completed(pods: &Pods, holds: &Holds, decision: &Decision) -> Option<Vec<Side
     Some(upgrade.spec.containers.iter().filter_map(proven).cloned().collect())
 }
 
-/// Through one of the containers, or through their change. A large fleet always has pods that fail for other reasons.
-fn has_failed(pods: &Pods, member: &Member) -> bool {
-    let (pod, clock) = (member.pod, pods.input.clock);
-    let is_foreign = |name: &str| pods.is_foreign(pod, name);
-    let is_own = pod.trouble().is_some_and(|(name, _)| !is_foreign(name))
-        || pod.turn.as_ref().is_some_and(|it| it.sidecar.is_some())
-            && health::is_down_since_change(pod);
-    is_own
-        && !member.is_old()
-        && member.obstacle.is_none()
-        && failure::at_rest(pod, clock).is_some()
-}
-
-fn completion(decision: &Decision) -> String {
-    let left_alone = &decision.line.not_upgradable;
+fn summary(left_alone: &[Place]) -> String {
     let Some(first) = left_alone.first() else {
         return "every matching pod has the containers".into();
     };
@@ -224,7 +240,7 @@ fn completion(decision: &Decision) -> String {
 fn ledger_writes(pods: &Pods, decision: &Decision) -> Vec<Write> {
     let (fleet, mut ledgers) = (pods.fleet, BTreeMap::new());
     for (member, intent) in &decision.grants {
-        let (pod, group, serial) = (member.pod, &fleet.groups[member.group], member.serial);
+        let (pod, group, serial) = (member.pod, &fleet.groups[member.group], member.serial());
         if *intent == Intent::Start
             && granted(fleet, pod) == Some(serial)
             && group.entry(pod).is_none()

@@ -2,83 +2,79 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
-
-use super::{definition::Definitions, difference::Difference};
+use super::definition::Definitions;
 use crate::{
     api::{SidecarContainer, SidecarTurn},
+    change::{
+        Cause, Direction, Goal, Method,
+        claims::{self, Claims},
+    },
     rollout::{
-        engine::{self, Input, Member, Need, Obstacle, ObstacleKind, TurnState, record},
+        engine::{
+            self, Budget, Counts, Eligibility, Input, Member, Obstacle, ObstacleKind, Presence,
+            Seen, StoredGrant, TurnState,
+        },
         workload::{has_departed, owes_after_ready},
     },
     snapshot::{Fleet, Group, TrialOutcome},
-    strategy::BaseOrder,
-    view::{Clock, Meta, Node, Owner, Pod, Record, Sidecar, health},
+    template::Template,
+    view::{Clock, Meta, Node, Owner, Pod, Sidecar, health},
 };
+
+/// Each costs a puller.
+const MOST_HOSTS: usize = 3;
 
 pub struct Pods<'a> {
     pub input: Input<'a>,
     pub fleet: &'a Fleet,
-    /// By a member's index.
-    pub differences: Vec<Difference>,
 }
 
 impl<'a> Pods<'a> {
-    pub fn new(fleet: &'a Fleet, clock: &'a Clock) -> Self {
+    /// `template` has the containers that the pods are to have.
+    pub fn new(fleet: &'a Fleet, template: &'a Template, clock: &'a Clock) -> Self {
         let Sidecar { meta, spec, status, steering, .. } = &*fleet.upgrade;
-        let groups = fleet.groups.iter().enumerate();
-        let mut all: Vec<_> =
-            groups.flat_map(|(at, group)| group.live(clock).map(move |pod| (at, pod))).collect();
-        all.sort_by_key(|(_, pod)| (&pod.meta.namespace, &pod.meta.name));
-        let (mut members, mut differences) = (Vec::new(), Vec::new());
-        let definitions = Definitions::of(fleet.upgrade.containers());
-        for (group, pod) in all {
-            if let Some((member, difference)) =
-                member(fleet, &definitions, group, pod, members.len(), clock)
-            {
-                members.push(member);
-                differences.push(difference);
-            }
-        }
         let target = fleet.upgrade.target();
         let is_on_record = status.observed_generation == Some(meta.generation)
             || status.stage.as_ref().is_some_and(|stage| stage.target == target);
-        let is_rollback = status.completed.as_deref() == Some(fleet.upgrade.containers());
-        let size = members.iter().filter(|member| !member.is_extra).count();
-        let amount = spec.update_strategy.max_unavailable;
-        let input = Input {
+        let is_in_window = spec.rollback_window.covers(&status.earlier, &target);
+        let direction = Direction::of(
+            status.completed.as_deref(),
+            Some(fleet.upgrade.containers()),
+            is_in_window,
+        );
+        let pulls = is_on_record.then_some(&status.pulls);
+        let Fleet { nodes, pullers, refusals, answers, .. } = fleet;
+        let missing = fleet.groups.iter().map(|group| group.missing(clock)).sum();
+        let mut input = Input {
             clock,
+            owner: Owner::named(Sidecar::KIND, &meta.name),
             spec: spec.rollout_spec(),
             spec_version: meta.version,
             steering,
-            is_manual: false,
-            base_order: BaseOrder::LeastSettledFirst,
+            goal: Goal { template, workload: None, revision: None, direction, pulls },
             stage: engine::stage_for(status.stage.as_ref(), meta, &target, steering, clock.now),
-            has_target: true,
-            is_rollback,
-            passes_holds: is_rollback || spec.rollback_window.covers(&status.earlier, &target),
-            can_abort: true,
-            size,
-            max_unavailable: amount.map_or(1, |amount| amount.rounded_up(size)).max(1),
-            deadline: SignedDuration::ZERO,
-            members,
-            missing: fleet.groups.iter().map(|group| group.missing(clock)).sum(),
-            returning: 0,
-            growth_until_back: 0,
-            has_vacancy: false,
-            has_predecessor: false,
-            max_surge: 0,
+            members: Vec::new(),
+            counts: Counts { missing, ..Counts::default() },
+            budget: Budget { max_unavailable: 1, max_surge: 0, disruption: fleet.budgets.clone() },
             own_holds: Vec::new(),
             broken_first: false,
-            budgets: fleet.budgets.clone(),
-            nodes: &fleet.nodes,
-            refusals: &fleet.refusals,
-            answers: &fleet.answers,
-            owner: Owner::named(Sidecar::KIND, &meta.name),
-            pullers: &fleet.pullers,
-            pulls: is_on_record.then_some(&status.pulls),
+            seen: Seen { nodes, pullers, refusals, answers },
         };
-        Self { input, fleet, differences }
+        let groups = fleet.groups.iter().enumerate();
+        let mut all = Vec::from_iter(
+            groups.flat_map(|(at, group)| group.live(clock).map(move |pod| (at, pod))),
+        );
+        all.sort_by_key(|(_, pod)| (&pod.meta.namespace, &pod.meta.name));
+        let (definitions, mut claims) =
+            (Definitions::of(fleet.upgrade.containers()), Claims::new(fleet.features));
+        for (group, pod) in all {
+            input.members.extend(member(fleet, &input, &definitions, &mut claims, group, pod));
+        }
+        input.counts.wanted = input.kept().count();
+        let amount = spec.update_strategy.max_unavailable;
+        input.budget.max_unavailable =
+            amount.map_or(1, |it| it.rounded_up(input.counts.wanted)).max(1);
+        Self { input, fleet }
     }
 
     pub fn unavailable(&self) -> usize {
@@ -91,9 +87,9 @@ impl<'a> Pods<'a> {
         let Sidecar { spec, status, .. } = &*self.fleet.upgrade;
         let is_untried = |wanted: &&SidecarContainer| {
             let runs_it = |member: &Member| {
-                member.available
+                member.is_available()
                     && member.pod.ready
-                    && !self.lacks_image(member, wanted)
+                    && !claims::lacks_image(member.pod, wanted)
                     && self.fleet.claimed(member.pod).any(|it| it.name == wanted.name)
             };
             let completed = || status.completed.iter().flatten();
@@ -107,78 +103,94 @@ impl<'a> Pods<'a> {
         };
         self.fleet.upgrade.containers().iter().filter(is_untried).collect()
     }
-
-    pub fn lacks_image(&self, member: &Member, wanted: &SidecarContainer) -> bool {
-        self.differences[member.index].images.contains_key(&wanted.name)
-    }
 }
 
-/// No pod on Windows is injected.
-pub fn can_prove(node: &Node) -> bool {
-    node.ready && node.meta.label("kubernetes.io/os") != Some("windows")
-}
-
-/// It stands for the pods that are yet to be created, on a node that could pull for them.
-pub fn newcomer(fleet: &Fleet) -> Option<Arc<Pod>> {
+/// Pods like those that are to be injected, on whose nodes to pull. Each is in another namespace, so that no one
+/// namespace's quota or pull secret decides for all.
+pub fn future_hosts(fleet: &Fleet) -> Vec<Arc<Pod>> {
+    // No pod on Windows is injected.
+    let can_pull =
+        |node: &Node| node.ready && node.meta.label("kubernetes.io/os") != Some("windows");
     let is_refused = |namespace: &String| {
         let mut tried = fleet.trials.iter().filter(|((name, _), _)| name == namespace);
         tried.any(|(_, it)| matches!(it.outcome, TrialOutcome::Refused(_)))
     };
-    let namespace = fleet.namespaces.keys().find(|it| !is_refused(it))?.clone();
-    let usable = fleet.nodes.values().filter(|it| can_prove(it));
-    let node = usable.min_by_key(|it| (it.taints.len(), &it.meta.name))?;
-    let upgrade = &fleet.upgrade.meta;
-    let owner =
-        Owner { kind: Sidecar::KIND.into(), name: upgrade.name.clone(), uid: upgrade.uid.clone() };
-    let meta = Meta { namespace, owner: Some(owner.into()), ..Meta::default() };
-    Some(
-        Pod { meta, node: Some(node.meta.name.as_str().into()), scheduled: true, ..Pod::default() }
-            .into(),
-    )
+    // A real pod has the pull secrets and the kind of node that new ones will.
+    let node = |pod: &Pod| fleet.nodes.get(pod.node.as_deref()?);
+    let uninjected = fleet.uninjected.iter().map(|(pod, _)| pod);
+    let mut hosts = Vec::from_iter(
+        uninjected.filter(|pod| pod.ready && node(pod).is_some_and(can_pull)).cloned(),
+    );
+    hosts.dedup_by(|a, b| a.meta.namespace == b.meta.namespace);
+    hosts.truncate(MOST_HOSTS);
+    let usable = fleet.nodes.values().filter(|it| can_pull(it));
+    if let Some(node) =
+        usable.min_by_key(|it| (it.taints.len(), &it.meta.name)).filter(|_| hosts.is_empty())
+    {
+        let upgrade = &fleet.upgrade.meta;
+        let owner = Arc::new(Owner {
+            kind: Sidecar::KIND.into(),
+            name: upgrade.name.clone(),
+            uid: upgrade.uid.clone(),
+        });
+        for namespace in fleet.namespaces.keys().filter(|it| !is_refused(it)).take(MOST_HOSTS) {
+            let meta = Meta {
+                namespace: namespace.clone(),
+                owner: Some(owner.clone()),
+                ..Meta::default()
+            };
+            hosts.push(
+                Pod {
+                    meta,
+                    node: Some(node.meta.name.as_str().into()),
+                    scheduled: true,
+                    ..Pod::default()
+                }
+                .into(),
+            );
+        }
+    }
+    hosts
 }
 
 fn member<'a>(
     fleet: &'a Fleet,
+    input: &Input,
     definitions: &Definitions,
+    claims: &mut Claims,
     group_index: usize,
     pod: &'a Arc<Pod>,
-    index: usize,
-    clock: &Clock,
-) -> Option<(Member<'a>, Difference)> {
+) -> Option<Member<'a>> {
     let (group, name) = (&fleet.groups[group_index], &fleet.upgrade.meta.name);
     let copy = pod.open_turn().filter(|it| it.sidecar.as_ref().is_some_and(|it| it.name == *name));
     let in_ledger = group.entry(pod).filter(|it| it.upgrade == *name).map(|it| it.serial);
     let grant = in_ledger.max(granted(fleet, pod));
-    let is_claimed = fleet.claimed(pod).next().is_some();
-    if !is_claimed && copy.is_none() && grant.is_none() {
+    let (claimed, clock) = (Vec::from_iter(fleet.claimed(pod)), input.clock);
+    if claimed.is_empty() && copy.is_none() && grant.is_none() {
         return None;
     }
-    let definition = definitions.first_difference(pod, fleet.claimed(pod));
     let rules = group.context.as_ref().map_or(&[][..], |it| it.rules());
-    let difference =
-        Difference { definition, ..Difference::between(pod, fleet.claimed(pod), rules) };
-    let mut member = Member::new(pod, index, clock);
-    if !difference.is_empty() {
-        member.need = if difference.restarts(pod) { Need::Restart } else { Need::Edit };
-    }
-    member.name = pod.qualified_name("").into();
-    member.group = group_index;
-    member.is_extra = !is_claimed;
-    member.stranded = fleet.nodes.strands(pod);
-    member.obstacle = obstacle(fleet, &member, &difference, clock);
-    (member.copy, member.serial) = (copy, grant.unwrap_or(member.serial));
-    member.turn = match TurnState::of(pod, grant, copy, clock) {
-        // A resize leaves no record.
-        _ if copy.is_some() && !member.is_old() && !has_landed(fleet, pod) => TurnState::Changing,
-        TurnState::Open | TurnState::Draining if !member.is_old() && resizes(fleet, pod) => {
-            TurnState::Recovering
-        }
-        state => state,
+    let definition = definitions.first_difference(pod, claimed.iter().copied());
+    let by_definition = definition.as_ref().map(|path| {
+        Cause::OwnState(format!("{path} differs, and only a new pod can get that")).into()
+    });
+    let by_template = by_definition
+        .or_else(|| claims.change(pod, &claimed, group_index, rules).map(Method::from));
+    let is_available = !pod.always_restarts || group.is_available(pod, clock);
+    let mut member = Member {
+        name: pod.qualified_name("").into(),
+        group: group_index,
+        need: input.judge(&group.balancers).method(pod, by_template).into(),
+        presence: if claimed.is_empty() { Presence::Extra } else { Presence::Kept },
+        is_busy: copy.is_none() && in_ledger.is_none() && group.has_turn(pod, clock),
+        ..Member::new(pod, input.members.len(), &fleet.nodes, is_available, clock)
     };
-    member.is_granted_target = grant.is_some();
-    member.is_busy = copy.is_none() && in_ledger.is_none() && group.has_turn(pod, clock);
-    member.available = !pod.always_restarts || group.is_available(pod, clock);
-    Some((member, difference))
+    let grant = grant.map(|serial| StoredGrant { serial, is_for_target: true });
+    member.turn = TurnState::of(&input.goal, pod, member.is_old(), grant, copy, clock);
+    if let Some((kind, why)) = obstacle(group, &member, definition.is_some()) {
+        member.eligibility = Eligibility::Obstructed(Obstacle { why, kind });
+    }
+    Some(member)
 }
 
 /// The serial of the pod's grant in the upgrade's own status.
@@ -186,58 +198,34 @@ pub fn granted(fleet: &Fleet, pod: &Pod) -> Option<u32> {
     fleet.upgrade.status.turns.get(&pod.meta.uid).copied().filter(|it| !pod.has_ended(*it))
 }
 
-fn resizes(fleet: &Fleet, pod: &Pod) -> bool {
-    fleet.claimed(pod).any(|container| container.amounts().next().is_some())
-}
-
-pub fn has_landed(fleet: &Fleet, pod: &Pod) -> bool {
-    let keys = |it: &SidecarContainer| (it.name.clone(), it.amounts().map(|it| it.0).collect());
-    let mut wanted =
-        Record { resizes: fleet.claimed(pod).map(keys).collect(), ..Record::default() };
-    wanted.resizes.retain(|_, keys| !keys.is_empty());
-    record::resizes_landed(pod, &wanted)
-}
-
+/// No pod is ever replaced, so one that would have to be is left alone.
 fn obstacle(
-    fleet: &Fleet,
+    group: &Group,
     member: &Member,
-    difference: &Difference,
-    clock: &Clock,
-) -> Option<Obstacle> {
-    let (pod, restarts) = (member.pod, member.need == Need::Restart);
-    let for_good = |why: String| Some(Obstacle { why, kind: ObstacleKind::ForGood });
-    let for_now = |why: String| Some(Obstacle { why, kind: ObstacleKind::ForNow });
+    has_other_definition: bool,
+) -> Option<(ObstacleKind, String)> {
+    let pod = member.pod;
     let owner = pod.meta.owner.as_ref().map(|owner| &*owner.kind);
-    let mut covering = fleet.budgets.iter().filter(|it| it.covers_pod(pod));
-    if owner == Some("Node") {
-        for_good("it is a mirror pod".into())
-    } else if !pod.always_restarts || owner == Some("Job.batch") {
-        let why = "it runs to completion, as a Job's pod does".into();
-        Some(Obstacle { why, kind: ObstacleKind::ShortLived })
-    } else if !member.is_old() {
-        None
-    } else if let Some(why) = difference.obstacle(pod, fleet.features, clock) {
+    Some(match member.need.cause() {
+        _ if owner == Some("Node") => (ObstacleKind::ForGood, "it is a mirror pod".into()),
+        _ if !pod.always_restarts || owner == Some("Job.batch") => {
+            (ObstacleKind::ShortLived, "it runs to completion, as a Job's pod does".into())
+        }
+        _ if !member.is_old() => return None,
         // The steps then stand, so that new pods get no definition that nobody has approved.
-        if difference.definition.is_some() { for_now(why) } else { for_good(why) }
-    } else if let Some(kind) = fleet.groups[member.group].foreign_owner(pod) {
-        for_now(format!(
-            "a {kind} controls it; to allow a restart, annotate its workload with pitstop.dev/allow=true"
-        ))
-    } else if restarts
-        && fleet.upgrade.spec.hooks.before_stop.is_none()
-        && let Some(sign) = fleet.groups[member.group].balancer_of(pod)
-    {
-        for_now(format!(
-            "its load balancer ignores Ready ({sign}), and no beforeStop hook waits for it"
-        ))
-    } else if member.stranded {
-        for_now("its node is missing or not ready".into())
-    } else if restarts && let Some(strict) = covering.find(|it| it.allows_none()) {
-        let name = &strict.meta.name;
-        for_now(format!("PodDisruptionBudget {name:?} allows no disruption even at full health"))
-    } else {
-        None
-    }
+        Some(cause) if has_other_definition => (ObstacleKind::ForNow, cause.to_string()),
+        Some(cause @ (Cause::Differences(_) | Cause::OwnState(_))) => {
+            (ObstacleKind::ForGood, cause.to_string())
+        }
+        _ if let Some(kind) = group.foreign_owner(pod) => (
+            ObstacleKind::ForNow,
+            format!(
+                "a {kind} controls it; to allow a restart, annotate its workload with pitstop.dev/allow=true"
+            ),
+        ),
+        _ if member.stranded => (ObstacleKind::ForNow, "its node is missing or not ready".into()),
+        cause => (ObstacleKind::ForNow, cause?.to_string()),
+    })
 }
 
 impl Group {
@@ -288,11 +276,6 @@ impl Group {
     fn missing(&self, clock: &Clock) -> usize {
         let wanted = self.context.as_ref().map_or(0, |it| it.workload.replicas);
         wanted.saturating_sub(self.live(clock).count())
-    }
-
-    fn balancer_of(&self, pod: &Pod) -> Option<String> {
-        let gate = pod.balancer.as_ref().map(|gate| format!("readiness gate {gate:?}"));
-        gate.or_else(|| self.balancers.ignoring_ready(&pod.meta.labels).map(ToString::to_string))
     }
 
     /// Some operators answer any restart by recreating a whole group.

@@ -6,12 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     pods::Pods,
+    recreate::recreates,
     shares::{Share, shares},
 };
 use crate::{
     api::{DrivenBy, Grant, Phase, Progress, Reason},
     rollout::{
-        engine::{Decision, Holds, Intent, Member, Mode},
+        engine::{Holds, Member, Mode, Queue},
         write::{PodWrite, Write},
     },
     view::{Counts, Kind, Sizing, WATCH_LAG},
@@ -26,31 +27,37 @@ pub struct Sets<'a> {
 }
 
 impl<'a> Sets<'a> {
-    /// Also takes out of `decision` the moves that have to wait.
-    pub fn new(pods: &Pods<'a>, holds: &Holds, mode: Mode, decision: &mut Decision) -> Self {
+    pub fn new(
+        pods: &Pods<'a>,
+        holds: &Holds,
+        mode: Mode,
+        queue: &Queue,
+        writes: &[(&Member, PodWrite)],
+    ) -> Self {
         let context = pods.context;
         if context.workload.kind != Kind::Deployment {
             return Self::default();
         }
-        let destination = |(member, write): &(&Member, PodWrite)| match write {
-            PodWrite::Edit(edit) if edit.owner.is_some() => pods.detail(member).revision,
-            _ => None,
-        };
-        let moves = &mut decision.pod_writes;
-        moves.retain(|it| destination(it).is_none() || is_known_to_all(pods));
-        let arriving: Vec<_> = moves.iter().filter_map(destination).collect();
-        let shares = shares(pods, holds, mode, &decision.queue, &arriving);
-        let has_room = !pods.recreates() || shares.values().all(Share::is_sized);
-        moves.retain(|it| {
-            destination(it).is_none_or(|to| has_room && shares.get(to).is_some_and(Share::is_sized))
-        });
-        if let Some(target) = pods.target_id().and_then(|id| shares.get(id)) {
-            yield_to_new_pods(decision, holds, target.expected());
-        }
+        let arriving = writes.iter().filter_map(|it| destination(pods, it));
+        let arriving = Vec::from_iter(arriving.filter(|_| is_known_to_all(pods)));
         Self {
-            shares,
+            shares: shares(pods, holds, mode, queue, &arriving),
             are_guarded: context.stored_driven_by() == DrivenBy::Pitstop && context.enabled,
         }
+    }
+
+    /// How many pods the set of that revision is to create.
+    pub fn expected(&self, revision: Option<&str>) -> usize {
+        revision.and_then(|id| self.shares.get(id)).map_or(0, Share::expected)
+    }
+
+    /// A pod moves only once its new set has grown for it.
+    pub fn are_ready_for(&self, pods: &Pods, write: &(&Member, PodWrite)) -> bool {
+        destination(pods, write).is_none_or(|to| {
+            is_known_to_all(pods)
+                && self.shares.get(to).is_some_and(Share::is_sized)
+                && (!recreates(pods.context) || self.shares.values().all(Share::is_sized))
+        })
     }
 
     /// A pod's place passes to the target through its grant, which must last until the sets have their sizes.
@@ -125,28 +132,12 @@ impl<'a> Sets<'a> {
     }
 }
 
-/// A place under a hold that the target's set is about to fill is not for a pod that goes in place.
-fn yield_to_new_pods(decision: &mut Decision, holds: &Holds, expected: usize) {
-    if expected == 0 {
-        return;
+/// The revision whose set the write moves its pod to.
+fn destination<'a>(pods: &Pods<'a>, (member, write): &(&Member, PodWrite)) -> Option<&'a str> {
+    match write {
+        PodWrite::Edit(edit) if edit.owner.is_some() => pods.detail(member).revision,
+        _ => None,
     }
-    let goes_in_place = |it: &Member, intent| intent != Intent::Finish && !it.is_replaced();
-    let granted = decision
-        .grants
-        .iter()
-        .filter(|(it, intent)| goes_in_place(it, *intent) && it.is_granted_target);
-    let mut places = holds.allowed.new.saturating_sub((expected + granted.count()) as i64);
-    decision.grants.retain_mut(|(member, intent)| {
-        if !goes_in_place(member, *intent) || member.is_granted_target {
-            return true;
-        }
-        if places > 0 {
-            places -= 1;
-            return true;
-        }
-        *intent = Intent::Finish;
-        member.in_turn()
-    });
 }
 
 /// Every replica should know that a rollout is on before a pod moves or a set is sized, or it would let a stale

@@ -10,9 +10,13 @@ use jiff::SignedDuration;
 use super::pods::Pods;
 use crate::{
     api::Setback,
-    rollout::engine::{Member, failure, record},
+    rollout::engine::{
+        Member,
+        failure::{self, Failure, Since},
+        record,
+    },
     snapshot::RefusalKind,
-    view::{Kind, health},
+    view::health,
 };
 
 /// As the ledger should have it.
@@ -37,19 +41,19 @@ pub fn decide(pods: &Pods) -> Fallback {
     };
     let has_recovered = |member: &Member| {
         pods.detail(member).revision == pods.target_id()
-            && member.available
+            && member.is_available()
             && !member.pod.is_in_flight()
     };
     let condemned = pods.input.kept().filter(|it| pods.is_condemned(it.pod) && !has_recovered(it));
     let mut condemned: BTreeSet<_> = condemned.map(|it| it.pod.meta.uid.clone()).collect();
 
-    let release_works = new_pods(pods).any(|member| member.available);
+    let release_works = new_pods(pods).any(|member| member.is_available());
     let mut may_try = !is_on_trial(pods) && pods.failed_trial().is_none();
     let lasts = release_works || !may_try;
     let mut setback = pods.setback().filter(|it| it.replaces_all || lasts).cloned();
     if let Some(setback) = setback.as_mut().filter(|it| !it.replaces_all) {
         let earlier = pods.failed_trial().map(String::from);
-        setback.failure = earlier.or_else(|| failure_of_trial(pods, after));
+        setback.failure = earlier.or_else(|| failure_of_trial(pods));
     }
     let mut note = |why: String, replaces_all: bool| {
         setback.get_or_insert(Setback { why, replaces_all, failure: None }).replaces_all |=
@@ -80,32 +84,30 @@ fn new_pods<'s, 'a>(pods: &'s Pods<'a>) -> impl Iterator<Item = &'s Member<'a>> 
 
 /// A new pod is on its way, or has yet to work.
 pub fn is_on_trial(pods: &Pods) -> bool {
-    pods.input.missing > 0
+    pods.input.counts.missing > 0
         || pods.input.kept().any(|member| pods.is_condemned(member.pod))
-        || new_pods(pods).any(|member| !member.available)
+        || new_pods(pods).any(|member| !member.is_available())
 }
 
-fn failure_of_trial(pods: &Pods, after: SignedDuration) -> Option<String> {
-    let clock = pods.input.clock;
-    new_pods(pods).filter(|it| !it.pod.healthy && it.pod.scheduled).find_map(|member| {
-        let (pod, name) = (member.pod, &member.name);
-        let allowed = start_patience(pods, member, after);
-        let is_late = || pod.meta.created.is_some_and(|at| clock.elapsed(at, allowed));
-        let has_failed = failure::at_rest(pod, clock).is_some() || is_late();
-        has_failed.then(|| format!("the new pod {name:?} failed too"))
-    })
+fn failure_of_trial(pods: &Pods) -> Option<String> {
+    let has_failed = |Member { pod, .. }: &&Member| {
+        let patience = Some(failure::start_patience(&pods.input, pod));
+        pod.scheduled
+            && failure::of_pod(pod, Since::Start, patience, |_| false, pods.input.clock).is_some()
+    };
+    Some(format!("the new pod {:?} failed too", new_pods(pods).find(has_failed)?.name))
 }
 
 fn fault(pods: &Pods, member: &Member, after: SignedDuration) -> Option<Fault> {
     let (Member { pod, name, .. }, clock) = (member, pods.input.clock);
-    let is_ours = member.in_turn() && !member.is_replaced() && !pods.input.is_manual;
+    let is_ours = member.in_turn() && !member.is_replaced() && !pods.input.goal.is_manual();
     // A new pod could not pull the image either, unless a puller could or a mirror would give it another.
     let is_missing = health::cannot_pull(pod) && !pods.input.spec.pre_pull.is_enabled();
     if !is_ours || member.stranded || is_missing {
         return None;
     }
     let is_through = !member.is_old() && !member.is_changed();
-    if let Some(refusal) = pods.input.refusals.get(&pod.meta.uid).filter(|_| !is_through) {
+    if let Some(refusal) = pods.input.seen.refusals.get(&pod.meta.uid).filter(|_| !is_through) {
         let is_final = match refusal.kind {
             RefusalKind::Impossible => true,
             RefusalKind::Denied | RefusalKind::Unavailable => clock.elapsed(refusal.first, after),
@@ -114,7 +116,7 @@ fn fault(pods: &Pods, member: &Member, after: SignedDuration) -> Option<Fault> {
         return is_final.then_some(Fault::InPlace(why));
     }
     let record = pod.record.as_ref().filter(|_| !member.is_old() && member.is_changed())?;
-    if pod.is_in_flight() && !record::resizes_landed(pod, record) {
+    if pod.is_in_flight() && !record::has_landed(pod, &record.resizes) {
         let is_infeasible =
             pod.resize_trouble.as_ref().is_some_and(|it| it.starts_with("Infeasible"));
         return (is_infeasible || clock.elapsed(record.at, after)).then_some(Fault::Node);
@@ -122,30 +124,12 @@ fn fault(pods: &Pods, member: &Member, after: SignedDuration) -> Option<Fault> {
     if pod.healthy {
         return None;
     }
-    let (why, allowed) = match failure::of_patch(pod, clock) {
-        Some(why) => (why, after),
-        None if record.was_down && pods.has_standbys() => return None,
-        None => {
-            ("did not become ready".into(), pod.termination_grace + patience(pods, member, after))
-        }
+    let has_started = health::patched(pod).all(|(container, _)| container.state.ready);
+    let patience = if has_started { after } else { failure::start_patience(&pods.input, pod) };
+    let why = match failure::of_pod(pod, Since::Change, Some(patience), |_| false, clock)? {
+        Failure::Late(_) if record.was_down && pods.has_standbys() => return None,
+        Failure::Late(_) => "did not become ready".into(),
+        failure => clock.elapsed(record.at, after).then(|| failure.to_string())?,
     };
-    let why = format!("after its change in place, pod {name:?} {why}");
-    clock.elapsed(record.at, allowed).then_some(Fault::InPlaceOrRelease(why))
-}
-
-fn patience(pods: &Pods, member: &Member, after: SignedDuration) -> SignedDuration {
-    let has_started = health::patched(member.pod).all(|(container, _)| container.state.ready);
-    if has_started { after } else { start_patience(pods, member, after) }
-}
-
-/// How long Kubernetes would let a new pod take.
-pub fn start_patience(pods: &Pods, member: &Member, after: SignedDuration) -> SignedDuration {
-    let (context, pod) = (pods.context, member.pod);
-    let is_asked_for = context.policy.as_ref().is_some_and(|it| it.spec.fallback.after.is_some());
-    let deadline = match context.workload.kind {
-        Kind::Deployment if !is_asked_for => context.workload.progress_deadline,
-        _ => pods.input.deadline,
-    };
-    // `after` is on top, because a probe's delay is the least that the pod takes.
-    deadline.max(health::declared_startup(pod, SignedDuration::ZERO) + after)
+    Some(Fault::InPlaceOrRelease(format!("after its change in place, pod {name:?} {why}")))
 }

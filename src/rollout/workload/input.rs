@@ -3,11 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::{
-    api::{PolicySpec, Steering},
-    rollout::engine::{self, Hold, Input},
+    api::{Hold, PolicySpec, Steering},
+    change::Goal,
+    rollout::engine::{self, Budget, Counts, Input, Seen},
     snapshot::{Rollout, WorkloadContext},
-    strategy::BaseOrder,
-    view::{Clock, DisruptionBudget, Kind, OwnStrategy, Owner, Pod},
+    view::{Clock, DisruptionBudget, OwnStrategy, Owner, Pod},
 };
 
 static NO_POLICY: LazyLock<(PolicySpec, Steering)> = LazyLock::new(Default::default);
@@ -23,52 +23,34 @@ pub fn input<'a>(
     let (workload, stored, policy) = (&context.workload, context.stored(), context.policy.as_ref());
     let (spec, steering) =
         policy.map_or((&NO_POLICY.0, &NO_POLICY.1), |it| (&it.spec, &it.steering));
-    let target = context.target().map(|it| &*it.id);
-    let is_rollback = completed.is_some() && completed == target;
-    let passes_holds =
-        is_rollback || (context.is_in_rollback_window() && context.aborted().is_none());
-    let is_whole =
-        workload.strategy == OwnStrategy::Recreate && context.steers_replacements(passes_holds);
+    let goal = Goal::of_workload(context, completed);
+    let is_whole = workload.strategy == OwnStrategy::Recreate
+        && context.steers_replacements(goal.passes_holds());
     let own_holds = [
         workload.paused.then_some(Hold::DeploymentPaused),
         is_whole.then_some(Hold::Whole),
         (workload.partition() > 0).then(|| Hold::OwnPartition(workload.partition())),
     ];
-    let (is_manual, stage) = (context.is_manual(), stored.and_then(|it| it.stage.as_ref()));
+    let stage = stored.and_then(|it| it.stage.as_ref());
+    let Rollout { nodes, pullers, refusals, answers, .. } = rollout;
     Input {
         clock,
+        owner: Owner::named(workload.kind.name(), &workload.meta.name),
         spec: spec.rollout_spec(),
         spec_version: policy.map(|it| it.meta.version).unwrap_or_default(),
         steering,
-        is_manual,
-        base_order: match workload.kind {
-            Kind::StatefulSet => BaseOrder::HighestOrdinalFirst,
-            _ => BaseOrder::LeastSettledFirst,
-        },
+        goal,
         stage: engine::stage_for(stage, &workload.meta, context, steering, clock.now),
-        has_target: target.is_some(),
-        is_rollback,
-        has_predecessor: completed.is_some() && !is_rollback,
-        passes_holds,
-        can_abort: policy.is_some() && completed.is_some() && !context.rolls_whole(),
         members: Vec::with_capacity(live.len()),
-        size: workload.replicas,
-        missing: 0,
-        has_vacancy: false,
-        returning: 0,
-        growth_until_back: 0,
-        max_unavailable: context.max_unavailable(),
-        deadline: workload.own_deadline().unwrap_or_default(),
-        max_surge: if workload.surges_per_node() { workload.max_surge() } else { 0 },
+        counts: Counts { wanted: workload.replicas, ..Counts::default() },
+        budget: Budget {
+            max_unavailable: context.max_unavailable(),
+            max_surge: if workload.surges_per_node() { workload.max_surge() } else { 0 },
+            disruption: rollout.budgets.iter().map(|it| at_full_size(it, context, live)).collect(),
+        },
         own_holds: own_holds.into_iter().flatten().collect(),
         broken_first: false,
-        budgets: rollout.budgets.iter().map(|it| at_full_size(it, context, live)).collect(),
-        nodes: &rollout.nodes,
-        refusals: &rollout.refusals,
-        answers: &rollout.answers,
-        owner: Owner::named(workload.kind.name(), &workload.meta.name),
-        pullers: &rollout.pullers,
-        pulls: stored.filter(|it| it.target.as_deref() == target).map(|it| &it.pulls),
+        seen: Seen { nodes, pullers, refusals, answers },
     }
 }
 

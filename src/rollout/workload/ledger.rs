@@ -9,7 +9,7 @@ use super::{
     pods::{DEPARTURE_MEMORY, Pods},
 };
 use crate::{
-    api::{DrivenBy, LedgerSpec, LedgerWorkload, Outcome, RollbackWindow},
+    api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow},
     rollout::{
         engine::history,
         write::{Nudge, Write},
@@ -88,23 +88,10 @@ pub fn write(pods: &Pods, mut spec: LedgerSpec, complete: bool) -> Option<Write>
 
     spec.balancer = pods.balancer.map(Into::into);
     spec.group = spec.in_line.and_then(|_| context.order_group());
-    spec.awaits_set = pods.wait_for_set();
-    let images = || {
-        let template = &context.workload.template;
-        template
-            .containers()
-            .filter_map(|it| Some((it.name.into(), template.image(it.name)?.into())))
-            .collect()
-    };
     // In the plan after a retry, the target is still the way back.
     if context.aborted().is_none() || pods.input.stage.aborted.is_some() {
-        let is_new = pods.completed.is_some() && !pods.input.is_rollback;
-        spec.history = history::follow(&pods.input, &spec.history, images, is_new, complete);
-        if let Some(release) =
-            spec.history.last_mut().filter(|_| !pods.aborted_checksums.is_empty())
-        {
-            release.outcome = Outcome::Aborted;
-        }
+        spec.history =
+            history::follow(&pods.input, &spec.history, &context.workload.template, complete);
     }
     spec.rights = context.features.rights;
 
@@ -143,7 +130,9 @@ fn note_slots(pods: &Pods, spec: &mut LedgerSpec, complete: bool) {
     let had_grant =
         |pod: &Pod| context.stored().is_some_and(|it| it.turns.contains_key(&pod.meta.uid));
     let is_final = |pod: &Pod| {
-        pods.input.is_manual || pod.meta.terminating || !spec.turns.contains_key(&pod.meta.uid)
+        pods.input.goal.is_manual()
+            || pod.meta.terminating
+            || !spec.turns.contains_key(&pod.meta.uid)
     };
     let leaving =
         pods.rollout.pods.iter().filter(|it| had_grant(it) && is_final(it) && pods.is_unwanted(it));
@@ -197,7 +186,7 @@ fn schedule_nudges(pods: &Pods, spec: &mut LedgerSpec) -> Option<Nudge> {
         _ => {
             let outdated = pods.input.members.iter().find(|member| member.is_old());
             // A newer template may be on its way, and once the ledger is gone nobody would see to that.
-            let takes_any = context.policy.is_none() || pods.input.missing > 0;
+            let takes_any = context.policy.is_none() || pods.input.counts.missing > 0;
             let any = pods.input.members.first().filter(|_| takes_any);
             outdated.or(any).map(|member| Nudge::Pod(member.name.to_string()))
         }

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pods::Pods;
 use crate::{
-    api::{Creation, DrivenBy},
-    rollout::engine::{Hold, Holds},
+    api::{Creation, DrivenBy, Hold},
+    rollout::engine::Holds,
     view::Kind,
 };
 
@@ -18,9 +18,9 @@ pub fn since(pods: &Pods) -> Option<Timestamp> {
     let (context, input) = (pods.context, &pods.input);
     let is_empty = if context.workload.kind == Kind::Deployment {
         // At rest its ReplicaSet's condition tells, which saves two writes for each eviction.
-        input.missing > 0 && context.stored_driven_by() == DrivenBy::Pitstop
+        input.counts.missing > 0 && context.stored_driven_by() == DrivenBy::Pitstop
     } else {
-        input.missing > pods.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
+        input.counts.missing > pods.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
     };
     let stored = context.stored().and_then(|it| it.missing_since);
     (is_empty && context.policy.is_some()).then(|| stored.unwrap_or(input.clock.now))
@@ -51,9 +51,9 @@ pub fn open_places(pods: &Pods, holds: &Holds) -> usize {
     if !(is_refused || is_late) || !lets_new_pods_pass(pods, holds) {
         return 0;
     }
-    let granted = input.kept().filter(|it| it.is_old() && it.is_granted_target).count();
+    let granted = input.kept().filter(|it| it.is_old() && it.is_granted_target()).count();
     let allowed = usize::try_from(holds.allowed.new).unwrap_or(0).saturating_sub(granted);
-    allowed.min(input.missing)
+    allowed.min(input.counts.missing)
 }
 
 /// When to wake a controller whose creates have been refused, and which may wait for many minutes.
@@ -67,23 +67,12 @@ pub fn next_nudge(pods: &Pods) -> Option<Timestamp> {
 /// Only a hold that counts pods can tell whether a new one is within it.
 fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
     let input = &pods.input;
-    let only_counts = matches!(
-        holds.hold,
-        None | Some(
-            Hold::Partition(_)
-                | Hold::OwnPartition(_)
-                | Hold::Soak { .. }
-                | Hold::Approval(_)
-                | Hold::Analysis(_)
-                | Hold::NoCanary(_)
-        )
-    );
-    let pulls = || input.pulls.into_iter().flat_map(|it| it.values());
+    let pulls = || input.goal.pulls.into_iter().flat_map(|it| it.values());
     let cannot_pull = || pulls().any(|it| it.failure.as_ref().is_some_and(|it| it.tried));
-    only_counts
+    holds.hold.is_none_or(Hold::counts_pods)
         && pods.context.policy.as_ref().is_some_and(|it| it.defect.is_none())
-        && !input.is_manual
-        && (input.passes_holds || input.spec.strategy.selector.is_none())
+        && !input.goal.is_manual()
+        && (input.goal.passes_holds() || input.spec.strategy.selector.is_none())
         && pods.failed_trial().is_none()
         && (input.target_serves() || !cannot_pull())
 }
@@ -91,7 +80,7 @@ fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
 /// Why pods have been missing for long, in the API server's words where those are known.
 pub fn trouble(pods: &Pods) -> Option<String> {
     let (context, input) = (pods.context, &pods.input);
-    let sets = pods.target.into_iter().chain(context.revisions.iter().map(|it| &**it));
+    let sets = pods.input.goal.revision.into_iter().chain(context.revisions.iter().map(|it| &**it));
     let refusal = sets.into_iter().find_map(|set| set.refusal.as_deref());
     let last_progress = context.workload.last_progress;
     if let Some(why) =
@@ -102,11 +91,11 @@ pub fn trouble(pods: &Pods) -> Option<String> {
     // A StatefulSet may be waiting for a pod before it creates the next.
     let newest = input.kept().filter_map(|it| it.pod.meta.created.max(it.pod.ready_since));
     let is_late = input.clock.elapsed(newest.fold(since(pods)?, Timestamp::max), TO_BE_BLOCKED);
-    (is_late && input.kept().all(|it| it.available)).then(|| {
-        let mut previews = pods.sources.keys().filter_map(|id| pods.preview((*id)?));
+    (is_late && input.kept().all(|it| it.is_available())).then(|| {
+        let mut previews = pods.previews();
         let refusal = previews.find(|it| it.new != Creation::Accepted && !it.message.is_empty());
         let why = refusal.map_or("their controller's events say why", |it| &it.message);
-        let (missing, size) = (input.missing, input.size);
+        let (missing, size) = (input.counts.missing, input.counts.wanted);
         format!("{missing} of {size} pods have not been created: {why}")
     })
 }

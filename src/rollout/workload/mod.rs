@@ -1,16 +1,10 @@
 //! The rollout of a Deployment, a StatefulSet or a DaemonSet. Its grants are stored in its ledger.
 
-mod back_off;
-mod change;
-mod configuration;
 mod deployment;
-pub mod edit;
 mod fallback;
 mod input;
 mod ledger;
-mod method;
 mod missing;
-mod new_pod;
 mod order;
 mod outage;
 mod plan;
@@ -18,8 +12,6 @@ mod pods;
 mod prepare;
 mod preview;
 mod recreate;
-mod refresh;
-mod rerun;
 mod roster;
 mod shares;
 mod source;
@@ -27,9 +19,8 @@ mod stand_ins;
 mod words;
 
 pub use ledger::current as current_ledger;
-pub use method::{Cause, Method, forbidden};
 pub use plan::{Admission, Plan, Plans, plan};
 pub use pods::{FROM_BOTTOM, has_departed, owes_after_ready};
-pub use prepare::prepare;
+pub use prepare::{patch_back, prepare};
 pub use shares::Share;
 pub use words::not_enabled;

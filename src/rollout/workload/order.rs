@@ -10,8 +10,8 @@ use jiff::SignedDuration;
 
 use super::pods::Pods;
 use crate::{
-    api::InLine,
-    rollout::engine::{Hold, Holds, Member, Need, Queue, Wait, failure},
+    api::{Hold, InLine},
+    rollout::engine::{Holds, Member, Queue, Wait, failure},
     snapshot::Neighbour,
     view::{WATCH_LAG, health},
 };
@@ -30,7 +30,7 @@ impl Pods<'_> {
         if !has_work && !input.stage.is_held() && !is_aborted {
             return None;
         }
-        let urgent = input.passes_holds && has_work;
+        let urgent = input.goal.passes_holds() && has_work;
         let stored = context.stored().and_then(|it| it.in_line).filter(|it| it.urgent == urgent);
         Some(stored.unwrap_or(InLine { since: input.clock.now, urgent, stopped: false }))
     }
@@ -109,7 +109,7 @@ impl Pods<'_> {
             ));
         }
         let down = self.rollout.neighbours.iter().find(|it| it.is_down())?;
-        let place = chosen.iter().position(|it| it.serving && it.need != Need::Edit)?;
+        let place = chosen.iter().position(|it| it.is_serving() && it.need.is_disruptive())?;
         let why = format!(
             "pod {:?} is next; waiting for every pod of {} to be up",
             chosen[place].name, down.key

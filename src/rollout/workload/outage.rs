@@ -2,33 +2,14 @@
 //! controllers' own rollout writes. They go on as soon as a policy asks for a hold, since a release may come mid-outage.
 
 use crate::{
-    api::{Mode, is_default, marks},
+    api::marks,
     rollout::write::Write,
     snapshot::{Object, Rollout, WorkloadContext},
-    view::{Kind, OwnStrategy},
+    view::Kind,
 };
 
 /// For one plan, so that marking a large DaemonSet does not hold up its rollout.
 const MOST_WRITES: usize = 64;
-
-impl WorkloadContext {
-    pub fn holds_in_an_outage(&self) -> bool {
-        let Some(policy) = &self.policy else { return false };
-        let is_staged = policy.spec.topology.is_some()
-            || policy.spec.workload_order.is_some()
-            || !is_default(&policy.spec.hooks);
-        let asks = policy.spec.update_strategy.holds()
-            || !policy.spec.effective_steps().is_empty()
-            || policy.spec.mode == Mode::InPlaceOnly
-            || policy.defect.is_some()
-            || (is_staged && !self.rolls_whole())
-            || self.aborted().is_some()
-            || self.is_manual()
-            || self.is_paused_by_hand();
-        // That controller rolls nothing out by itself.
-        asks && self.workload.strategy != OwnStrategy::OnDelete
-    }
-}
 
 /// The objects whose mark is not as it should be.
 fn mismarked(rollout: &Rollout, held: bool) -> impl Iterator<Item = Object> {

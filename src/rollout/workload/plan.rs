@@ -8,18 +8,17 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     deployment::{self, Sets},
-    fallback, ledger,
-    method::{Cause, Method},
-    missing, new_pod, outage,
+    fallback, ledger, missing, outage,
     pods::Pods,
-    preview,
+    preview, recreate,
     shares::Share,
     stand_ins, words,
 };
 use crate::{
-    api::{DrivenBy, Duty, LedgerSpec},
+    api::{DrivenBy, LedgerSpec},
+    change::{Cause, Method},
     rollout::{
-        engine::{self, Holds, Member, Mode, Report},
+        engine::{self, Eligibility, Holds, Member, Mode, Report},
         write::{PodWrite, Work, Write},
     },
     snapshot::Rollout,
@@ -71,7 +70,7 @@ pub struct Admission {
     /// What rules out restarting the pods.
     pub obstacle: Option<Cause>,
     /// How the pods of each old revision get to the target.
-    pub methods: BTreeMap<String, Arc<Method>>,
+    pub methods: BTreeMap<String, Method>,
     /// The warning about pods without the readiness gate.
     pub undrained: Option<String>,
     /// How many more pods may go down.
@@ -104,7 +103,8 @@ impl Plan {
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let (clock, context) = (Clock::new(now), &rollout.context);
-    let pods = Pods::new(rollout, &clock);
+    let mut pods = Pods::new(rollout, &clock);
+    pods.join_the_line();
     let holds = Holds::new(&pods.input);
     let complete = is_complete(&pods, &holds);
     let wanted = who_should_drive(&pods, &holds, complete);
@@ -113,26 +113,26 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         Some(policy) if policy.defect.is_none() => Mode::Running,
         _ => Mode::Stopped,
     };
-    let mut decision = engine::decide(&pods.input, &pods, &holds, mode);
+    let decision = engine::decide(&pods.input, &pods, &holds, mode);
     let mut turns = BTreeMap::new();
     for (member, intent) in &decision.grants {
         turns.insert(member.pod.meta.uid.clone(), pods.grant(member, *intent));
     }
 
-    let sets = Sets::new(&pods, &holds, mode, &mut decision);
+    let sets = Sets::new(&pods, &holds, mode, &decision.queue, &decision.pod_writes);
     turns.extend(sets.grants_to_keep(&pods));
     let is_aborting = decision.stage.aborted.is_some() && context.policy.is_some();
     let is_busy =
         wanted == DrivenBy::Pitstop || is_aborting || !turns.is_empty() || sets.are_moving();
     let quiet_since = if is_busy { None } else { sets.quiet_since(&pods) };
     let driven_by = if is_busy || quiet_since.is_some() { DrivenBy::Pitstop } else { wanted };
-    let undrained = context.policy.as_ref().and_then(|_| new_pod::undrained(&pods));
+    let undrained = context.policy.as_ref().and_then(|_| words::undrained(&pods));
     let mut stand_ins = stand_ins::StandIns::default();
     if driven_by == DrivenBy::Pitstop {
         stand_ins = stand_ins::decide(&pods, &holds, &decision.queue, decision.pulled, mode);
     }
     let report =
-        words::report(&pods, &mut decision, &stand_ins, wanted, complete, undrained.as_ref());
+        words::report(&pods, &holds, &decision, &stand_ins, wanted, complete, undrained.as_ref());
 
     let previews = preview::writes(&pods, &decision.queue);
     // A puller needs the pull secrets that a preview shows.
@@ -140,15 +140,19 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let mut writes = decision.writes;
     writes.retain(|write| may_pull || !matches!(write, Write::Pull { .. }));
     writes.extend(stand_ins::writes(&pods, mode));
-    writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
+    let due = decision.pod_writes.into_iter().filter(|it| sets.are_ready_for(&pods, it));
+    writes.extend(due.map(|(it, write)| write.to(it.pod)));
     let mut meanwhile = None;
+    let new_set = recreate::set_to_create(context).filter(|_| pods.goes_in_place());
+    let awaits_set = recreate::awaited_since(context).or(new_set.as_ref().map(|_| now));
     if driven_by == DrivenBy::Pitstop {
         meanwhile = deployment::reprieve(&pods, &report.progress);
         writes.extend(meanwhile.take_if(|_| context.stored_driven_by() == DrivenBy::Pitstop));
         writes.extend(sets.writes(&pods, &report.progress));
-        writes.extend(pods.set_to_create());
+        writes.extend(new_set);
     }
-    let mut spec = LedgerSpec { driven_by, quiet_since, turns, ..ledger::current(context) };
+    let mut spec =
+        LedgerSpec { driven_by, quiet_since, awaits_set, turns, ..ledger::current(context) };
     spec.missing_since = missing::since(&pods);
     let fills_with_target = missing::places_for_target(&pods, &holds) > 0;
     if fills_with_target && driven_by == DrivenBy::Pitstop && spec.nudges.is_empty() {
@@ -159,7 +163,8 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let fallback = if mode == Mode::Running { fallback::decide(&pods) } else { Default::default() };
     (spec.condemned, spec.setback) = (fallback.condemned, fallback.setback);
     (spec.stand_ins, spec.stand_ins_wanted) = (stand_ins.listed, stand_ins.wanted);
-    spec.previews.retain(|id, _| driven_by == DrivenBy::Pitstop && pods.preview(id).is_some());
+    spec.previews
+        .retain(|id, _| driven_by == DrivenBy::Pitstop && pods.input.goal.preview(id).is_some());
     // A preview would spoil the precondition of a write to the ledger.
     writes.extend(
         ledger::write(&pods, spec, complete && !is_aborting).map_or(previews, |write| vec![write]),
@@ -184,17 +189,15 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
 
-/// Every pod runs the target, and no hold stands. One on a dead node must not keep new pods on the old version.
+/// Beyond what the engine asks, no pod is missing or extra, and one has shown that the target works.
 fn is_complete(pods: &Pods, holds: &Holds) -> bool {
-    let (input, is_done) = (&pods.input, |it: &Member| !it.is_old() && !it.uses_budget());
-    input.has_target
-        && !holds.stands()
+    let input = &pods.input;
+    holds.is_complete(input)
         // After a retry, the next plan is the first to have the template for its target again.
         && pods.context.aborted().is_none()
-        && input.missing == 0
-        && pods.stand_ins(Duty::Covering).chain(pods.stand_ins(Duty::Leaving)).next().is_none()
-        && input.kept().all(|member| is_done(member) || member.stranded)
-        && (input.kept().any(is_done) || input.kept().next().is_none())
+        && input.counts.missing == 0
+        && pods.roster.duties.is_empty()
+        && (input.kept().any(|it| !it.is_old() && !it.uses_budget()) || input.kept().next().is_none())
 }
 
 fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
@@ -208,7 +211,7 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
     let needs_pitstop = |method: &Method| method.cause().is_none_or(|it| context.forbids(it));
     // Its controller sees no reason to touch such a pod.
     let is_overlooked = |it: &Member| it.is_old() && pods.detail(it).revision == pods.target_id();
-    if pods.target.is_some() && pods.input.kept().any(is_overlooked) {
+    if pods.input.goal.revision.is_some() && pods.input.kept().any(is_overlooked) {
         DrivenBy::Pitstop
     } else if pods.sources.is_empty() {
         if pods.input.members.iter().any(Member::in_turn) || holds.stands() {
@@ -219,7 +222,7 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
             context.stored_driven_by()
         }
     } else if policy.defect.is_some()
-        || context.steers_replacements(pods.input.passes_holds)
+        || context.steers_replacements(pods.input.goal.passes_holds())
         || pods.sources.values().any(|method| needs_pitstop(method))
         || has_left_a_pod_down(pods)
     {
@@ -238,7 +241,7 @@ fn has_left_a_pod_down(pods: &Pods) -> bool {
             && (!it.is_proven || pods.completed.is_none())
             && (was_pitstop || health::is_broken(it.pod, pods.input.clock))
     };
-    let may_go = |it: &Member| it.obstacle.is_none() && it.passed_over.is_none() && !it.is_pinned;
+    let may_go = |it: &Member| matches!(it.eligibility, Eligibility::Free);
     pods.context.workload.kind == Kind::StatefulSet
         && pods.input.kept().any(|member| is_down(member) && may_go(member))
 }
@@ -262,7 +265,8 @@ fn is_behind(pods: &Pods) -> bool {
     let by_ledger = context.stored().is_some_and(|ledger| {
         let its_template = ledger.target.as_ref().and_then(|id| ledger.templates.get(id));
         ledger.generation > workload.meta.generation
-            || (pods.target.is_none() && its_template == Some(workload.template.json()))
+            || (pods.input.goal.revision.is_none()
+                && its_template == Some(workload.template.json()))
     });
     let mut turns = members.iter().filter_map(|member| member.pod.turn.as_ref());
     let is_from_newer_template = |member: &Member| {
@@ -285,13 +289,14 @@ fn is_behind(pods: &Pods) -> bool {
 fn admission(pods: &Pods, driven_by: DrivenBy, report: &Report) -> Admission {
     let members = || pods.input.members.iter();
     let mut room = report.max_unavailable as i64 - report.unavailable as i64;
-    for budget in pods.input.budgets.iter().filter(|budget| !budget.allows_none()) {
+    for budget in pods.input.budget.disruption.iter().filter(|budget| !budget.allows_none()) {
         room = room.min(budget.allowed.unwrap_or(0).into());
     }
     let mut closed_nodes = BTreeSet::new();
     if pods.context.workload.surges_per_node() && driven_by == DrivenBy::Pitstop {
         let is_aborted = pods.context.aborted().is_some();
-        let waiting = members().filter(|it| is_aborted || (it.is_old() && it.copy.is_none()));
+        let waiting =
+            members().filter(|it| is_aborted || (it.is_old() && it.turn.copy().is_none()));
         closed_nodes.extend(waiting.filter_map(|member| member.pod.node.clone()));
     }
     let methods = pods.sources.iter().filter_map(|(id, it)| Some(((*id)?.into(), it.clone())));

@@ -6,25 +6,18 @@ use std::{
 };
 
 use jiff::SignedDuration;
-use serde_json::json;
 
-use super::{
-    edit::strays,
-    input::input,
-    method::{Cause, Method, forbidden, keeping_their_image},
-    new_pod, rerun,
-    roster::Roster,
-};
+use super::{input::input, recreate, roster::Roster};
 use crate::{
-    api::{DrivenBy, Duty, Grant, Labels, LedgerSpec, Preview, Setback},
-    change::Change,
+    api::{DrivenBy, Duty, Grant, Hold, Preview, Setback},
+    change::{Cause, Method, forbidden, strict_budget},
     rollout::engine::{
-        Hold, Input, Member, Need, Obstacle, ObstacleKind, TurnState, failure, hooks::Moment,
-        record, slot,
+        Eligibility, Input, Member, Need, Obstacle, ObstacleKind, Presence, StoredGrant, TurnState,
+        hooks::Moment,
     },
     snapshot::{Rollout, WorkloadContext},
-    template::{Template, fingerprint},
-    view::{Clock, Fit, Kind, Placement, Pod, Revision, WATCH_LAG, health},
+    template::Template,
+    view::{Clock, Fit, Kind, Placement, Pod, WATCH_LAG, health},
 };
 
 /// Far longer than a watch lags.
@@ -37,20 +30,17 @@ pub struct Pods<'a> {
     details: Vec<Detail<'a>>,
     pub rollout: &'a Rollout,
     pub context: &'a WorkloadContext,
-    pub target: Option<&'a Revision>,
     /// The last completed revision, before this plan.
     pub completed: Option<&'a str>,
     pub balancer: Option<&'a str>,
     /// What rules out restarting any of the pods.
     pub obstacle: Option<Cause>,
     /// The old revisions in use, each with its way to the target.
-    pub sources: BTreeMap<Option<&'a str>, Arc<Method>>,
+    pub sources: BTreeMap<Option<&'a str>, Method>,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
     pub duplicates: BTreeSet<String>,
     /// The grants whose pods are no longer live, by UID.
     pub vacated: Vec<(&'a String, &'a Grant)>,
-    /// The checksums that an aborted release has changed.
-    pub aborted_checksums: BTreeSet<String>,
     pub roster: Roster<'a>,
     /// How many stand-ins it may have.
     pub surge: usize,
@@ -65,8 +55,6 @@ pub struct Detail<'a> {
     /// The revision that its controller takes it for.
     pub known_as: Option<&'a str>,
     pub revision: Option<&'a str>,
-    /// Absent on the target.
-    pub method: Option<Arc<Method>>,
     pub grant: Option<&'a Grant>,
     /// A stand-in's.
     pub duty: Option<Duty>,
@@ -93,14 +81,12 @@ impl<'a> Pods<'a> {
             details: Vec::with_capacity(live.len()),
             rollout,
             context,
-            target: context.target(),
             completed,
             balancer,
             obstacle: None,
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
             vacated,
-            aborted_checksums: context.aborted_checksums(),
             roster,
             surge: 0,
             budget: 0,
@@ -111,7 +97,11 @@ impl<'a> Pods<'a> {
         let by_routes = || live.iter().find_map(|pod| context.balancer_of(&pod.meta.labels));
         pods.obstacle = match balancer.map(Cause::balancer_gate).or_else(by_routes) {
             Some(cause) if !context.runs_before_stop() => Some(cause),
-            _ => pods.strict_budget(&context.workload.pod_labels),
+            _ => strict_budget(
+                &pods.input.budget.disruption,
+                &context.workload.meta.namespace,
+                &context.workload.pod_labels,
+            ),
         };
         live.into_iter().for_each(|pod| pods.add(pod));
         pods.add_empty_sets();
@@ -125,26 +115,16 @@ impl<'a> Pods<'a> {
             pods.mark_low_ordinals();
         }
         pods.count();
-        (pods.surge, pods.budget) = (pods.find_surge(), new_pod::max_unavailable(&pods));
-        pods.join_the_line();
+        pods.find_budget();
         pods
     }
 
     pub fn target_id(&self) -> Option<&'a str> {
-        self.target.map(|target| &*target.id)
-    }
-
-    /// Names the pod's open turn, or its next one, together with the target.
-    pub fn occasion(&self, pod: &Pod) -> String {
-        fingerprint(&json!([self.target_id(), pod.next_serial()]))
+        self.input.goal.id()
     }
 
     pub fn detail(&self, member: &Member) -> &Detail<'a> {
         &self.details[member.index]
-    }
-
-    pub fn method(&self, member: &Member) -> Option<&Method> {
-        self.detail(member).method.as_deref()
     }
 
     pub fn stand_ins(&self, duty: Duty) -> impl Iterator<Item = &Member<'a>> {
@@ -156,17 +136,12 @@ impl<'a> Pods<'a> {
         self.details.iter().all(|it| it.revision == self.completed || it.duty.is_some())
     }
 
-    /// The ledger, if it is about the current target.
-    pub fn ledger(&self) -> Option<&'a LedgerSpec> {
-        self.context.stored().filter(|ledger| ledger.target.as_deref() == self.target_id())
-    }
-
     pub fn is_condemned(&self, pod: &Pod) -> bool {
-        self.ledger().is_some_and(|ledger| ledger.condemned.contains(&pod.meta.uid))
+        self.input.goal.ledger().is_some_and(|ledger| ledger.condemned.contains(&pod.meta.uid))
     }
 
     pub fn setback(&self) -> Option<&'a Setback> {
-        self.ledger()?.setback.as_ref()
+        self.input.goal.ledger()?.setback.as_ref()
     }
 
     /// Why the release is bad, unless a pod has since come to serve on it.
@@ -176,13 +151,18 @@ impl<'a> Pods<'a> {
 
     /// Where only a leader is ever Ready, a new pod would not be either.
     pub fn has_standbys(&self) -> bool {
-        self.input.size > 1 && self.input.kept().filter(|member| member.pod.healthy).count() <= 1
+        self.input.counts.wanted > 1
+            && self.input.kept().filter(|member| member.pod.healthy).count() <= 1
     }
 
-    /// Of the target, beside that old revision.
-    pub fn preview(&self, revision: &str) -> Option<&'a Preview> {
-        let preview = self.context.stored()?.previews.get(revision);
-        preview.filter(|it| Some(&*it.target) == self.target_id())
+    /// The dry runs of the target, beside each old revision in use.
+    pub fn previews(&self) -> impl Iterator<Item = &'a Preview> {
+        self.sources.keys().filter_map(|id| self.input.goal.preview((*id)?))
+    }
+
+    /// Its only pod can go in place, so a `Recreate` Deployment is not held whole.
+    pub fn goes_in_place(&self) -> bool {
+        !self.context.rolls_whole() && self.sources.values().all(|it| it.in_place().is_some())
     }
 
     /// Its controller deletes it for a reason other than its revision.
@@ -190,81 +170,72 @@ impl<'a> Pods<'a> {
         self.fit(pod) == Fit::Unwanted
     }
 
-    fn strict_budget(&self, labels: &Labels) -> Option<Cause> {
-        let namespace = &self.context.workload.meta.namespace;
-        let mut budgets = self.input.budgets.iter();
-        let strict = budgets.find(|it| it.allows_none() && it.covers(namespace, labels));
-        strict.map(|budget| Cause::DisruptionBudget(budget.meta.name.clone()))
-    }
-
     fn add(&mut self, pod: &'a Arc<Pod>) {
         let (context, clock, uid) = (self.context, self.input.clock, &pod.meta.uid);
-        let (workload, stored) = (&context.workload, context.stored());
+        let (workload, stored, target) = (&context.workload, context.stored(), self.target_id());
         let duty = self.roster.duties.get(&**uid).copied();
         let (revision, fit) =
             (context.revision_of(pod), duty.map_or(self.fit(pod), |_| Fit::Unwanted));
-        let method = if fit == Fit::Unwanted { None } else { self.method_for(pod, revision) };
-        let grant = stored.and_then(|it| it.turns.get(uid)).filter(|it| !pod.has_ended(it.serial));
-        let sidecar_turn = stored.and_then(|ledger| ledger.sidecar_turns.get(uid));
-        let mut member = Member::new(pod, self.details.len(), clock);
-        member.need = match method.as_deref() {
-            None => Need::Nothing,
-            Some(Method::Replace(_))
-                if workload.surges_per_node() && revision != self.target_id() =>
-            {
-                Need::Successor
-            }
-            Some(Method::Replace(_)) => Need::Replacement,
-            Some(Method::InPlace(change)) => {
-                let has_strayed = strays(context, pod).next().is_some();
-                // A migration should not run in every pod at once either.
-                let is_paced =
-                    has_strayed || !change.restarts.is_empty() || !change.reruns.is_empty();
-                if is_paced { Need::Restart } else { Need::Edit }
-            }
-        };
-        member.is_extra = fit == Fit::Unwanted;
-        member.is_stand_in = duty.is_some() && revision == self.target_id();
-        member.stranded = self.rollout.nodes.strands(pod);
-        let why = match method.as_deref() {
-            Some(_) if member.stranded => Some("its node is missing or not ready".into()),
-            Some(_) if self.lacks_only_configuration(revision) => {
-                Some("only its configuration differs".into())
-            }
-            Some(Method::Replace(cause))
-                if context.aborted().is_some()
-                    && let Some(why) = context.no_way_back(cause) =>
-            {
-                Some(format!("only an undo of the workload takes it back, since {why}"))
-            }
-            Some(Method::Replace(cause)) if context.forbids(cause) => {
-                Some(forbidden(context, cause))
-            }
-            _ => None,
-        };
-        member.obstacle = why.map(|why| Obstacle { why, kind: ObstacleKind::Blocks });
+        let need = if fit == Fit::Unwanted { Need::Nothing } else { self.need(pod, revision) };
+        let is_old = !matches!(need, Need::Nothing);
 
-        let owes_hook = (!member.is_extra || duty == Some(Duty::Covering))
-            && owes_after_ready(context, pod, self.completed, clock);
-        member.copy = pod.own_turn();
-        member.turn = match TurnState::of(pod, grant.map(|it| it.serial), member.copy, clock) {
-            _ if pod.is_in_flight() => TurnState::Changing,
-            TurnState::Idle if owes_hook && !member.is_old() => TurnState::CatchingUp,
-            state => state,
+        let grant = stored.and_then(|it| it.turns.get(uid)).filter(|it| !pod.has_ended(it.serial));
+        let stored_grant = grant.map(|it| StoredGrant {
+            serial: it.serial,
+            is_for_target: Some(&*it.revision) == target,
+        });
+        let owes_hook = || {
+            (fit != Fit::Unwanted || duty == Some(Duty::Covering))
+                && owes_after_ready(context, pod, self.completed, clock)
         };
-        member.serial = grant.map_or(member.serial, |it| it.serial);
-        member.is_granted_target = grant.is_some_and(|it| Some(&*it.revision) == self.target_id());
-        member.is_busy = sidecar_turn.is_some_and(|it| !pod.has_ended(it.serial))
+        let turn =
+            match TurnState::of(&self.input.goal, pod, is_old, stored_grant, pod.own_turn(), clock)
+            {
+                TurnState::Idle if !is_old && owes_hook() => TurnState::CatchingUp,
+                state => state,
+            };
+        let is_proven = self.completed.is_none() || revision == self.completed;
+        let is_available = turn != TurnState::CatchingUp
+            && health::is_available(pod, workload.min_ready, is_proven, clock);
+        let member = Member::new(pod, self.details.len(), &self.rollout.nodes, is_available, clock);
+        let presence = match fit {
+            Fit::Unwanted if duty.is_some() && revision == target => Presence::StandIn,
+            Fit::Unwanted => Presence::Extra,
+            _ => Presence::Kept,
+        };
+        let sidecar_turn = stored.and_then(|ledger| ledger.sidecar_turns.get(uid));
+        let is_busy = sidecar_turn.is_some_and(|it| !pod.has_ended(it.serial))
             || pod.open_turn() != pod.own_turn();
-        member.is_proven = self.completed.is_none() || revision == self.completed;
-        member.available = member.turn != TurnState::CatchingUp
-            && health::is_available(pod, workload.min_ready, member.is_proven, clock);
-        let index = || pod.ordinal().and_then(|ordinal| workload.index_of(ordinal));
-        member.is_pinned =
-            workload.partition() > 0 && index().is_some_and(|it| it < workload.partition());
+        let mut member = Member { need, turn, presence, is_busy, is_proven, ..member };
+        member.eligibility = self.eligibility(&member, revision);
         self.input.members.push(member);
-        let known_as = context.known_as(pod);
-        self.details.push(Detail { known_as, revision, method, grant, duty, fit });
+        self.details.push(Detail { known_as: context.known_as(pod), revision, grant, duty, fit });
+    }
+
+    fn eligibility(&self, member: &Member, revision: Option<&str>) -> Eligibility {
+        let (context, workload) = (self.context, &self.context.workload);
+        let index = || member.pod.ordinal().and_then(|ordinal| workload.index_of(ordinal));
+        let why = match member.need.cause() {
+            _ if !member.is_old() => return Eligibility::Free,
+            _ if member.stranded => "its node is missing or not ready".into(),
+            _ if revision.is_some_and(|id| {
+                self.input.goal.is_rollback() && context.lacks_only_configuration(id)
+            }) =>
+            {
+                "only its configuration differs".into()
+            }
+            Some(cause) if let Some(why) = context.aborted().and(context.no_way_back(cause)) => {
+                format!("only an undo of the workload takes it back, since {why}")
+            }
+            Some(cause) if context.forbids(cause) => forbidden(context, cause),
+            _ if workload.partition() > 0
+                && index().is_some_and(|it| it < workload.partition()) =>
+            {
+                return Eligibility::Pinned;
+            }
+            _ => return Eligibility::Free,
+        };
+        Eligibility::Obstructed(Obstacle { why, kind: ObstacleKind::Blocks })
     }
 
     fn fit(&self, pod: &Pod) -> Fit {
@@ -280,69 +251,94 @@ impl<'a> Pods<'a> {
         }
     }
 
-    fn method_for(&mut self, pod: &Pod, revision: Option<&'a str>) -> Option<Arc<Method>> {
-        let setback = self.setback();
-        if self.is_condemned(pod) {
-            let why = failure::of_resize(pod).map(|why| format!("it {why}"));
-            let why = why.or(setback.map(|it| it.why.clone()));
-            let why = why.unwrap_or_else(|| "the change did not take in place".into());
-            return Some(Arc::new(Method::Replace(Cause::Fallback(why))));
+    fn need(&mut self, pod: &Pod, revision: Option<&'a str>) -> Need {
+        let context = self.context;
+        // Such a pod's revision must not count as in use, or Kubernetes would be left to replace it.
+        let by_revision = if self.is_condemned(pod) { None } else { self.method_from(revision) };
+        let by_template =
+            context.stale_template(pod).map(|it| self.method_between(&it)).or(by_revision);
+        match self.input.judge(&context.balancers).method(pod, by_template) {
+            Some(Method::Replace(cause))
+                if context.workload.surges_per_node() && revision != self.target_id() =>
+            {
+                Need::Successor(cause)
+            }
+            method => method.into(),
         }
-        let method = self.method_from(revision);
-        let stale = self.stale_template(pod, revision);
-        let method = stale.map(|source| Arc::new(self.method_between(&source))).or(method);
-        if let Some(why) = rerun::mishap(self, pod)
-            && method.as_ref().is_none_or(|it| it.in_place().is_some())
-        {
-            return Some(Arc::new(Method::Replace(Cause::OwnState(why))));
-        }
-        let method = method?;
-        let Some(change) = method.in_place() else { return Some(method) };
-        let cause = setback.filter(|it| it.replaces_all).map(|it| Cause::Fallback(it.why.clone()));
-        let cause = cause.or_else(|| new_pod::doubt(self, pod, revision, change));
-        let cause = cause.or_else(|| self.context.unfit(pod, change, self.input.clock));
-        let cause = cause.or_else(|| self.unpulled_digest(pod, change));
-        let cause = cause.or_else(|| self.context.back_off(pod, change, self.input.clock.now));
-        let cause = cause.or_else(|| rerun::obstacle(self, pod, change).map(Cause::OwnState));
-        // A budget can single out a pod by a label of its own, such as its role.
-        let by_budget =
-            || self.strict_budget(&pod.meta.labels).filter(|_| !change.restarts.is_empty());
-        Some(cause.or_else(by_budget).map_or(method, |cause| Arc::new(Method::Replace(cause))))
     }
 
-    /// Where the pod may not be replaced, the failed pull blocks the rollout instead.
-    fn unpulled_digest(&self, pod: &Pod, change: &Change) -> Option<Cause> {
-        let container = keeping_their_image(pod, change).find(|it| pod.has_foreign_digest(it))?;
-        self.input.pulls?.get(&slot(pod)?)?.failure.as_ref()?;
-        let cause = Cause::OwnState(record::unproven_digest(container));
-        (!self.context.forbids(&cause)).then_some(cause)
-    }
-
-    fn method_from(&mut self, revision: Option<&'a str>) -> Option<Arc<Method>> {
+    fn method_from(&mut self, revision: Option<&'a str>) -> Option<Method> {
         if revision.is_some() && revision == self.target_id() {
             return None;
         }
         if !self.sources.contains_key(&revision) {
             let source = revision.and_then(|id| self.context.template(id));
-            let method = source
-                .map_or(Method::Replace(Cause::UnknownRevision), |it| self.method_between(&it));
-            self.sources.insert(revision, Arc::new(method));
+            let method =
+                source.map_or(Cause::UnknownRevision.into(), |it| self.method_between(&it));
+            self.sources.insert(revision, method);
         }
         self.sources.get(&revision).cloned()
     }
 
     fn method_between(&self, source: &Template) -> Method {
-        match self.context.method(source, self.context.target_template(), self.obstacle.as_ref()) {
-            Method::InPlace(_) if let Some(cause) = self.lacks_set() => Method::Replace(cause),
+        match self.context.method(source, self.input.goal.template, self.obstacle.as_ref()) {
+            Method::InPlace(_)
+                if let Some(cause) = recreate::lacks_set(self.context, self.input.clock) =>
+            {
+                cause.into()
+            }
             method => method,
         }
+    }
+
+    /// Sets `surge` and `budget`. Only a stand-in can prove an image that was not pulled.
+    fn find_budget(&mut self) {
+        let (context, input) = (self.context, &self.input);
+        let is_untried =
+            input.kept().any(|it| matches!(it.need.cause(), Some(Cause::UntriedPull(_))));
+        self.budget = if is_untried { 0 } else { context.max_unavailable_with_surge() };
+        let of_pod = |member: &Member| match &member.need {
+            Need::Replacement(_) if !self.is_broken_on_target(member) => context.max_surge(),
+            Need::InPlace(change) if change.is_disruptive() => context.stand_in_surge(),
+            Need::Nothing if member.is_restarting() => context.stand_in_surge(),
+            _ => 0,
+        };
+        if context.workload.kind == Kind::Deployment && !context.is_manual() {
+            self.surge = input.kept().map(of_pod).max().unwrap_or(0);
+        }
+    }
+
+    /// Such a pod gets no successor beside it.
+    pub(super) fn is_broken_on_target(&self, member: &Member) -> bool {
+        !member.is_serving() && self.detail(member).revision == self.target_id()
+    }
+
+    /// How many more pods may be created on the target, which is as many as Kubernetes would have unavailable on it.
+    pub(super) fn room_on_target(&self, surge: usize) -> usize {
+        let is_at_risk = |it: &&Member| {
+            !it.stranded
+                && if it.is_old() {
+                    it.is_granted_target() && !it.is_replaced()
+                } else {
+                    !it.is_available()
+                }
+        };
+        let at_risk = self.input.kept().filter(is_at_risk).count() + self.successors_to_come();
+        (self.budget + surge).saturating_sub(at_risk)
+    }
+
+    /// Those of the pods that have gone in their turn.
+    pub(super) fn successors_to_come(&self) -> usize {
+        let grants = self.vacated.iter().map(|(_, grant)| grant);
+        let replaced = grants.filter(|it| it.replaces && Some(&*it.revision) == self.target_id());
+        replaced.count().min(self.input.counts.missing)
     }
 
     /// An old ReplicaSet that has lost its last pod still has a place, unless it may never have had one that worked.
     fn add_empty_sets(&mut self) {
         let context = self.context;
         let is_held = context.stored_driven_by() == DrivenBy::Pitstop
-            || context.steers_replacements(self.input.passes_holds);
+            || context.steers_replacements(self.input.goal.passes_holds());
         for set in context.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0)) {
             // With a first policy, the cache may have none of the set's pods yet.
             let has_unseen_pods =
@@ -363,8 +359,8 @@ impl<'a> Pods<'a> {
         for member in by_seniority {
             let (pod, detail): (&'a Pod, _) = (member.pod, &mut self.details[member.index]);
             if !taken.insert((&pod.node, surges && !member.is_old())) {
-                (member.is_extra, member.need, member.obstacle) = (true, Need::Nothing, None);
-                (detail.fit, detail.method) = (Fit::Unwanted, None);
+                (member.presence, member.need) = (Presence::Extra, Need::Nothing);
+                (member.eligibility, detail.fit) = (Eligibility::Free, Fit::Unwanted);
                 self.duplicates.insert(pod.meta.uid.clone());
             }
         }
@@ -379,45 +375,47 @@ impl<'a> Pods<'a> {
         for (member, detail) in self.input.members.iter_mut().zip(&self.details) {
             let others = on_current - usize::from(detail.known_as == current);
             let index = member.pod.ordinal().and_then(|ordinal| workload.index_of(ordinal));
-            if matches!(detail.method.as_deref(), Some(Method::Replace(cause)) if !matches!(cause, Cause::Fallback(_)))
+            if member.need.cause().is_some_and(|it| !matches!(it, Cause::Fallback(_)))
+                && member.obstacle().is_none()
                 && index.is_some_and(|index| (index as usize) < others)
             {
-                member.passed_over = Some(FROM_BOTTOM);
+                member.eligibility = Eligibility::PassedOver(FROM_BOTTOM);
             }
         }
     }
 
     fn count(&mut self) {
-        let has_lost_all = self.input.has_predecessor && self.input.kept().next().is_none();
-        self.input.has_vacancy = has_lost_all
+        let has_lost_all = self.input.goal.has_predecessor() && self.input.kept().next().is_none();
+        self.input.counts.has_vacancy = has_lost_all
             || (self.context.workload.kind == Kind::Deployment
                 && self.vacated.iter().any(|(_, grant)| grant.replaces));
         let (context, input) = (self.context, &mut self.input);
         let present = self.details.iter().filter(|it| it.fit == Fit::Wanted).count();
-        input.missing = context.workload.replicas.saturating_sub(present);
+        input.counts.missing = context.workload.replicas.saturating_sub(present);
         let is_daemon_set = context.workload.kind == Kind::DaemonSet;
         if is_daemon_set {
             // Its controller's count comes late, and leaves out the pods that it only tolerates.
             let nodes: BTreeSet<_> = input.kept().map(|member| &member.pod.node).collect();
-            input.size = input.size.max(nodes.len());
+            input.counts.wanted = input.counts.wanted.max(nodes.len());
         }
         let slots = context.stored().into_iter().flat_map(|ledger| &ledger.slots);
-        let upgraded =
-            slots.filter(|(_, revision)| self.target.is_some_and(|it| it.id == **revision));
+        let upgraded = slots.filter(|(_, revision)| input.goal.id() == Some(revision));
         let mut returning: BTreeSet<_> = upgraded.map(|(slot, _)| slot).collect();
-        returning.retain(|slot| !(is_daemon_set && input.nodes.is_gone(slot)));
+        returning.retain(|slot| !(is_daemon_set && input.seen.nodes.is_gone(slot)));
         if !returning.is_empty() {
             for slot in input.kept().filter_map(|member| context.slot(member.pod)) {
                 returning.remove(&slot);
             }
         }
-        input.returning = returning.len();
-        input.growth_until_back = if is_daemon_set {
-            returning.len().saturating_sub(input.missing)
+        input.counts.returning = returning.len();
+        input.counts.growth_until_back = if is_daemon_set {
+            returning.len().saturating_sub(input.counts.missing)
         } else {
             let first = context.workload.first_ordinal as usize;
             let last = returning.iter().filter_map(|slot| slot.parse::<usize>().ok()).max();
-            last.map_or(0, |last| last.saturating_add(1).saturating_sub(first + input.size))
+            last.map_or(0, |last| {
+                last.saturating_add(1).saturating_sub(first + input.counts.wanted)
+            })
         };
     }
 }

@@ -7,30 +7,18 @@ use serde_json::{Value, json};
 
 use crate::{
     api::SidecarContainer,
-    change::{Change, NewValue, is_too_large, values_to_prepare},
-    rollout::write::{PodEdit, SettingEdit},
+    change::{Change, is_too_large, values_to_prepare},
+    rollout::{
+        engine::edit::{note_reloads, relabel},
+        write::{PodEdit, ResourceEdit, SettingEdit},
+    },
     snapshot::WorkloadContext,
     template::{Slot, Template, TemplateContainer, items, set_values},
-    view::{Container, Injected, Pod},
+    view::{Container, Injected, Pod, Record},
 };
 
 /// A quarter of what a pod's annotations may hold, since the values may grow.
 const MOST_BYTES: usize = 64 << 10;
-
-impl WorkloadContext {
-    /// A SidecarUpgrade sets that value, so the template has no say in it.
-    pub(super) fn claims_value(
-        &self,
-        pod: &Pod,
-        NewValue { container, slot, .. }: &NewValue,
-    ) -> bool {
-        self.claim(pod, container).is_some_and(|claim| match slot {
-            Slot::Env(name) => claim.env.iter().any(|it| it.name == *name),
-            Slot::Command(_) => false,
-            Slot::Args(_) => claim.args.is_some(),
-        })
-    }
-}
 
 /// `template` is the one that the pod is made from, and `edit` has all else that is to be done to it.
 pub fn prepare(context: &WorkloadContext, template: &Template, pod: &Pod, edit: &mut PodEdit) {
@@ -79,7 +67,7 @@ pub fn prepare(context: &WorkloadContext, template: &Template, pod: &Pod, edit: 
 }
 
 /// Gives the pod the old values of `change`, which leads to `template`. `None` if another webhook has changed one.
-pub(super) fn put_back(
+fn put_back(
     context: &WorkloadContext,
     pod: &Pod,
     template: &Template,
@@ -180,4 +168,49 @@ fn known_settings(
         json["env"] = kept.into_iter().chain(variables.into_values()).collect();
     }
     json
+}
+
+/// Turns a pod that is being created from `target` into one of `revision`, whose template is `source`.
+/// `change` leads from `source` to `target`. `None` if it takes more than the edits that go in place.
+pub fn patch_back(
+    context: &WorkloadContext,
+    pod: &Pod,
+    revision: &str,
+    source: &Template,
+    target: &Template,
+    change: &Change,
+) -> Option<PodEdit> {
+    change.reasons.is_empty().then_some(())?;
+    let mut edit = PodEdit::default();
+    put_back(context, pod, target, change, &mut edit)?;
+    let value = |map: &str, key: &String| {
+        (key.clone(), source.json()["metadata"][map][key].as_str().map(Into::into))
+    };
+    edit.labels = change.labels.keys().map(|key| value("labels", key)).collect();
+    edit.annotations = change.annotations.keys().map(|key| value("annotations", key)).collect();
+    // An init container's too, where a rule accepts its change: it may be the one that migrates the data.
+    for name in target.containers().map(|container| container.name) {
+        if let Some(image) = source.image(name).filter(|image| Some(*image) != target.image(name)) {
+            edit.images.insert(name.into(), image.into());
+        }
+    }
+    for (container, keys) in &change.resizes {
+        for &key in keys {
+            let amount = source.resource(container, key).cloned();
+            edit.resources.push(ResourceEdit { container: container.clone(), key, amount });
+        }
+    }
+    if !change.reloads.is_empty() {
+        let mut record = Record::default();
+        note_reloads(
+            context.rules(),
+            &context.change(target, source),
+            source,
+            &mut record,
+            &mut edit,
+        );
+        edit.record = Some(record);
+    }
+    relabel(context, revision, &mut edit);
+    Some(edit)
 }

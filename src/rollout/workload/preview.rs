@@ -6,7 +6,8 @@ use jiff::SignedDuration;
 
 use super::pods::Pods;
 use crate::{
-    api::{ConfigMapState, Creation, Preview},
+    api::{ConfigMapState, Preview},
+    change::preview::{inconclusive, is_refused, refuses_both, stands_in_the_way},
     rollout::{
         engine::{Member, Queue, Wait},
         write::Write,
@@ -19,44 +20,13 @@ const RETRY: SignedDuration = SignedDuration::from_secs(15);
 /// For a controller to create a pod, once it may.
 const TO_CREATE: SignedDuration = SignedDuration::from_secs(10);
 
-fn is_refused(preview: &Preview) -> bool {
-    matches!(preview.new, Creation::Refused | Creation::Unavailable)
-}
-
-/// The refusal may be about who asks, so only the controller's own attempt can tell.
-fn refuses_both(preview: &Preview) -> bool {
-    (preview.old, preview.new) == (Creation::Refused, Creation::Refused)
-}
-
-/// Kubernetes alone would not get the target's pods either. A rollback must not wait for that.
-fn stands_in_the_way(pods: &Pods, preview: &Preview) -> bool {
-    is_refused(preview) && !refuses_both(preview) && !pods.input.is_rollback
-}
-
-/// Why the dry runs do not show what a pod in place would lack. A rollback goes on in place, since a pod that it
-/// deleted might not come back.
-pub fn inconclusive(pods: &Pods, preview: &Preview) -> Option<String> {
-    if preview.past_quota || pods.input.is_rollback || stands_in_the_way(pods, preview) {
-        None
-    } else if preview.new != Creation::Accepted {
-        Some(format!("a dry run could not show what a new pod would be: {}", preview.message))
-    } else if preview.old != Creation::Accepted {
-        Some(
-            "a dry run of their own version is refused, so a new pod cannot be compared with them"
-                .into(),
-        )
-    } else {
-        None
-    }
-}
-
 fn missing_config_map(preview: &Preview) -> Option<&str> {
     let missing = preview.config_maps.iter().find(|it| it.state == ConfigMapState::Missing)?;
     Some(&missing.name)
 }
 
 fn is_stale(pods: &Pods, preview: &Preview) -> bool {
-    let may_improve = inconclusive(pods, preview).is_some()
+    let may_improve = inconclusive(&pods.input.goal, preview).is_some()
         || is_refused(preview)
         || missing_config_map(preview).is_some();
     pods.input.clock.elapsed(preview.at, if may_improve { RETRY } else { GOOD_FOR })
@@ -70,21 +40,23 @@ fn source<'a>(pods: &Pods<'a>, member: &Member) -> Option<&'a str> {
 }
 
 pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
-    if member.is_granted_target {
+    if member.is_granted_target() {
         return None;
     }
-    match pods.preview(source(pods, member)?) {
-        Some(preview) if stands_in_the_way(pods, preview) => {
+    match pods.input.goal.preview(source(pods, member)?) {
+        Some(preview) if stands_in_the_way(&pods.input.goal, preview) => {
             Some(Wait::Failed(format!("a new pod could not be created: {}", preview.message)))
         }
-        Some(preview) if member.is_replaced() && is_refused(preview) && pods.input.missing > 0 => {
+        Some(preview)
+            if member.is_replaced() && is_refused(preview) && pods.input.counts.missing > 0 =>
+        {
             Some(Wait::For(format!(
                 "waiting for a missing pod to be created, since a dry run is refused: {}",
                 preview.message
             )))
         }
         Some(preview)
-            if member.serving
+            if member.is_serving()
                 && let Some(name) = missing_config_map(preview) =>
         {
             Some(Wait::Failed(format!(
@@ -97,15 +69,10 @@ pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
     }
 }
 
-/// A dry run can tell whether the pod's successor would be refused.
-pub fn can_confirm_successor(pods: &Pods, member: &Member) -> bool {
-    !source(pods, member).and_then(|id| pods.preview(id)).is_some_and(refuses_both)
-}
-
 /// The refusal of both versions, once the controller has had its chance and has created no pod of the target either.
 pub fn confirmed_refusal(pods: &Pods) -> Option<String> {
     let input = &pods.input;
-    let mut previews = pods.sources.keys().filter_map(|id| pods.preview((*id)?));
+    let mut previews = pods.previews();
     let why = &previews.find(|it| refuses_both(it))?.message;
     let is_waiting = input.members.iter().all(|it| pods.detail(it).revision != pods.target_id())
         && pods.rollout.pods.iter().all(|pod| !pod.meta.terminating)
@@ -116,25 +83,27 @@ pub fn confirmed_refusal(pods: &Pods) -> Option<String> {
 /// One for each old revision that has none yet, or whose next pod needs a fresh one.
 pub fn writes(pods: &Pods, queue: &Queue) -> Vec<Write> {
     let context = pods.context;
-    let Some((ledger, target)) = context.ledger.as_ref().zip(pods.target) else {
+    let Some((ledger, target)) = context.ledger.as_ref().zip(pods.input.goal.revision) else {
         return Vec::new();
     };
     let mut due = BTreeMap::new();
-    let next = queue.next.iter().chain(&queue.overtaking).filter(|it| !it.is_granted_target);
+    let next = queue.next.iter().chain(&queue.overtaking).filter(|it| !it.is_granted_target());
     for member in next.chain(queue.not_upgradable.iter().filter(|it| !it.stranded)) {
         let id = source(pods, member);
-        if let Some(id) = id.filter(|id| pods.preview(id).is_none_or(|it| is_stale(pods, it))) {
+        if let Some(id) =
+            id.filter(|id| pods.input.goal.preview(id).is_none_or(|it| is_stale(pods, it)))
+        {
             due.entry(id).or_insert(member.pod);
         }
     }
     for member in &queue.order {
-        let id = pods.detail(member).revision.filter(|id| pods.preview(id).is_none());
+        let id = pods.detail(member).revision.filter(|id| pods.input.goal.preview(id).is_none());
         if let Some(id) = id.filter(|id| !due.contains_key(id) && source(pods, member).is_some()) {
             due.insert(id, member.pod);
         }
     }
     let writes = due.into_iter().filter_map(|(id, like)| {
-        let template = pods.stale_template(like, Some(id)).or_else(|| context.template(id))?;
+        let template = context.stale_template(like).or_else(|| context.template(id))?;
         Some(Write::Preview {
             ledger: ledger.clone(),
             like: like.clone(),

@@ -6,62 +6,50 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{method::Cause, pods::Pods};
 use crate::{
     api::DrivenBy,
+    change::Cause,
     rollout::write::Write,
-    view::{Kind, OwnStrategy},
+    snapshot::{Rollout, WorkloadContext},
+    view::{Clock, Kind, OwnStrategy},
 };
 
 const SET_DEADLINE: SignedDuration = SignedDuration::from_mins(1);
 
-impl<'a> Pods<'a> {
-    pub(super) fn recreates(&self) -> bool {
-        let workload = &self.context.workload;
-        workload.kind == Kind::Deployment && workload.strategy == OwnStrategy::Recreate
-    }
+pub fn recreates(context: &WorkloadContext) -> bool {
+    context.workload.kind == Kind::Deployment && context.workload.strategy == OwnStrategy::Recreate
+}
 
-    /// A pod of another version than `revision` has yet to end. With none given, any pod.
-    pub(super) fn awaits_termination(&self, revision: Option<&str>) -> bool {
-        let mut ending =
-            self.rollout.pods.iter().filter(|it| it.meta.terminating && !it.is_finished());
-        self.recreates()
-            && ending.any(|pod| {
-                revision.is_none() || pod.is_in_flight() || self.context.known_as(pod) != revision
-            })
-    }
+/// A pod of another version than `revision` has yet to end. With none given, any pod.
+pub fn awaits_termination(Rollout { context, pods, .. }: &Rollout, revision: Option<&str>) -> bool {
+    let mut ending = pods.iter().filter(|it| it.meta.terminating && !it.is_finished());
+    recreates(context)
+        && ending.any(|pod| {
+            revision.is_none() || pod.is_in_flight() || context.known_as(pod) != revision
+        })
+}
 
-    /// Its only pod can go in place, so it is not held whole.
-    pub(super) fn goes_in_place(&self) -> bool {
-        !self.context.rolls_whole() && self.sources.values().all(|it| it.in_place().is_some())
-    }
+/// The edits of a paused Deployment make one revision, when it is resumed.
+fn awaits_set(context: &WorkloadContext) -> bool {
+    recreates(context) && context.target().is_none() && !context.workload.paused
+}
 
-    /// As stored, unless that was for an earlier template.
-    fn stored_wait_for_set(&self) -> Option<Timestamp> {
-        let (workload, stored) = (&self.context.workload, self.context.stored()?);
-        let is_awaited = self.recreates() && self.target.is_none() && !workload.paused;
-        stored.awaits_set.filter(|_| is_awaited && stored.generation == workload.meta.generation)
-    }
+/// Since when Pitstop has been trying to create the current template's set.
+pub fn awaited_since(context: &WorkloadContext) -> Option<Timestamp> {
+    let stored = context.stored().filter(|it| it.generation == context.workload.meta.generation)?;
+    stored.awaits_set.filter(|_| awaits_set(context))
+}
 
-    /// As when a quota or an admission policy refuses the set. Kubernetes then has its own try.
-    pub(super) fn lacks_set(&self) -> Option<Cause> {
-        let is_late = self.input.clock.elapsed(self.stored_wait_for_set()?, SET_DEADLINE);
-        is_late.then(|| Cause::Fallback("Pitstop could not create their ReplicaSet".into()))
-    }
+/// As when a quota or an admission policy refuses the set. Kubernetes then has its own try.
+pub fn lacks_set(context: &WorkloadContext, clock: &Clock) -> Option<Cause> {
+    let is_late = clock.elapsed(awaited_since(context)?, SET_DEADLINE);
+    is_late.then(|| Cause::Fallback("Pitstop could not create their ReplicaSet".into()))
+}
 
-    /// As it should be stored.
-    pub(super) fn wait_for_set(&self) -> Option<Timestamp> {
-        self.stored_wait_for_set().or(self.set_to_create().map(|_| self.input.clock.now))
-    }
-
-    /// The edits of a paused Deployment make one revision, when it is resumed.
-    pub(super) fn set_to_create(&self) -> Option<Write> {
-        let is_due = self.recreates()
-            && self.target.is_none()
-            && self.goes_in_place()
-            && !self.context.workload.paused
-            && self.context.policy.is_some()
-            && self.context.stored_driven_by() == DrivenBy::Pitstop;
-        is_due.then(|| Write::CreateSet(self.context.workload.clone()))
-    }
+/// For a pod that goes in place.
+pub fn set_to_create(context: &WorkloadContext) -> Option<Write> {
+    let is_due = awaits_set(context)
+        && context.policy.is_some()
+        && context.stored_driven_by() == DrivenBy::Pitstop;
+    is_due.then(|| Write::CreateSet(context.workload.clone()))
 }

@@ -5,7 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{missing, pods::Pods};
+use super::{
+    missing,
+    pods::Pods,
+    recreate::{awaits_termination, recreates},
+};
 use crate::{
     rollout::engine::{Holds, Member, Mode, Queue},
     view::{Clock, Gate, Pod, ReplicaSet, health},
@@ -98,7 +102,9 @@ pub fn shares<'a>(
         target.ordered = pods.roster.awaited();
     }
     match count.checked_sub(limit) {
-        None if pods.recreates() && count > 0 => grow_beside(&mut shares, pods, limit - count),
+        None if recreates(pods.context) && count > 0 => {
+            grow_beside(&mut shares, pods, limit - count)
+        }
         Some(surplus) => {
             let kept_open = keep_places_open(&mut shares, pods);
             shrink(&mut shares, pods, surplus + kept_open)
@@ -106,7 +112,7 @@ pub fn shares<'a>(
         None => grow(&mut shares, pods, holds, limit - count),
     }
     for share in shares.values_mut() {
-        if pods.recreates() {
+        if recreates(pods.context) {
             (share.arriving, share.leaving) = (0, arriving.len().min(share.owned));
         }
         share.owned += share.stand_ins;
@@ -140,7 +146,7 @@ fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap
             share: owned,
             arriving: arriving.iter().filter(|id| **id == revision.id).count(),
             leaving: 0,
-            awaits_termination: pods.awaits_termination(Some(&revision.id)),
+            awaits_termination: awaits_termination(pods.rollout, Some(&revision.id)),
             counts_moved_pod: set.counted > with_dying,
             has_misleading_pod: members.clone().any(|it| {
                 misleads(it.pod, pods.input.clock)
@@ -223,7 +229,7 @@ fn keep_places_open(shares: &mut BTreeMap<&str, Share>, pods: &Pods) -> usize {
     let is_refused = |id: &&str| pods.context.revision(id).is_some_and(|it| it.refusal.is_some());
     let completed = pods.completed.filter(is_refused).filter(|_| !pods.input.target_serves());
     let Some(share) =
-        completed.filter(|_| !pods.input.is_rollback).and_then(|id| shares.get_mut(id))
+        completed.filter(|_| !pods.input.goal.is_rollback()).and_then(|id| shares.get_mut(id))
     else {
         return 0;
     };

@@ -8,10 +8,10 @@ use super::{missing, pods::Pods, preview};
 use crate::{
     api::{Count, Duty, StandIn},
     rollout::{
-        engine::{Holds, Member, Mode, Need, Queue, Wait},
+        engine::{Holds, Member, Mode, Queue, Wait, drain},
         write::{PodWrite, Write},
     },
-    view::{Gate, Kind, health},
+    view::Gate,
 };
 
 const TO_BE_CREATED: SignedDuration = SignedDuration::from_secs(30);
@@ -24,59 +24,17 @@ pub struct StandIns {
     pub wanted: Option<Count>,
 }
 
-impl Pods<'_> {
-    /// How many stand-ins the pods that are left may have.
-    pub(super) fn find_surge(&self) -> usize {
-        let context = self.context;
-        if context.workload.kind != Kind::Deployment || self.input.is_manual {
-            return 0;
-        }
-        let of_pod = |member: &Member| match member.need {
-            Need::Replacement if !self.is_broken_on_target(member) => context.max_surge(),
-            Need::Restart => context.stand_in_surge(),
-            Need::Nothing if member.is_restarting() => context.stand_in_surge(),
-            _ => 0,
-        };
-        self.input.kept().map(of_pod).max().unwrap_or(0)
-    }
-
-    /// Such a pod gets no successor beside it.
-    fn is_broken_on_target(&self, member: &Member) -> bool {
-        !member.serving && self.detail(member).revision == self.target_id()
-    }
-
-    /// How many more pods may be created on the target, which is as many as Kubernetes would have unavailable on it.
-    pub(super) fn room_on_target(&self, surge: usize) -> usize {
-        let is_at_risk = |it: &&Member| {
-            !it.stranded
-                && if it.is_old() {
-                    it.is_granted_target && !it.is_replaced()
-                } else {
-                    !it.available
-                }
-        };
-        let at_risk = self.input.kept().filter(is_at_risk).count() + self.successors_to_come();
-        (self.budget + surge).saturating_sub(at_risk)
-    }
-
-    /// Those of the pods that have gone in their turn.
-    pub(super) fn successors_to_come(&self) -> usize {
-        let grants = self.vacated.iter().map(|(_, grant)| grant);
-        let replaced = grants.filter(|it| it.replaces && Some(&*it.revision) == self.target_id());
-        replaced.count().min(self.input.missing)
-    }
-}
-
 /// `pulled` of the chosen pods have their images.
 pub fn decide(pods: &Pods, holds: &Holds, queue: &Queue, pulled: usize, mode: Mode) -> StandIns {
     let (context, input) = (pods.context, &pods.input);
-    let ordered = pods.ledger().map_or(0, |_| pods.roster.ordered);
+    let ordered = pods.input.goal.ledger().map_or(0, |_| pods.roster.ordered);
     // A pod that is down needs no cover. On a budget of none it still waits for the target to serve elsewhere.
-    let needs_proof = !input.is_rollback
+    let needs_proof = !input.goal.is_rollback()
         && pods.budget == 0
-        && !input.kept().any(|it| !it.is_old() && it.available);
+        && !input.kept().any(|it| !it.is_old() && it.is_available());
     let needs_one = |it: &Member| {
-        it.need != Need::Edit && (it.serving || (needs_proof && !pods.is_broken_on_target(it)))
+        it.need.is_disruptive()
+            && (it.is_serving() || (needs_proof && !pods.is_broken_on_target(it)))
     };
     let waiting = queue.candidates().iter().filter(|it| needs_one(it)).count();
     let restarting = input.kept().filter(|it| !it.is_old() && !it.stranded && it.is_restarting());
@@ -90,9 +48,10 @@ pub fn decide(pods: &Pods, holds: &Holds, queue: &Queue, pulled: usize, mode: Mo
 
     // One of an earlier target makes room for one of this, unless it serves for a pod that is out.
     let (mut covering, mut earlier): (Vec<_>, Vec<_>) =
-        pods.stand_ins(Duty::Covering).partition(|it| it.is_stand_in);
-    let lost = if context.aborted().is_some() { 0 } else { input.missing };
-    let uncovered = out.max(lost).saturating_sub(covering.iter().filter(|it| it.available).count());
+        pods.stand_ins(Duty::Covering).partition(|it| it.is_stand_in());
+    let lost = if context.aborted().is_some() { 0 } else { input.counts.missing };
+    let uncovered =
+        out.max(lost).saturating_sub(covering.iter().filter(|it| it.is_available()).count());
     earlier.sort_by_key(|member| (member.uses_budget(), !member.pod.healthy));
     let serving = earlier.iter().take(uncovered).take_while(|it| it.pod.healthy).count();
     covering
@@ -144,12 +103,12 @@ pub fn writes<'a>(pods: &'a Pods, mode: Mode) -> impl Iterator<Item = Write> + '
 /// It is drained first, because Services hear of a delete no sooner than its containers do.
 fn dismissal(pods: &Pods, member: &Member, mode: Mode) -> Option<PodWrite> {
     let (pod, input) = (member.pod, &pods.input);
-    let can_drain = mode != Mode::HandingBack && pod.healthy && !member.is_busy;
-    match (input.spec.drain.wait().filter(|_| can_drain), pod.gate) {
-        (_, Gate::Open | Gate::Absent) if can_drain && is_missed(pods) => None,
-        (Some(_), Gate::Open) => Some(PodWrite::close_gate()),
-        (Some(wait), Gate::Closed) if !health::is_drained(pod, wait, input.clock) => None,
-        _ => Some(PodWrite::Delete),
+    if mode == Mode::HandingBack || !pod.healthy || member.is_busy || pod.gate == Gate::Unset {
+        Some(PodWrite::Delete)
+    } else if pod.gate != Gate::Closed && is_missed(pods) {
+        None
+    } else {
+        drain::drain(input, pod).break_value().unwrap_or(Some(PodWrite::Delete))
     }
 }
 
@@ -157,8 +116,8 @@ fn dismissal(pods: &Pods, member: &Member, mode: Mode) -> Option<PodWrite> {
 fn is_missed(pods: &Pods) -> bool {
     let input = &pods.input;
     let up = input.kept().chain(pods.stand_ins(Duty::Covering)).filter(|it| !it.uses_budget());
-    up.count() + pods.budget < input.size
-        && input.kept().any(|it| it.in_turn() && it.need != Need::Edit && !it.stranded)
+    up.count() + pods.budget < input.counts.wanted
+        && input.kept().any(|it| it.in_turn() && it.need.is_disruptive() && !it.stranded)
 }
 
 /// The first of the `chosen` pods that nothing covers for, by its place among them.
@@ -170,12 +129,12 @@ pub fn first_uncovered(pods: &Pods, chosen: &[&Member]) -> Option<(usize, Wait)>
     let covering = pods.stand_ins(Duty::Covering).filter(|it| !it.uses_budget()).count();
     let allowed = pods.budget + covering;
     // Those that hold a turn pay for it below.
-    let in_turn = chosen.iter().filter(|it| it.serving && it.in_turn()).count();
+    let in_turn = chosen.iter().filter(|it| it.is_serving() && it.in_turn()).count();
     let up = input.kept().filter(|it| !it.uses_budget()).count() + in_turn;
     // A surplus is about to be deleted, so it covers for no pod.
-    let room = allowed.saturating_sub(input.size.saturating_sub(up));
+    let room = allowed.saturating_sub(input.counts.wanted.saturating_sub(up));
     let mut stopping =
-        chosen.iter().enumerate().filter(|(_, it)| it.serving && it.need != Need::Edit);
+        chosen.iter().enumerate().filter(|(_, it)| it.is_serving() && it.need.is_disruptive());
     let (place, member) = stopping.nth(room)?;
     let why = format!("pod {:?} is next; waiting for a stand-in to become available", member.name);
     Some((place, Wait::For(why)))
@@ -193,7 +152,7 @@ pub fn trouble(pods: &Pods) -> Option<String> {
     if pods.roster.awaited() == 0 || !clock.elapsed(since, TO_BE_CREATED) {
         return None;
     }
-    let refusal = pods.target.and_then(|set| set.refusal.as_deref());
+    let refusal = pods.input.goal.revision.and_then(|set| set.refusal.as_deref());
     let why = refusal.unwrap_or("its ReplicaSet's events say why");
     Some(format!("no stand-in has been created: {why}"))
 }

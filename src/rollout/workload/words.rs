@@ -1,4 +1,4 @@
-//! A workload's report: the phases in which the engine does not run, and what may surprise.
+//! What a workload's report says besides what the engine knows of its pods.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,17 +6,17 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    edit::strays,
-    fallback,
-    method::Method,
-    missing,
+    fallback, missing,
     pods::Pods,
     preview,
     stand_ins::{self, StandIns},
 };
 use crate::{
-    api::{DrivenBy, Duty, Phase, marks},
-    rollout::engine::{self, Decision, Member, Place, Queue, Report, Source, failure, some_pods},
+    api::{DrivenBy, Duty, marks},
+    change::NO_GATE,
+    rollout::engine::{
+        self, Decision, Facts, Holds, Member, Mode, Place, Queue, Report, Situation, some_pods,
+    },
     strategy::{self, Ranked},
     template::Quantity,
     view::{Kind, Pod, health},
@@ -28,60 +28,58 @@ const TO_LEAVE: SignedDuration = SignedDuration::from_mins(2);
 /// `wanted` is who should carry the rollout out.
 pub fn report(
     pods: &Pods,
-    decision: &mut Decision,
+    holds: &Holds,
+    decision: &Decision,
     stand_ins: &StandIns,
     wanted: DrivenBy,
     complete: bool,
     undrained: Option<&String>,
 ) -> Report {
     let (context, input) = (pods.context, &pods.input);
-    let (mut progress, mut line) = (decision.progress.clone(), std::mem::take(&mut decision.line));
-    if progress.phase.is_none() {
-        let replaced = input.kept().filter(|member| member.is_replaced());
-        progress.not_upgradable = replaced.clone().count() as u32;
-        if context.policy.is_some() {
-            let place = |it: &Member| Place::new(&it.name, pods.why_replaced(it).as_deref());
-            line.not_upgradable = replaced.map(place).collect();
-        }
+    let lack = context
+        .policy
+        .as_ref()
+        .and_then(|_| stand_ins::trouble(pods).or_else(|| missing::trouble(pods)));
+    let leaving = stand_ins.listed.values().find(|it| it.duty == Duty::Leaving);
+    let is_running = decision.mode == Mode::Running && !pods.rollout.is_adopting;
+    let facts = Facts {
+        situation: if is_running { Situation::Running } else { situation(pods, wanted, complete) },
+        refusal: preview::confirmed_refusal(pods),
+        fault: fault(pods),
+        pending: leaving.map(|it| format!("removing stand-in {:?}", it.pod)),
+        is_stalled: is_stalled(pods, lack.is_some()),
+        held_by: pods.wait_in_line(),
+        warnings: undrained.cloned().into_iter().chain(lack).collect(),
+    };
+    let mut report = decision.report(input, pods, holds, facts);
+    if decision.mode != Mode::Running {
+        let replaced = input.kept().filter_map(|it| Some((&it.name, it.need.cause()?)));
+        report.progress.not_upgradable = replaced.clone().count() as u32;
+        let places = replaced.map(|(name, cause)| Place::new(name, Some(&cause.to_string())));
+        report.line.not_upgradable.extend(places.take_while(|_| context.policy.is_some()));
     }
-    if progress.phase.is_none() || pods.rollout.is_adopting {
-        let (phase, message) = phase(pods, wanted, complete);
-        (progress.phase, progress.message) = (Some(phase), message);
+    report.line.stand_ins = stand_ins.listed.values().map(|it| Place::new(&it.pod, None)).collect();
+    report.progress.revision = context.rollout_name();
+    report.warnings.extend(surprises(pods, &decision.queue));
+    report.unavailable += input.counts.missing;
+    report.max_surge = context.stand_in_surge();
+    report.batch = (context.max_unavailable_with_surge() + report.max_surge).max(1);
+    report
+}
+
+/// The warning about the pods that have no readiness gate, and are not being replaced already.
+pub fn undrained(pods: &Pods) -> Option<String> {
+    let judge = pods.input.judge(&pods.context.balancers);
+    let is_selected = |it: &&Member| judge.without_gate(it.pod).is_some();
+    let (selected, others): (Vec<_>, Vec<_>) =
+        pods.input.kept().filter(|it| !it.is_replaced()).partition(is_selected);
+    if selected.is_empty() {
+        return engine::undrained(&pods.input, others.into_iter());
     }
-    if let Some(more_telling) = progress.phase.and_then(|it| beyond_the_engine(pods, stand_ins, it))
-    {
-        (progress.phase, progress.message) = (Some(more_telling.0), more_telling.1);
-    }
-    if context.policy.is_some() {
-        engine::abort::report(input, &mut progress);
-        pods.report_configuration(&mut progress);
-    }
-    line.stand_ins = stand_ins.listed.values().map(|it| Place::new(&it.pod, None)).collect();
-    if let Some(why) = pods.wait_in_line().filter(|_| progress.phase == Some(Phase::Held)) {
-        progress.message = format!("{}; {why}", progress.message);
-    }
-    let uncovered = stand_ins::trouble(pods).or_else(|| missing::trouble(pods));
-    let uncovered = uncovered.filter(|_| context.policy.is_some());
-    if progress.phase != Some(Phase::Held) && is_stalled(pods, uncovered.is_some()) {
-        progress.phase = Some(Phase::Blocked);
-    }
-    let notes = [decision.pull_warning.take(), uncovered];
-    for note in undrained.into_iter().chain(notes.iter().flatten()) {
-        progress.message = format!("{}; {note}", progress.message);
-    }
-    progress.revision = context.rollout_name();
-    let mut warnings = Vec::from_iter(undrained.cloned());
-    warnings.extend(surprises(pods, &decision.queue));
-    warnings.extend(notes.into_iter().flatten());
-    Report {
-        progress,
-        warnings,
-        max_unavailable: input.max_unavailable,
-        batch: (context.max_unavailable_with_surge() + context.stand_in_surge()).max(1),
-        unavailable: input.kept().filter(|it| it.uses_budget()).count() + input.missing,
-        max_surge: context.stand_in_surge(),
-        line,
-    }
+    let which = some_pods(&selected);
+    Some(format!(
+        "{which} will be replaced once instead of restarted, since a Service sends to them, and {NO_GATE}"
+    ))
 }
 
 /// `lacks_a_pod` says that one which is due has not come.
@@ -101,90 +99,62 @@ fn is_stalled(pods: &Pods, lacks_a_pod: bool) -> bool {
             && workload.last_progress.or_else(by_pods).is_some_and(is_overdue))
 }
 
-/// What the engine, which has said `phase`, does not know of.
-fn beyond_the_engine(pods: &Pods, stand_ins: &StandIns, phase: Phase) -> Option<(Phase, String)> {
+fn fault(pods: &Pods) -> Option<String> {
     let (input, clock) = (&pods.input, pods.input.clock);
     let is_stuck = |pod: &&Arc<Pod>| {
         let is_overdue = |at| clock.elapsed(at, pod.termination_grace + TO_LEAVE);
         pod.meta.terminating
-            && (input.nodes.strands(pod) || (!pod.ready && pod.ready_since.is_some_and(is_overdue)))
+            && (input.seen.nodes.strands(pod)
+                || (!pod.ready && pod.ready_since.is_some_and(is_overdue)))
     };
     // A ReplicaSet does not wait for a pod to be gone.
-    let awaits_place = input.missing > 0 && pods.context.workload.kind != Kind::Deployment;
-    if phase == Phase::Blocked || phase == Phase::Complete {
-        None
-    } else if phase != Phase::Held
-        && let Some(why) = preview::confirmed_refusal(pods)
-    {
-        Some((Phase::Blocked, why))
-    } else if let Some(setback) =
+    let awaits_place = input.counts.missing > 0 && pods.context.workload.kind != Kind::Deployment;
+    if let Some(setback) =
         pods.setback().filter(|it| !it.replaces_all && fallback::is_on_trial(pods))
     {
-        Some((Phase::Blocked, format!("{}; trying once with a new pod", setback.why)))
-    } else if awaits_place && let Some(pod) = pods.rollout.pods.iter().find(is_stuck) {
-        Some((Phase::Blocked, format!("pod {:?} does not finish terminating", pod.meta.name)))
-    } else {
-        let leaving = stand_ins.listed.values().find(|it| it.duty == Duty::Leaving)?;
-        let is_all = input.kept().all(|member| !member.in_turn());
-        is_all.then(|| (Phase::Upgrading, format!("removing stand-in {:?}", leaving.pod)))
+        return Some(format!("{}; trying once with a new pod", setback.why));
+    }
+    let stuck = awaits_place.then(|| pods.rollout.pods.iter().find(is_stuck))??;
+    Some(format!("pod {:?} does not finish terminating", stuck.meta.name))
+}
+
+/// For when the engine gives no turns.
+fn situation(pods: &Pods, wanted: DrivenBy, complete: bool) -> Situation {
+    let (context, workload) = (pods.context, &pods.context.workload);
+    match &context.policy {
+        _ if workload.opts_out() => Situation::Unable(
+            "the pods are labelled pitstop.dev/ignore=true, so the policy has no effect".into(),
+        ),
+        None if !context.enabled => Situation::Unable(not_enabled(&workload.meta.namespace)),
+        None if workload.meta.terminating => {
+            Situation::Waiting("the workload is being deleted".into())
+        }
+        None => Situation::Unmanaged("no UpgradePolicy covers it".into()),
+        Some(policy) if let Some(violation) = &policy.defect => {
+            Situation::Unable(format!("the policy is invalid: {violation}"))
+        }
+        _ if pods.rollout.is_adopting => {
+            Situation::Waiting("waiting for the workload's controller to adopt its pods".into())
+        }
+        _ if wanted == DrivenBy::Kubernetes => Situation::Native(replacement_cause(pods)),
+        _ if complete || pods.input.goal.is_rollback() => Situation::AtRest(summary(pods)),
+        _ => Situation::Settling,
     }
 }
 
-fn phase(pods: &Pods, wanted: DrivenBy, complete: bool) -> (Phase, String) {
-    let workload = &pods.context.workload;
-    let waiting = || engine::waiting_for(&pods.input, pods);
-    let is_at_rest = wanted != DrivenBy::Kubernetes && (complete || pods.input.is_rollback);
-    if workload.opts_out() {
-        let why = "the pods are labelled pitstop.dev/ignore=true, so the policy has no effect";
-        return (Phase::Blocked, why.into());
-    }
-    let Some(policy) = &pods.context.policy else {
-        return match pods.context.enabled {
-            true if workload.meta.terminating => {
-                (Phase::Upgrading, "the workload is being deleted".into())
-            }
-            true => (Phase::Complete, "no UpgradePolicy covers it".into()),
-            false => (Phase::Blocked, not_enabled(&workload.meta.namespace)),
-        };
-    };
-    if let Some(violation) = &policy.defect {
-        (Phase::Blocked, format!("the policy is invalid: {violation}"))
-    } else if pods.rollout.is_adopting {
-        (Phase::Upgrading, "waiting for the workload's controller to adopt its pods".into())
-    } else if is_at_rest {
-        at_rest(pods)
-    } else if let Some(why) = failure::of_rollout(&pods.input, pods) {
-        (Phase::Blocked, why)
-    } else if wanted == DrivenBy::Kubernetes {
-        let why = |cause| format!("Kubernetes is replacing the pods, because {cause}");
-        (Phase::Recreating, replacement_cause(pods).map_or_else(waiting, why))
-    } else {
-        (Phase::Upgrading, waiting())
-    }
-}
-
-/// No rollout is under way.
-fn at_rest(pods: &Pods) -> (Phase, String) {
-    let (context, clock) = (pods.context, pods.input.clock);
-    let members = || pods.input.kept().filter(|member| !member.stranded);
-    let failing =
-        |it: &Member| Some(format!("pod {:?} {}", it.name, failure::at_rest(it.pod, clock)?));
-    if let Some(why) = members().filter(|it| !it.is_busy).find_map(failing) {
-        return (Phase::Blocked, why);
-    }
-    if let Some((member, container)) =
-        members().find_map(|it| Some((it, strays(context, it.pod).next()?)))
-    {
-        let what = format!(
-            "container {container:?} of pod {:?} runs another image than the template's",
-            member.name
-        );
-        let how = "set by hand or by a SidecarUpgrade that has let go; the next release or `kubectl rollout restart` ends that";
-        return (Phase::Held, format!("{what}, {how}"));
+/// What the pods run, or which of them runs something else.
+fn summary(pods: &Pods) -> Result<String, String> {
+    for Member { pod, name, .. } in pods.input.kept().filter(|member| !member.stranded) {
+        if let Some(container) = pods.context.with_other_images(pod).next() {
+            let how = "set by hand or by a SidecarUpgrade that has let go; the next release or `kubectl rollout restart` ends that";
+            return Err(format!(
+                "container {container:?} of pod {name:?} runs another image than the template's, {how}"
+            ));
+        }
     }
     let exceptions = [claimed(pods), silenced(pods)].into_iter().flatten();
     let exceptions = String::from_iter(exceptions.map(|it| format!(", but for {it}")));
-    (Phase::Complete, format!("every pod runs the workload's template{exceptions}"))
+    Ok(format!("every pod runs the workload's template{exceptions}"))
 }
 
 /// The first thing that a SidecarUpgrade has made unlike the template.
@@ -237,7 +207,7 @@ pub fn not_enabled(namespace: &str) -> String {
 }
 
 fn replacement_cause(pods: &Pods) -> Option<String> {
-    let of_pods = || pods.input.kept().find_map(|member| pods.method(member)?.cause());
+    let of_pods = || pods.input.kept().find_map(|member| member.need.cause());
     pods.sources
         .values()
         .find_map(|method| method.cause())
@@ -264,7 +234,7 @@ fn surprises(pods: &Pods, queue: &Queue) -> Vec<String> {
         "got another image than the template names, as from a mirror; that is lost unless its webhook also acts on updates",
     );
     let pulls_always = |member: &&Member| {
-        let (images, template) = (pods.images(member), pods.context.target_template());
+        let (images, template) = (pods.input.images(member), pods.context.target_template());
         let mut containers = images.keys().filter_map(|name| template.container(name));
         policy.spec.pre_pull.is_enabled()
             && containers.any(|it| it.json["imagePullPolicy"] == "Always")
@@ -274,7 +244,7 @@ fn surprises(pods: &Pods, queue: &Queue) -> Vec<String> {
         "has imagePullPolicy Always, so even with its image pulled it goes down if the registry does",
     );
     let forbidden = queue.not_upgradable.iter().find(|member| !member.stranded);
-    warnings.extend(match forbidden.and_then(|member| member.obstacle.as_ref()) {
+    warnings.extend(match forbidden.and_then(|member| member.obstacle()) {
         Some(obstacle) => Some(obstacle.why.clone()),
         None => replacement_cause(pods).map(|cause| format!("pods are replaced, because {cause}")),
     });
@@ -285,21 +255,18 @@ fn with_rewritten_images<'s>(
     pods: &'s Pods<'s>,
     members: impl Iterator<Item = &'s Member<'s>>,
 ) -> Vec<&'s Member<'s>> {
-    let mut old_images = BTreeMap::new();
+    let mut sources = BTreeMap::new();
     let is_rewritten = |member: &&Member<'s>| {
         let (pod, context) = (member.pod, pods.context);
-        let (Some(Method::InPlace(change)), Some(revision), None) =
-            (pods.method(member), pods.detail(member).revision, &pod.record)
+        let (Some(change), Some(revision), None) =
+            (member.need.change(), pods.detail(member).revision, &pod.record)
         else {
             return false;
         };
-        let images: &Option<Vec<_>> = old_images.entry(revision).or_insert_with(|| {
-            let source = context.template(revision)?;
-            Some(change.images.iter().map(|name| source.image(name).map(String::from)).collect())
-        });
-        change.images.iter().zip(images.iter().flatten()).any(|(name, old)| {
-            pod.container(name).is_some_and(|it| old.as_ref().is_none_or(|old| !it.has_image(old)))
-                && context.claim(pod, name).is_none()
+        let source = sources.entry(revision).or_insert_with(|| context.template(revision));
+        change.images.iter().filter_map(|name| pod.container(name)).any(|container| {
+            let old = source.as_ref().and_then(|it| it.image(&container.name));
+            old.is_some_and(|old| !container.has_image(old))
         })
     };
     let rewritten = pods.input.places_in(pods.input.members.iter().filter(is_rewritten));

@@ -23,7 +23,9 @@ use crate::{
     admission::Action,
     api::marks,
     snapshot::{Object, Resource, Rollout, Snapshot},
-    view::{DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload},
+    view::{
+        Container, DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload,
+    },
 };
 
 /// Stands in for the parts of a pod's spec that cannot change in place.
@@ -193,8 +195,11 @@ impl World {
         let hash = if revision.set.is_some() { marks::TEMPLATE_HASH } else { marks::REVISION_HASH };
         pod.meta.labels.insert(hash.into(), (&revision.id).into());
         if self.books.has_proxy {
-            pod.containers =
-                pod.containers.into_iter().chain([container("proxy", INJECTED)]).collect();
+            pod.containers = pod
+                .containers
+                .into_iter()
+                .chain([Container { index: 1, ..container("proxy", INJECTED) }])
+                .collect();
         }
         (pod.node, pod.scheduled) = (Some(node.into()), true);
         if self.staging.is_scripted {

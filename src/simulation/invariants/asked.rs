@@ -23,7 +23,7 @@ impl Subject {
     /// What the pod has been given, whatever its controller takes it for.
     pub fn version_of(self, pod: &Pod) -> String {
         if self == Self::Fleet {
-            return pod.containers[1].image.to_string();
+            return plain_image(&pod.containers[1].image).into();
         }
         let label = |key| pod.meta.label(key).unwrap();
         [&plain_image(&pod.containers[0].image), label("version"), label(ENV)].concat()

@@ -36,7 +36,7 @@ impl World {
                     .all(|key| pod.meta.labels.get(*key).map(|it| &**it) == template.label(key))
                 && rollout.context.known_as(pod) == Some(&id)
                 && self.upgrade().is_none_or(|it| {
-                    it.spec.containers[0].image.as_deref() == Some(&pod.containers[1].image)
+                    pod.containers[1].has_image(it.spec.containers[0].image.as_ref().unwrap())
                 })
                 && !pod.is_in_flight()
                 && pod.open_turn().is_none()

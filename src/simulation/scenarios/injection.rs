@@ -160,7 +160,9 @@ impl Cluster {
     /// `logs` is merged into that container's status.
     fn run(&mut self, pod: Value, logs: Value) {
         let running = |name| json!({"name": name, "ready": true, "state": {"running": {"startedAt": Timestamp::UNIX_EPOCH}}});
-        let conditions = ["Ready", marks::GATE].map(|it| json!({"type": it, "status": "True"}));
+        let ready = if logs["ready"] == false { "False" } else { "True" };
+        let conditions = [("Ready", ready), (marks::GATE, "True")]
+            .map(|(it, status)| json!({"type": it, "status": status}));
         let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": [running("app"), and(running("logs"), logs)]});
         self.add(Resource::Pods, and(pod, json!({"spec": {"nodeName": "node"}, "status": status})));
     }

@@ -220,7 +220,11 @@ fn a_secret_that_was_moved_under_another_rule_goes_on_working_and_gets_no_succes
 #[test]
 fn a_sidecar_upgrade_leaves_a_pod_alone_that_would_show_a_secret_or_miss_a_pull() {
     let cases = [
-        ("IfNotPresent", "https://app:hunter2@logs", "env[TARGET] differs"),
+        (
+            "IfNotPresent",
+            "https://app:hunter2@logs",
+            "env[TARGET].value changes, and looks like a secret",
+        ),
         ("Always", "b", "is Always"),
     ];
     for (pull_policy, value, why) in cases {

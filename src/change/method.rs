@@ -1,28 +1,29 @@
 //! Whether a pod can reach the target in place.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
+use serde_json::Value;
+
+use super::classify::classify_beside;
 use crate::{
-    api::{
-        Amount, DrivenBy, Labels, Mode, OnFailure, PolicySpec, is_default, marks::ALLOW_RECREATE,
-    },
-    change::{Change, ChangeMode, NewValue, classify},
-    rollout::engine::record,
+    api::{Amount, Labels, Mode, marks::ALLOW_RECREATE},
+    change::{Change, ChangeMode},
     snapshot::{WorkloadContext, with_restart_mark},
     template::Template,
-    view::{Clock, Container, Kind, OwnStrategy, Pod, is_balancer_gate},
+    view::{Kind, OwnStrategy, is_balancer_gate},
 };
+
+pub const NO_GATE: &str = "they cannot be drained without the readiness gate that new pods get; set drain.enabled to false to restart them undrained";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Method {
-    InPlace(Change),
-    Replace(Cause),
+    InPlace(Arc<Change>),
+    Replace(Arc<Cause>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a Method has room for a Change anyway")]
 pub enum Cause {
-    Differences(Change),
+    Differences(Arc<Change>),
     UnknownRevision,
     RecreateStrategy,
     NoRightToCreateSets,
@@ -36,6 +37,8 @@ pub enum Cause {
     DisruptionBudget(String),
     /// In place is not shown to end as a new pod would.
     NewPod(String),
+    /// With the Service that would go on sending to a pod that has no readiness gate.
+    NoGate(String),
     /// With why no puller could run.
     UntriedPull(String),
     /// This pod cannot take what others could.
@@ -47,6 +50,22 @@ pub enum Cause {
 impl Cause {
     pub fn balancer_gate(gate: &str) -> Self {
         Self::Balancer(format!("readiness gate {gate:?}"))
+    }
+}
+
+impl From<Cause> for Method {
+    fn from(cause: Cause) -> Self {
+        Self::Replace(cause.into())
+    }
+}
+
+impl From<Arc<Change>> for Method {
+    fn from(change: Arc<Change>) -> Self {
+        if change.reasons.is_empty() {
+            Self::InPlace(change)
+        } else {
+            Cause::Differences(change).into()
+        }
     }
 }
 
@@ -67,20 +86,29 @@ impl WorkloadContext {
         if let Some(init) = change.reruns.first().filter(|_| self.is_lone_recreate()) {
             change.notes.push(format!("init container {init:?} runs again while the old version still does, although the strategy is Recreate"));
         }
-        if change.mode() == ChangeMode::Recreate {
-            return Method::Replace(Cause::Differences(change));
-        }
-        match self.native_cause(!change.restarts.is_empty(), obstacle) {
-            Some(cause) => Method::Replace(cause),
-            None => Method::InPlace(change),
-        }
+        let cause = self.native_cause(!change.restarts.is_empty(), obstacle);
+        cause
+            .filter(|_| change.reasons.is_empty())
+            .map_or_else(|| Arc::new(change).into(), Method::from)
     }
 
     pub fn change(&self, old: &Template, new: &Template) -> Change {
         // A restart of a template that was given up must not keep a pod from going back.
         let new =
             &if self.aborted().is_some() { with_restart_mark(new, Some(old)) } else { new.clone() };
-        classify(old, new, self.rules(), self.features)
+        classify_beside(old, new, self.rules(), self.features, &self.injected())
+    }
+
+    /// An abort has nothing to restore in a pod of that revision.
+    pub fn lacks_only_configuration(&self, revision: &str) -> bool {
+        let (keys, target) = (self.aborted_checksums(), self.target_template());
+        if keys.is_empty() {
+            return false;
+        }
+        let of_target = |key: &str| target.json()["metadata"]["annotations"][key].clone();
+        let checksums = Value::from_iter(keys.iter().map(|key| (key, of_target(key))));
+        let source = self.template(revision).map(|it| it.with_annotations(checksums));
+        source.is_some_and(|source| self.change(&source, target).mode() == ChangeMode::Unchanged)
     }
 
     /// Why a change that could go in place does not: it would add an outage that nobody asked for.
@@ -117,64 +145,6 @@ impl WorkloadContext {
         Some(Cause::Balancer(self.balancers.ignoring_ready(pod_labels)?.to_string()))
     }
 
-    /// Why this pod cannot take the values of `change`.
-    pub fn unprepared(&self, pod: &Pod, change: &Change) -> Option<Cause> {
-        let pending = pod.record.as_ref().filter(|_| pod.is_in_flight());
-        for value @ NewValue { container, slot, old, new } in &change.values {
-            let is_pending =
-                || pending.is_some_and(|it| it.values_left.contains(&slot.annotation(container)));
-            let can_take = |Container { settings, .. }: &Container| {
-                settings.is_prepared(slot)
-                    && (settings.has_value(slot, old)
-                        || settings.has_value(slot, new)
-                        || is_pending())
-            };
-            if !pod.container(container).is_some_and(can_take) && !self.claims_value(pod, value) {
-                return Some(Cause::OwnState(format!(
-                    "the pod was not prepared for a new {} of container {container:?}; only those that are created under the rule are",
-                    slot.path()
-                )));
-            }
-        }
-        None
-    }
-
-    /// Why this pod cannot take the restarts and values of `change`.
-    pub fn unfit(&self, pod: &Pod, change: &Change, clock: &Clock) -> Option<Cause> {
-        let pulls = self.policy.as_ref().is_some_and(|it| it.spec.pre_pull.is_enabled());
-        let unproven = |it: &Container| {
-            (!pulls && pod.has_foreign_digest(it)).then(|| record::unproven_digest(it))
-        };
-        let obstacle = |it| record::restart(pod, it, clock).obstacle().or(unproven(it));
-        let by_image = || keeping_their_image(pod, change).find_map(obstacle).map(Cause::OwnState);
-        self.unprepared(pod, change).or_else(by_image)
-    }
-
-    /// How many stand-ins a Deployment may have. By default it has its own surge, where that is all that keeps it at
-    /// full strength.
-    pub fn stand_in_surge(&self) -> usize {
-        let (workload, Some(policy)) = (&self.workload, &self.policy) else { return 0 };
-        let strategy = &policy.spec.update_strategy;
-        let rolls = workload.kind == Kind::Deployment && workload.strategy != OwnStrategy::Recreate;
-        let is_at_full_strength = strategy.max_unavailable.is_none()
-            && workload.replicas > 1
-            && workload.max_unavailable() == 0;
-        match strategy.max_surge {
-            _ if !rolls || self.is_manual() => 0,
-            Some(amount) => amount.rounded_up(workload.replicas.max(1)),
-            None if is_at_full_strength => workload.max_surge(),
-            None => 0,
-        }
-    }
-
-    /// For replacing pods. A policy that lets none go down lends its own to a workload that has none.
-    pub fn max_surge(&self) -> usize {
-        match self.workload.max_surge() {
-            0 if self.max_unavailable_with_surge() == 0 => self.stand_in_surge(),
-            own => own,
-        }
-    }
-
     /// Why a pod that was replaced for that cause could not be taken back.
     pub fn no_way_back(&self, cause: &Cause) -> Option<&'static str> {
         let workload = &self.workload;
@@ -200,48 +170,6 @@ impl WorkloadContext {
             || self.workload.allowed_recreate == Some(self.workload.template.fingerprint());
         in_place_only && !requested && !overridden()
     }
-
-    /// The user has asked for something that Kubernetes would not keep to while it replaces pods.
-    pub fn steers_replacements(&self, is_rollback: bool) -> bool {
-        let on_failure = self.policy.as_ref().map(|it| it.spec.on_failure);
-        self.holds_or_orders(is_rollback)
-            || (on_failure == Some(OnFailure::Rollback)
-                && self.workload.strategy != OwnStrategy::Recreate)
-    }
-
-    /// The user has a say in which pod gets the release when.
-    pub fn holds_or_orders(&self, is_rollback: bool) -> bool {
-        let Some(policy) = &self.policy else { return false };
-        let strategy = &policy.spec.update_strategy;
-        // Kubernetes would scale both versions of a paused Deployment, so a rollout is not handed over then.
-        let is_paused_midway = self.workload.paused && self.stored_driven_by() == DrivenBy::Pitstop;
-        let is_stopped = || self.is_manual() || self.is_paused_by_hand() || is_paused_midway;
-        match self.workload.strategy {
-            OwnStrategy::OnDelete => true,
-            OwnStrategy::Recreate => {
-                is_stopped() || ((strategy.holds() || self.has_steps_left()) && !is_rollback)
-            }
-            OwnStrategy::Rolling { .. } => {
-                let PolicySpec { topology, hooks, .. } = &policy.spec;
-                let is_staged = !policy.spec.effective_steps().is_empty()
-                    || topology.is_some()
-                    || !is_default(hooks);
-                is_stopped()
-                    || strategy.holds()
-                    || strategy.orders()
-                    || is_staged
-                    || policy.spec.workload_order.is_some()
-            }
-        }
-    }
-}
-
-pub fn keeping_their_image<'a>(
-    pod: &'a Pod,
-    change: &Change,
-) -> impl Iterator<Item = &'a Container> {
-    let names = change.rereads.iter().filter(|name| !change.images.contains(name));
-    names.filter_map(|name| pod.container(name))
 }
 
 pub fn forbidden(context: &WorkloadContext, cause: &Cause) -> String {
@@ -285,6 +213,7 @@ impl fmt::Display for Cause {
             Self::DisruptionBudget(name) => {
                 write!(f, "PodDisruptionBudget {name:?} allows no disruption even at full health")
             }
+            Self::NoGate(service) => write!(f, "{service} sends to them, and {NO_GATE}"),
             Self::UntriedPull(why) => write!(f, "pre-pull could not be tried: {why}"),
             Self::NewPod(why) | Self::OwnState(why) | Self::Fallback(why) => f.write_str(why),
         }

@@ -1,19 +1,21 @@
 //! Runs init containers again, as ephemeral containers, before a pod is drained. Those stay in its spec for good, so
 //! their names are the record of what has run: each has its number, its init container's index and what it was for.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::{
+    collections::BTreeMap,
+    ops::ControlFlow::{self, Break, Continue},
+};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::json;
 
-use super::{pods::Pods, refresh};
+use super::goal::Goal;
 use crate::{
     api::marks,
     change::Change,
-    rollout::{engine::Member, write::PodWrite},
     strategy::PodPhase,
     template::{Role, fingerprint, names_digest_of, same_image},
-    view::{Container, Pod, Rerun},
+    view::{Clock, Container, Pod, Rerun},
 };
 
 /// In a pod's life. Each adds to its spec, and leaves a stopped container on the node.
@@ -30,9 +32,9 @@ struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
-    fn of(pods: &Pods, pod: &'a Pod) -> Self {
+    fn of(goal: &Goal, pod: &'a Pod) -> Self {
         let made = pod.record.as_ref().map_or(0, |record| record.reruns);
-        let ending = fingerprint(&json!([pods.target_id(), first_runs(pod)]));
+        let ending = fingerprint(&json!([goal.id(), first_runs(pod)]));
         let unmade = pod.reruns.get(made..).unwrap_or_default();
         let count = unmade.iter().rev().take_while(|it| it.name.ends_with(&ending)).count();
         let (abandoned, own) = unmade.split_at(unmade.len() - count);
@@ -64,11 +66,11 @@ pub fn first_runs(pod: &Pod) -> String {
 }
 
 /// Why the pod may be between two versions, whichever one it is on.
-pub fn mishap(pods: &Pods, pod: &Pod) -> Option<String> {
+pub fn between_versions(goal: &Goal, pod: &Pod) -> Option<String> {
     if pod.reruns.is_empty() {
         return None;
     }
-    let (context, runs) = (pods.context, Runs::of(pods, pod));
+    let (context, runs) = (goal.workload?, Runs::of(goal, pod));
     let replaces = context.policy.as_ref().is_some_and(|it| it.spec.replace_after().is_some());
     if let Some(run) = runs.own.last().filter(|_| replaces)
         && let Some((code, _)) = run.exit.filter(|_| !has_succeeded(run))
@@ -78,7 +80,7 @@ pub fn mishap(pods: &Pods, pod: &Pod) -> Option<String> {
     }
     let has_left_something = |run: &Rerun| {
         let init = init_of(pod, run)?;
-        let writes = !context.target_template().written_volumes(init).is_empty();
+        let writes = !goal.template.written_volumes(init).is_empty();
         (writes || run.exit.is_none()).then_some(init)
     };
     if let Some(init) = runs.abandoned.iter().find_map(has_left_something) {
@@ -96,12 +98,12 @@ pub fn mishap(pods: &Pods, pod: &Pod) -> Option<String> {
 }
 
 /// Why the pod cannot take the reruns of `change`.
-pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
-    let (first, runs) = (change.reruns.first()?, Runs::of(pods, pod));
+pub(super) fn obstacle(goal: &Goal, pod: &Pod, change: &Change, clock: &Clock) -> Option<String> {
+    let (first, runs) = (change.reruns.first()?, Runs::of(goal, pod));
     let turn_began = pod.own_turn().map(|turn| turn.since);
-    let patience = pods.context.policy.as_ref().and_then(|it| it.spec.replace_after());
+    let patience = goal.workload?.policy.as_ref().and_then(|it| it.spec.replace_after());
     let is_overdue =
-        || turn_began.zip(patience).is_some_and(|(at, after)| pods.input.clock.elapsed(at, after));
+        || turn_began.zip(patience).is_some_and(|(at, after)| clock.elapsed(at, after));
     let unstarted =
         runs.own.last().filter(|it| it.exit.is_none()).and_then(|it| it.trouble.as_ref());
     let is_on_cri_o =
@@ -111,7 +113,7 @@ pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
             .into()
     } else if let Some(reason) = unstarted.filter(|_| is_overdue()) {
         format!("its ephemeral container stays in {reason}")
-    } else if pods.input.is_manual {
+    } else if goal.is_manual() {
         "the trigger is Manual".into()
     } else if pod.phase != PodPhase::Running {
         "the pod has not finished starting".into()
@@ -126,45 +128,49 @@ pub fn obstacle(pods: &Pods, pod: &Pod, change: &Change) -> Option<String> {
     Some(format!("init container {first:?} cannot run again: {why}"))
 }
 
-/// Continues once every init container has succeeded.
-pub fn run(pods: &Pods, member: &Member, change: &Change) -> ControlFlow<Option<PodWrite>> {
-    let (pod, clock, runs) = (member.pod, pods.input.clock, Runs::of(pods, member.pod));
+/// One more run of an init container, as an ephemeral container of that name.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub name: String,
+    pub init: String,
+    /// Absent if it is the init container's own.
+    pub image: Option<String>,
+    /// By annotation.
+    pub values: BTreeMap<String, String>,
+}
+
+/// Continues once every init container has succeeded, and until then breaks with the run that is due, if one is.
+pub fn next(goal: &Goal, pod: &Pod, change: &Change, clock: &Clock) -> ControlFlow<Option<Run>> {
+    let runs = Runs::of(goal, pod);
     let done = runs.own.iter().filter(|it| has_succeeded(it)).count();
     let Some(init) = change.reruns.get(done) else { return Continue(()) };
     let is_over = |it: &Rerun| it.exit.is_some_and(|(_, at)| clock.elapsed(at, RETRY));
-    if !runs.tries().iter().all(is_over) {
-        return Break(None);
-    }
-    if !refresh::is_over(pods, pod, change) {
-        return Break(None);
-    }
-    let Some(Container { index, .. }) = pod.container(init) else { return Break(None) };
+    let container = pod.container(init).filter(|_| runs.tries().iter().all(is_over));
+    let Some(Container { index, .. }) = container else { return Break(None) };
     let values = change.values.iter().filter(|it| it.container == *init);
-    let image =
-        pods.context.target_template().image(init).filter(|_| change.init_images.contains(init));
-    Break(Some(PodWrite::Rerun {
+    Break(Some(Run {
         name: format!("{}{}-{index}-{}", marks::RERUN_PREFIX, pod.reruns.len() + 1, runs.ending),
         init: init.clone(),
-        image: image.map(Into::into),
+        image: goal
+            .template
+            .image(init)
+            .filter(|_| change.init_images.contains(init))
+            .map(Into::into),
         values: values.map(|it| (it.slot.annotation(init), it.new.clone())).collect(),
     }))
 }
 
-fn turn_began(member: &Member) -> Timestamp {
-    member.copy.map(|turn| turn.since).unwrap_or_default()
-}
-
-/// In words that follow the pod's name.
-pub fn trouble(pods: &Pods, member: &Member) -> Option<String> {
-    let tries = member.pod.reruns.first().map(|_| Runs::of(pods, member.pod).tries())?;
-    let (last, deadline) = (tries.last()?, pods.context.workload.progress_deadline);
-    let init = init_of(member.pod, last)?;
+/// Why the pod's reruns do not succeed, in words that follow its name.
+pub fn failure(goal: &Goal, pod: &Pod, clock: &Clock) -> Option<String> {
+    let tries = pod.reruns.first().map(|_| Runs::of(goal, pod).tries())?;
+    let (last, deadline) = (tries.last()?, goal.workload?.workload.progress_deadline);
+    let (init, turn_began) = (init_of(pod, last)?, pod.own_turn().map(|turn| turn.since));
     let failed = tries.iter().rev().find_map(|it| Some((it, it.exit?.0)));
     let (run, what) = match (failed, &last.trouble) {
         (Some((run, code)), _) => (run, format!("exited with code {code}")),
         (None, Some(reason)) => (last, format!("is in {reason}")),
         (None, None)
-            if pods.input.clock.elapsed(last.started.unwrap_or(turn_began(member)), deadline) =>
+            if clock.elapsed(last.started.or(turn_began).unwrap_or_default(), deadline) =>
         {
             (last, "does not finish".into())
         }
