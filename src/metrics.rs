@@ -70,7 +70,7 @@ impl From<&Verdict> for ReviewResult {
 }
 
 fn label(hook: Hook) -> &'static str {
-    if hook == Hook::Mutate { "mutate" } else { "validate" }
+    if hook == Hook::Validate { "validate" } else { "mutate" }
 }
 
 fn added<C: Collector + Clone + 'static>(

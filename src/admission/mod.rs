@@ -47,9 +47,11 @@ impl Decision {
 
 pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
     let outcome = match (hook, &request.action) {
-        (Hook::Mutate, Action::CreatePod(pod)) => pod_create::review(request, pod, view),
+        (Hook::MutateFirst | Hook::Mutate, Action::CreatePod(pod)) => {
+            pod_create::review(hook, request, pod, view)
+        }
         (Hook::Validate, Action::CreatePod(_)) => Ok(echo::review(request, view)),
-        (Hook::Mutate, Action::UpdatePod { old, new }) => pod_update::keep_books(old, new, view),
+        (Hook::Mutate, Action::UpdatePod { old, new }) => pod_update::add_record(old, new, view),
         (Hook::Validate, Action::UpdatePod { old, new }) => {
             pod_update::gate(request, old, new, view)
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     freshness::{self, Freshness},
-    request::Request,
+    request::{Hook, Request},
     verdict::{Patch, Verdict},
     view::{Case, Outcome, View},
 };
@@ -24,7 +24,7 @@ use crate::{
     view::{Gate, Kind, OwnStrategy, Pod},
 };
 
-pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
+pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> Outcome {
     let is_mirror = pod.meta.owner.as_ref().is_some_and(|owner| owner.kind == "Node");
     // In a cluster the API server's selector decides, as it learns of a new label before the cache does.
     let is_disabled = view.driver.is_none() && !view.snapshot.is_enabled(&pod.meta.namespace);
@@ -33,8 +33,12 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
     }
 
     let (mut edit, upgrades) = (PodEdit::default(), view.snapshot.sidecars(&pod.meta.namespace));
+    let template = || {
+        let workload = view.snapshot.workload(&view.snapshot.controlling_workload(&pod.meta)?)?;
+        Some(workload.template.clone())
+    };
     if !pod.always_restarts {
-        sidecar::inject(&upgrades, pod, || request.manifest(), &mut edit);
+        sidecar::inject(&upgrades, pod, || request.manifest(), template, &mut edit);
         return Ok(Verdict::edit(edit));
     }
     let case = view.controllers_case(request, pod)?;
@@ -75,10 +79,12 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
     let pod = whole.as_ref().map_or(pod, |(_, pod)| pod);
     let manifest = || whole.as_ref().map_or_else(|| request.manifest(), |(it, _)| it.clone());
     sidecar::for_new_pod(&upgrades, pod, &mut edit);
-    sidecar::inject(&upgrades, pod, manifest, &mut edit);
-    if let Some(Case { key, context, .. }) = &case
-        && context.rules().iter().any(ChangeRule::prepares)
-    {
+    sidecar::inject(&upgrades, pod, manifest, template, &mut edit);
+    let preparing = case.as_ref().filter(|it| it.context.rules().iter().any(ChangeRule::prepares));
+    let is_gated = pod.meta.labels.contains_key(marks::GATED);
+    // Other injectors may need literal values. So the pod stays unlabelled, and the later webhook is called for it.
+    let is_put_off = preparing.is_some() && hook == Hook::MutateFirst && !is_gated;
+    if let Some(Case { key, context, .. }) = preparing.filter(|_| !is_put_off) {
         let restored_to =
             whole.as_ref().and_then(|_| edit.labels.get(marks::REVISION_HASH)?.as_deref());
         let own = restored_to.or(context.known_as(pod)).and_then(|id| context.template(id));
@@ -87,8 +93,8 @@ pub(super) fn review(request: &Request, pod: &Pod, view: &View) -> Outcome {
         }
         prepare(context, own.as_ref().unwrap_or(&context.workload.template), pod, &mut edit);
     }
-    edit.add_gate = pod.gate == Gate::Absent;
-    if !pod.meta.labels.contains_key(marks::GATED) {
+    edit.add_gate = pod.gate == Gate::Absent && !is_put_off;
+    if !is_gated && !is_put_off {
         edit.label(marks::GATED, Some("true"));
     }
     let Some((manifest, pod)) = whole else { return Ok(Verdict::edit(edit)) };
@@ -153,8 +159,10 @@ fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
     }
     let created_from = context.known_as(pod)?;
     let slot = context.slot(pod)?;
-    let recorded =
-        context.stored().filter(|_| context.aborted().is_none()).and_then(|it| it.slots.get(&slot));
+    let recorded = context
+        .stored()
+        .filter(|_| context.aborted().is_none())
+        .and_then(|it| it.versions.slots.get(&slot));
     let revision =
         recorded.or(case.plan.admission.completed.as_ref()).filter(|id| *id != created_from)?;
     // Not always the workload's template: a StatefulSet creates its lowest ordinals from an earlier one.

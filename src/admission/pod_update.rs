@@ -88,9 +88,9 @@ fn method_from(revision: &str, Case { context, plan, .. }: &Case) -> Option<Meth
 }
 
 /// Adds the record, and the rest of the change, so that one patch is one whole upgrade.
-pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
-    let has_books = new.record.is_some() && new.record != old.record;
-    let update = if has_books { None } else { read(old, new, view)? };
+pub(super) fn add_record(old: &Pod, new: &Pod, view: &View) -> Outcome {
+    let has_record = new.record.is_some() && new.record != old.record;
+    let update = if has_record { None } else { read(old, new, view)? };
     let Some(Update { case, containers, upgrade }) = update else { return Ok(Verdict::allow()) };
     let Some((change, target)) = upgrade.as_deref().zip(case.context.target()) else {
         return Ok(Verdict::edit(record::hotfix(old, containers.into_iter(), view.now)));
@@ -105,7 +105,7 @@ pub(super) fn keep_books(old: &Pod, new: &Pod, view: &View) -> Outcome {
         for resize in edit::resizes_left(old, record, &target.template) {
             if change.rereads.contains(&resize.container) && resize.key.bound() == "limits" {
                 for left in
-                    [&mut record.images_left, &mut record.rereads_left, &mut record.restarts_left]
+                    [&mut record.left.images, &mut record.left.rereads, &mut record.left.restarts]
                 {
                     left.insert(resize.container.clone());
                 }
@@ -147,9 +147,9 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
         });
     }
     // From the stored pod alone, so every replica agrees and the ledger's limit holds.
-    let has_leave = old.own_turn().is_some() || old.is_in_flight() || !old.healthy;
+    let may_restart = old.own_turn().is_some() || old.is_in_flight() || !old.healthy;
     if view.driver == Some(&request.user)
-        && (has_leave || old.open_turn().is_some() || request.dry_run)
+        && (may_restart || old.open_turn().is_some() || request.dry_run)
     {
         return Ok(Verdict::allow());
     }
@@ -159,7 +159,7 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
     let (name, governor, plan) = (&old.meta.name, case.context.governor(), case.plan);
 
     if upgrade.is_none() {
-        return Ok(if has_leave || plan.admission.room > 0 {
+        return Ok(if may_restart || plan.admission.room > 0 {
             Verdict::warn(format!(
                 "{} does not name this image; its next rollout will replace it",
                 case.key
@@ -171,8 +171,8 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
             ))
         });
     }
-    if has_leave
-        || (view.driver.is_none() && plan.report.line.standing(name).is_some_and(|it| it.is_next))
+    if may_restart
+        || (view.driver.is_none() && plan.report.line.position(name).is_some_and(|it| it.is_next))
     {
         return Ok(Verdict::allow());
     }
@@ -187,8 +187,8 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
 fn unmeant_restart<'a>(old: &'a Pod, new: &Pod) -> Option<&'a Container> {
     with_new_images(old, new).map(|(old, _)| old).find(|container| {
         let name = &container.name;
-        let [before, after] = [old, new].map(|pod| pod.record.as_ref()?.replaced.get(name));
-        let is_hotfix = new.record.as_ref().is_some_and(|it| it.hotfixed.contains(&**name));
+        let [before, after] = [old, new].map(|pod| pod.record.as_ref()?.runs.replaced.get(name));
+        let is_hotfix = new.record.as_ref().is_some_and(|it| it.unlike.hotfixed.contains(&**name));
         before == after || is_hotfix
     })
 }
@@ -220,7 +220,7 @@ fn tampering(old: &Pod, new: &Pod) -> Option<String> {
 }
 
 fn out_of_turn(pod: &str, governor: &str, Report { line, progress, .. }: &Report) -> String {
-    let place = line.standing(pod).map(|it| it.at);
+    let place = line.position(pod).map(|it| it.at);
     let standing = match place {
         Some(place) => format!("pod {pod:?} is {} in line under {governor}", ordinal(place + 1)),
         None => format!("pod {pod:?} is not in line under {governor}"),
@@ -231,9 +231,9 @@ fn out_of_turn(pod: &str, governor: &str, Report { line, progress, .. }: &Report
         }
         _ => String::new(),
     };
-    let next = line.next.first().and_then(|name| line.standing(name)).map(|it| it.at);
+    let next = line.next.first().and_then(|name| line.position(name)).map(|it| it.at);
     let outlook = match line.order[..line.released].get(next.unwrap_or(0)) {
-        _ if line.standing(pod).is_some_and(|it| it.is_next) => {
+        _ if line.position(pod).is_some_and(|it| it.is_next) => {
             "; its turn is being granted, so try again".into()
         }
         Some(first) if first.pod == pod => format!("; {}", progress.message),

@@ -97,7 +97,9 @@ pub(super) fn keep(set: &Revision, view: &View) -> Outcome {
     let context = &case.context;
     let is_needed = context.policy.is_some()
         && case.is_engaged()
-        && context.stored().is_some_and(|ledger| ledger.completed.as_ref() == Some(&set.id))
+        && context
+            .stored()
+            .is_some_and(|ledger| ledger.versions.completed.as_ref() == Some(&set.id))
         && context.applied().is_none_or(|applied| applied.id != set.id);
     if !is_needed {
         return Ok(Verdict::allow());

@@ -10,6 +10,8 @@ use crate::view::{ClusterPolicy, Kind, Meta, Pod, Policy, Revision, Sidecar, Wor
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hook {
+    /// For a new pod, ahead of the webhooks of meshes and other injectors.
+    MutateFirst,
     Mutate,
     Validate,
 }

@@ -45,7 +45,7 @@ impl Case<'_> {
         let target = self.context.target().map(|target| &target.id);
         self.plan.admission.driven_by == DrivenBy::Kubernetes
             && self.context.stored().is_some_and(|it| {
-                it.driven_by == DrivenBy::Kubernetes && it.target.as_ref() == target
+                it.driven_by == DrivenBy::Kubernetes && it.versions.target.as_ref() == target
             })
     }
 }

@@ -1,6 +1,6 @@
 //! What a SidecarUpgrade adds to the new pods that lack its containers.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
@@ -22,7 +22,7 @@ pub struct Inject {
     /// First, or Last by default: among the pod's containers, or for a native sidecar among its init containers.
     #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
-    /// Also mounts what the pod's own containers mount, at the same paths.
+    /// Also mounts what the pod's own containers mount, at the same paths, but no token and nothing of another injector's.
     #[serde(skip_serializing_if = "is_default")]
     pub share_volume_mounts: bool,
     /// Env vars to copy from the pod's own containers. One that is not there is left out.
@@ -70,13 +70,16 @@ pub struct Inject {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<AsInAPod>")]
     pub lifecycle: Option<Lifecycle>,
-    // These two are filled in from the spec's, so that a stored definition is whole.
+    // These three are filled in from the spec's, so that a stored definition is whole.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub volumes: Vec<Volume>,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub image_pull_secrets: Vec<LocalObjectReference>,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub pod_annotations: BTreeMap<String, String>,
 }
 
 impl Inject {

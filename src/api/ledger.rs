@@ -32,6 +32,94 @@ pub struct LedgerSpec {
     pub generation: i64,
     #[serde(rename = "stance")]
     pub driven_by: DrivenBy,
+    /// Since when a pod has been missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub missing_since: Option<Timestamp>,
+    /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
+    pub balancer: Option<String>,
+    /// Those that the driver has, for the command line to plan by.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub rights: super::Rights,
+    /// The templates in use, by revision, because Kubernetes may prune them. Only as many as fit.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub templates: BTreeMap<String, Arc<Value>>,
+    /// When to wake the workload's controller.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub nudges: Vec<Timestamp>,
+    #[serde(flatten)]
+    pub versions: Versions,
+    #[serde(flatten)]
+    pub grants: Grants,
+    #[serde(flatten)]
+    pub findings: TargetFindings,
+    #[serde(flatten)]
+    pub sets: SetState,
+    #[serde(flatten)]
+    pub order: OrderState,
+}
+
+// Which revision is which, and what has become of each release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Versions {
+    /// The revision that the stance is about.
+    pub target: Option<String>,
+    /// The last revision that every pod ran.
+    pub completed: Option<String>,
+    /// Those that were completed before it, newest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Vec<String>,
+    /// The latest releases, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<Release>,
+    /// How far the target's steps have come.
+    pub stage: Option<Stage>,
+    /// The revision of each ordinal or node that last ran another than the completed one.
+    #[serde(default)]
+    pub slots: BTreeMap<String, String>,
+}
+
+// The pods' shares of the budget.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grants {
+    /// The open turns, by pod UID.
+    #[serde(default)]
+    pub turns: BTreeMap<String, Grant>,
+    /// The turns that SidecarUpgrades hold in the same budget, by pod UID.
+    #[serde(default)]
+    pub sidecar_turns: BTreeMap<String, SidecarTurn>,
+    /// When each pod that went away in its turn did so, by UID, for a driver that still sees it.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub departed: BTreeMap<String, Timestamp>,
+}
+
+// What has been found out about the target.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetFindings {
+    /// What is known of the target's images, by namespace and node.
+    #[serde(default)]
+    pub pulls: Pulls,
+    /// What a new pod of the target would be, by the old revision that it was compared with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previews: BTreeMap<String, Preview>,
+    /// The pods that could not reach the target in place and are to be replaced, by UID.
+    #[serde(default)]
+    pub condemned: BTreeSet<String>,
+    /// Set once in place has failed for the target.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setback: Option<InPlaceFailure>,
+}
+
+// What only a Deployment's rollout has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetState {
     /// When a driver first saw this ledger Engaged, for a Deployment.
     #[schemars(with = "Option<String>")]
     pub seen_engaged: Option<Timestamp>,
@@ -42,72 +130,24 @@ pub struct LedgerSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub awaits_set: Option<Timestamp>,
-    /// Since when a pod has been missing.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<String>")]
-    pub missing_since: Option<Timestamp>,
-    /// The revision that the stance is about.
-    pub target: Option<String>,
-    /// The last revision that every pod ran.
-    pub completed: Option<String>,
-    /// Those that were completed before it, newest first.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub earlier: Vec<String>,
-    /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
-    pub balancer: Option<String>,
-    /// Those that the driver has, for the command line to plan by.
-    #[serde(default, skip_serializing_if = "super::is_default")]
-    pub rights: super::Rights,
-    /// Under a workloadOrder: the workload is in line to roll out.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub in_line: Option<InLine>,
-    /// Its group in that line, for while the workload is deleted without its pods and created again.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub group: Option<OrderGroup>,
-    /// The latest releases, oldest first.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub history: Vec<Release>,
-    /// How far the target's steps have come.
-    pub stage: Option<Stage>,
-    /// The open turns, by pod UID.
-    #[serde(default)]
-    pub turns: BTreeMap<String, Grant>,
-    /// The turns that SidecarUpgrades hold in the same budget, by pod UID.
-    #[serde(default)]
-    pub sidecar_turns: BTreeMap<String, SidecarTurn>,
-    /// What is known of the target's images, by namespace and node.
-    #[serde(default)]
-    pub pulls: Pulls,
-    /// What a new pod of the target would be, by the old revision that it was compared with.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub previews: BTreeMap<String, Preview>,
-    /// When each pod that went away in its turn did so, by UID, for a driver that still sees it.
-    #[serde(default)]
-    #[schemars(with = "BTreeMap<String, String>")]
-    pub departed: BTreeMap<String, Timestamp>,
-    /// The pods that could not reach the target in place and are to be replaced, by UID.
-    #[serde(default)]
-    pub condemned: BTreeSet<String>,
-    /// Set once in place has failed for the target.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub setback: Option<Setback>,
     /// The pods beyond a Deployment's size that cover for those that restart or are replaced, by UID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_ins: BTreeMap<String, StandIn>,
     /// How many of those there should be, and since when the last one has been awaited.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_ins_wanted: Option<Count>,
-    /// The revision of each ordinal or node that last ran another than the completed one.
-    #[serde(default)]
-    pub slots: BTreeMap<String, String>,
-    /// The templates in use, by revision, because Kubernetes may prune them. Only as many as fit.
-    #[serde(default)]
-    #[schemars(schema_with = "any_object")]
-    pub templates: BTreeMap<String, Arc<Value>>,
-    /// When to wake the workload's controller.
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    pub nudges: Vec<Timestamp>,
+}
+
+// The workload's part in a workloadOrder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OrderState {
+    /// Under a workloadOrder: the workload is in line to roll out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_line: Option<InLine>,
+    /// Its group in that line, for while the workload is deleted without its pods and created again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<OrderGroup>,
 }
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {
@@ -155,7 +195,7 @@ pub enum DrivenBy {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Setback {
+pub struct InPlaceFailure {
     /// What failed in place.
     pub why: String,
     /// It is not the release's fault, so every old pod is replaced. Until then one new pod is on trial.

@@ -50,6 +50,8 @@ pub const NUDGE: &str = "pitstop.dev/nudge";
 pub const SIZED: &str = "pitstop.dev/sized";
 /// Custom workload annotation: Pitstop has the partition, and this is what to give back.
 pub const PARTITION_HOLD: &str = "pitstop.dev/partition";
+/// Put before the name of the webhook configuration that is to be called first. They are called in the order of their names.
+pub const FIRST_PREFIX: &str = "00-";
 pub const FIELD_MANAGER: &str = "pitstop";
 /// The field manager of a dry run whose pod Pitstop's webhook is to hand back, and the field of the cause that has it.
 pub const ECHO: &str = "pitstop-echo";

@@ -27,8 +27,8 @@ pub use history::{Outcome, Release, ReleaseMethod};
 pub use hold::Hold;
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
-    DrivenBy, Duty, Grant, InLine, LedgerSpec, LedgerWorkload, OrderGroup, Pull, PullFailure,
-    Pulls, Setback, SidecarTurn, StandIn,
+    DrivenBy, Duty, Grant, InLine, InPlaceFailure, LedgerSpec, LedgerWorkload, OrderGroup,
+    OrderState, Pull, PullFailure, Pulls, SetState, SidecarTurn, StandIn,
 };
 pub use policy::{PrePull, RolloutSpec, *};
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};

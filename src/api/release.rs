@@ -124,7 +124,8 @@ pub struct Stage {
     #[serde(skip_serializing_if = "is_default")]
     pub digest: Option<String>,
     /// What pause and promote name. It is new even when an earlier template returns.
-    pub revision: String,
+    #[serde(rename = "revision")]
+    pub name: String,
     /// When this release began.
     #[schemars(with = "String")]
     pub since: Timestamp,

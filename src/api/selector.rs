@@ -43,6 +43,7 @@ pub enum Operator {
 }
 
 impl Selector {
+    /// kube's matching takes only a `BTreeMap` of its own strings, so it would copy each pod's labels in every plan.
     pub fn matches(&self, labels: &Labels) -> bool {
         let label = |key: &str| labels.get(key).map(ArcStr::as_str);
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))

@@ -49,6 +49,9 @@ pub struct SidecarSpec {
     /// Added to each pod that a container is injected into. They must exist in its namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
+    /// Added to each pod that a container is injected into, unless the pod has that key already.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pod_annotations: BTreeMap<String, String>,
     /// Here maxUnavailable counts across all matching pods, and is 1 by default.
     #[serde(skip_serializing_if = "is_default")]
     pub update_strategy: UpdateStrategy,

@@ -22,7 +22,7 @@ fn key(container: &Container, image: &str) -> String {
 }
 
 fn starts(record: Option<&Record>, container: &Container, image: &str, now: Timestamp) -> u32 {
-    let starts = record.and_then(|it| it.starts.get(&key(container, image)));
+    let starts = record.and_then(|it| it.runs.starts.get(&key(container, image)));
     starts.filter(|it| now.duration_since(it.at) < MEMORY).map_or(0, |it| it.count)
 }
 
@@ -34,7 +34,7 @@ pub fn note_start(record: &mut Record, container: &Container, image: &str, now: 
 
 /// The kubelet's own restarts count for the image that the container leaves.
 pub fn note_stop(record: &mut Record, container: &Container, now: Timestamp) {
-    record.starts.retain(|_, it| now.duration_since(it.at) < MEMORY);
+    record.runs.starts.retain(|_, it| now.duration_since(it.at) < MEMORY);
     let Container { image, state, .. } = container;
     let is_recent = state.running_since.is_none_or(|at| now.duration_since(at) < MEMORY);
     if state.trouble.is_some() && state.id.is_some() && !health::is_pull_failure(state) {
@@ -45,7 +45,7 @@ pub fn note_stop(record: &mut Record, container: &Container, now: Timestamp) {
 }
 
 fn add(record: &mut Record, container: &Container, image: &str, count: u32, now: Timestamp) {
-    let starts = record.starts.entry(key(container, image)).or_default();
+    let starts = record.runs.starts.entry(key(container, image)).or_default();
     *starts = Starts { count: starts.count.saturating_add(count), at: now };
 }
 

@@ -29,33 +29,37 @@ pub fn template(containers: &[SidecarContainer]) -> Template {
 /// Another webhook may have put a mirror in front of the image that was asked for, or pinned it to a digest.
 /// A hotfix stays until the next image is.
 pub fn lacks_image(pod: &Pod, wanted: &SidecarContainer) -> bool {
-    let Some((container, image)) = pod.lasting_container(&wanted.name).zip(wanted.image.as_ref())
+    let Some((container, image)) =
+        pod.long_running_container(&wanted.name).zip(wanted.image.as_ref())
     else {
         return false;
     };
-    let record = pod.record.as_ref().filter(|it| it.sidecars.get(&wanted.name) == Some(image));
+    let record =
+        pod.record.as_ref().filter(|it| it.unlike.sidecars.get(&wanted.name) == Some(image));
     let is_rewritten = container.image.rsplit('/').next() == image.rsplit('/').next()
         || container.image.contains('@');
     !container.has_image(image)
-        && record.is_none_or(|it| !is_rewritten && !it.hotfixed.contains(&wanted.name))
+        && record.is_none_or(|it| !is_rewritten && !it.unlike.hotfixed.contains(&wanted.name))
 }
 
 pub fn lacks_anything(pod: &Pod, wanted: &SidecarContainer) -> bool {
-    pod.lasting_container(&wanted.name).is_some_and(|Container { resources, settings, .. }| {
-        lacks_image(pod, wanted)
-            || wanted
-                .amounts()
-                .any(|(key, amount)| resources.get(key) != Quantity::from_json(&amount))
-            || wanted.args.as_ref().is_some_and(|args| !settings.has_args(args))
-            || wanted.env.iter().any(|it| !settings.has(Variable::of(it)))
-            || awaits_restart(pod, wanted)
-    })
+    pod.long_running_container(&wanted.name).is_some_and(
+        |Container { resources, settings, .. }| {
+            lacks_image(pod, wanted)
+                || wanted
+                    .amounts()
+                    .any(|(key, amount)| resources.get(key) != Quantity::from_json(&amount))
+                || wanted.args.as_ref().is_some_and(|args| !settings.has_args(args))
+                || wanted.env.iter().any(|it| !settings.has(Variable::of(it)))
+                || awaits_restart(pod, wanted)
+        },
+    )
 }
 
 /// The container has its new limit, and has yet to restart for it.
 fn awaits_restart(pod: &Pod, wanted: &SidecarContainer) -> bool {
     !pod.is_in_flight()
-        && pod.record.as_ref().is_some_and(|it| it.rereads_left.contains(&wanted.name))
+        && pod.record.as_ref().is_some_and(|it| it.left.rereads.contains(&wanted.name))
 }
 
 /// Judges the pods of one fleet. Those of a workload are alike, so it compares their templates once.
@@ -113,7 +117,7 @@ fn compare(
 ) -> Change {
     let mut sides = [pod.as_template(), pod.as_template()];
     for wanted in wanted {
-        let Some(container) = pod.lasting_container(&wanted.name) else { continue };
+        let Some(container) = pod.long_running_container(&wanted.name) else { continue };
         let [old, new] =
             sides.each_mut().map(|it| &mut it["spec"][container.role.list()][container.index]);
         if lacks_image(pod, wanted) {

@@ -87,7 +87,7 @@ impl WorkloadContext {
 
     /// The pod's template with its stale checksums blank, once a restart would give it the target's configuration.
     pub fn stale_template(&self, pod: &Pod) -> Option<Template> {
-        let keys = &pod.record.as_ref()?.stale_checksums;
+        let keys = &pod.record.as_ref()?.unlike.stale_checksums;
         if keys.is_empty() || !self.aborted_checksums().is_empty() {
             return None;
         }

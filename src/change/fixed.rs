@@ -190,8 +190,9 @@ fn memory_volume(old: &Template, new: &Template, change: &Change) -> Option<Diff
     let key = ResourceKey::MemoryLimit;
     let (container, _) = resized(new, change).find(|(_, it)| *it == key)?;
     let least_limit = |template: &Template| {
-        let lasting = template.containers().filter(|it| it.role != Role::Init);
-        let limits = lasting.filter_map(|it| Quantity::from_json(template.resource(it.name, key)?));
+        let long_running = template.containers().filter(|it| it.role != Role::Init);
+        let limits =
+            long_running.filter_map(|it| Quantity::from_json(template.resource(it.name, key)?));
         limits.fold(Quantity::ZERO, Quantity::saturating_add)
     };
     let least = least_limit(old).min(least_limit(new));

@@ -58,7 +58,10 @@ impl<'a> Goal<'a> {
             workload: Some(context),
             revision,
             direction: Direction::of(completed, target, is_in_window),
-            pulls: context.stored().filter(|it| it.target.as_deref() == target).map(|it| &it.pulls),
+            pulls: context
+                .stored()
+                .filter(|it| it.versions.target.as_deref() == target)
+                .map(|it| &it.findings.pulls),
         }
     }
 
@@ -91,7 +94,7 @@ impl<'a> Goal<'a> {
 
     /// The workload's ledger, if that is about this goal.
     pub fn ledger(&self) -> Option<&'a LedgerSpec> {
-        self.workload?.stored().filter(|ledger| ledger.target.as_deref() == self.id())
+        self.workload?.stored().filter(|ledger| ledger.versions.target.as_deref() == self.id())
     }
 
     pub fn pull_for(&self, pod: &Pod) -> Option<&'a Pull> {

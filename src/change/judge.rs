@@ -30,8 +30,8 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// `by_template` is how the pod's template gets to the goal's, and absent if it is that one. So is the result.
     pub fn method(&self, pod: &Pod, by_template: Option<Method>) -> Option<Method> {
-        let setback = self.goal.ledger().and_then(|it| it.setback.as_ref());
-        if self.goal.ledger().is_some_and(|it| it.condemned.contains(&pod.meta.uid)) {
+        let setback = self.goal.ledger().and_then(|it| it.findings.setback.as_ref());
+        if self.goal.ledger().is_some_and(|it| it.findings.condemned.contains(&pod.meta.uid)) {
             let why = health::resize_failure(pod).map(|why| format!("it {why}"));
             let why = why.or(setback.map(|it| it.why.clone()));
             return Some(
@@ -107,7 +107,7 @@ pub fn unprepared(pod: &Pod, change: &Change) -> Option<Cause> {
     let pending = pod.record.as_ref().filter(|_| pod.is_in_flight());
     let can_take = |NewValue { container, slot, old, new }: &&NewValue| {
         let is_pending =
-            || pending.is_some_and(|it| it.values_left.contains(&slot.annotation(container)));
+            || pending.is_some_and(|it| it.left.values.contains(&slot.annotation(container)));
         // Another webhook may have given the pod a value of its own.
         pod.container(container).is_some_and(|Container { settings, .. }| {
             settings.is_prepared(slot)
@@ -146,7 +146,7 @@ pub fn images_to_pull(goal: &Goal, pod: &Pod, change: Option<&Change>, clock: &C
     let is_new = |name: &str| {
         change.is_none_or(|it| it.images.iter().chain(&it.init_images).any(|it| it == name))
             || left
-                .is_some_and(|it| it.images_left.contains(name) && !it.restarts_left.contains(name))
+                .is_some_and(|it| it.left.images.contains(name) && !it.left.restarts.contains(name))
     };
     let mut images = Images::new();
     for name in goal.template.containers().map(|it| it.name).filter(|name| is_new(name)) {

@@ -87,9 +87,9 @@ pub(super) fn take_keys(
 /// What would keep new configuration from reaching the whole pod without a recreate.
 fn checksum_obstacle(comparison: &mut Comparison) -> Option<String> {
     let (template, of_init) = (comparison.new, follow_configuration(comparison));
-    let mut lasting = template.containers().filter(|it| it.role != Role::Init);
+    let mut long_running = template.containers().filter(|it| it.role != Role::Init);
     of_init.or_else(|| {
-        lasting.find_map(|container| {
+        long_running.find_map(|container| {
             let name = container.name;
             if !comparison.change.restarts.contains(name) {
                 return Some(format!(

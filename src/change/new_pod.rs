@@ -27,7 +27,7 @@ pub(super) fn following_a_tag<'a>(
     pod: &'a Pod,
     change: &'a Change,
 ) -> impl Iterator<Item = &'a Container> {
-    pod.lasting_containers().filter(
+    pod.long_running_containers().filter(
         move |Container { name, image, pulls_always, state, .. }| {
             *pulls_always
                 && !is_pinned(image)

@@ -36,11 +36,12 @@ impl WorkloadContext {
     pub fn with_other_images<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = &'a str> {
         pod.record.iter().flat_map(move |record| {
             let hotfixed = record
+                .unlike
                 .hotfixed
                 .iter()
                 .filter(move |name| self.claim(pod, name).is_none_or(|it| it.image.is_none()));
             let released =
-                record.sidecars.keys().filter(move |name| self.claim(pod, name).is_none());
+                record.unlike.sidecars.keys().filter(move |name| self.claim(pod, name).is_none());
             let differs = move |name: &&String| {
                 let images = pod.container(name).zip(self.target_template().image(name));
                 images.is_some_and(|(container, wanted)| !container.has_image(wanted))
@@ -59,7 +60,7 @@ impl WorkloadContext {
     }
 
     fn leave_out_claims(&self, pod: &Pod, change: &mut Arc<Change>) {
-        for Container { name, .. } in pod.lasting_containers() {
+        for Container { name, .. } in pod.long_running_containers() {
             let is_changed =
                 change.restarts.contains(&**name) || change.resizes.contains_key(&**name);
             let Some(claim) = is_changed.then(|| self.claim(pod, name)).flatten() else { continue };

@@ -40,7 +40,7 @@ pub fn inconclusive(goal: &Goal, preview: &Preview) -> Option<String> {
 impl<'a> Goal<'a> {
     /// Of the goal, beside that old revision.
     pub fn preview(&self, revision: &str) -> Option<&'a Preview> {
-        let preview = self.workload?.stored()?.previews.get(revision);
+        let preview = self.workload?.stored()?.findings.previews.get(revision);
         preview.filter(|it| Some(&*it.target) == self.id())
     }
 

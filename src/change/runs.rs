@@ -33,7 +33,7 @@ struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     fn of(goal: &Goal, pod: &'a Pod) -> Self {
-        let made = pod.record.as_ref().map_or(0, |record| record.reruns);
+        let made = pod.record.as_ref().map_or(0, |record| record.runs.reruns);
         let ending = fingerprint(&json!([goal.id(), first_runs(pod)]));
         let unmade = pod.reruns.get(made..).unwrap_or_default();
         let count = unmade.iter().rev().take_while(|it| it.name.ends_with(&ending)).count();
@@ -87,7 +87,7 @@ pub fn between_versions(goal: &Goal, pod: &Pod) -> Option<String> {
         return Some(format!("init container {init:?} has run for a change that was not made"));
     }
     // The kubelet may report a new sandbox only after the patch.
-    let at_patch = pod.record.as_ref()?.first_runs.as_ref();
+    let at_patch = pod.record.as_ref()?.runs.first_runs.as_ref();
     at_patch.filter(|it| **it != first_runs(pod))?;
     let has_run_another = |Container { image, state, .. }: &&Container| {
         let is_pinned = state.image_id.as_ref().is_some_and(|id| names_digest_of(image, id));

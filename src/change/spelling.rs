@@ -30,7 +30,7 @@ impl Restart {
 
 /// A number that no spelling of the container's images has had.
 pub fn next_spelling(pod: &Pod, container: &Container) -> u32 {
-    let restarts = pod.record.as_ref().and_then(|it| it.restarts.get(&container.name));
+    let restarts = pod.record.as_ref().and_then(|it| it.runs.restarts.get(&container.name));
     spelling_number(&container.image).max(restarts.copied().unwrap_or(0)).saturating_add(1)
 }
 
@@ -40,7 +40,7 @@ pub fn restart(pod: &Pod, container: &Container, clock: &Clock) -> Restart {
     // Until then, the status may be about the image before.
     let is_current =
         |old: &Instance| state.id != old.id && health::is_gone(pod, container, old, clock);
-    let is_told = record.and_then(|it| it.replaced.get(name)).is_none_or(is_current);
+    let is_told = record.and_then(|it| it.runs.replaced.get(name)).is_none_or(is_current);
     let image_id = state.image_id.as_deref().filter(|_| is_told && !health::is_pull_failure(state));
     let number = next_spelling(pod, container);
     let never =

@@ -8,7 +8,7 @@ use kube::Client;
 
 use crate::{
     api::{Progress, Steering, WorkloadStatus},
-    cluster::{self, Reach, Reading},
+    cluster::{self, ErrorKind, Reach, Reading},
     report::unlisted,
     rollout::{Plan, plan},
     snapshot::{Object, Resource, Snapshot},
@@ -59,8 +59,9 @@ impl Governor {
         for (resource, namespace) in places {
             match cluster::get(client, resource, namespace, name).await {
                 Ok(None) => {}
-                Err(kube::Error::Api(status))
-                    if status.code == 403 && (resource, kind) == (Resource::Sidecars, "") => {}
+                Err(error)
+                    if ErrorKind::of(&error) == ErrorKind::Forbidden
+                        && (resource, kind) == (Resource::Sidecars, "") => {}
                 found => {
                     let found = found?.as_ref().and_then(Self::of);
                     return Ok((found.context("the object is unreadable")?, None));

@@ -71,7 +71,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
                     kind: it.workload.kind,
                     namespace: namespace.clone(),
                     name: it.workload.name,
-                    releases: it.history,
+                    releases: it.versions.history,
                 }
             }),
         );

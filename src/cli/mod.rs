@@ -82,9 +82,6 @@ enum Command {
     Retry(steer::Arguments),
     /// Stop Pitstop and hand every workload back to Kubernetes
     HandBack(hand_back::Arguments),
-    /// The earlier name of hand-back. It asks for no confirmation
-    #[command(hide = true)]
-    Release(hand_back::Arguments),
     /// Print the completion script for a shell
     Completions { shell: Shell },
 }
@@ -189,9 +186,6 @@ pub fn run() -> ExitCode {
         Command::Assess(arguments) => assess::run(arguments, &common),
         Command::History(arguments) => history::run(arguments, &common),
         Command::HandBack(arguments) => hand_back::run(arguments, &common),
-        Command::Release(arguments) => {
-            hand_back::run(hand_back::Arguments { yes: true, ..arguments }, &common)
-        }
     };
     outcome.unwrap_or_else(|error| {
         note(format!("{error:#}"));

@@ -19,7 +19,7 @@ use crate::{
     api::{Hooks, Phase, Progress, RolloutSpec, Step, Topology},
     cluster::{Reach, Reading},
     manifests::Manifests,
-    rollout::{self, Line, Place, sidecar},
+    rollout::{self, Place, QueueReport, sidecar},
     snapshot::{Object, Resource, Snapshot},
     validate::{Injection, injections},
     view::{Kind, Pod, Sidecar, Summary, WorkloadKey},
@@ -207,7 +207,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 const GIVEN_ORDER: &str =
     "the order of its controller is not known, so the pods are listed as given";
 
-fn keep_given_order(line: &mut Line, given: impl Iterator<Item = Arc<Pod>>) {
+fn keep_given_order(line: &mut QueueReport, given: impl Iterator<Item = Arc<Pod>>) {
     let places: HashMap<_, _> =
         given.enumerate().map(|(index, pod)| (pod.meta.name.clone(), index)).collect();
     line.order.sort_by_key(|place| places.get(&*place.pod));
@@ -233,7 +233,7 @@ fn strays(snapshot: &Snapshot, pods: impl Iterator<Item = Arc<Pod>>) -> Vec<Roll
     let rollouts = by_owner.into_iter().map(|((namespace, kind, name), order)| {
         let message = format!("it is of an unknown kind, or not in the files; {GIVEN_ORDER}");
         let progress = Progress { message, pods: order.len() as u32, ..Progress::default() };
-        let line = Line { released: order.len(), order, ..Line::default() };
+        let line = QueueReport { released: order.len(), order, ..QueueReport::default() };
         describe(
             rollout::Report { line, max_unavailable: 1, progress, ..Default::default() },
             &kind,
@@ -346,7 +346,7 @@ fn text(report: &Report) -> Vec<String> {
 }
 
 /// Later batches assume that every pod is available again by then.
-fn table(line: &Line, max_unavailable: usize) -> Vec<String> {
+fn table(line: &QueueReport, max_unavailable: usize) -> Vec<String> {
     let width = line
         .order
         .iter()

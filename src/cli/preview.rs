@@ -26,7 +26,7 @@ pub(super) async fn overlay(
         let stored = snapshot.get(resource, namespace, name).cloned();
         let applied = match (object, stored) {
             (Object::Workload(workload), Some(_)) => {
-                match rehearse(client, resource, object.meta(), json).await {
+                match dry_run(client, resource, object.meta(), json).await {
                     Ok(applied) => {
                         applied.with_context(|| format!("cannot read {}", workload.key()))?
                     }
@@ -75,7 +75,7 @@ pub(super) async fn overlay(
 }
 
 /// A dry run fills in the API server's defaults, which would otherwise show as differences.
-async fn rehearse(
+async fn dry_run(
     client: &Client,
     resource: Resource,
     meta: &Meta,

@@ -89,7 +89,7 @@ async fn show(arguments: &Arguments, common: &Common) -> anyhow::Result<ExitCode
                 .into_iter()
                 .next()
                 .with_context(|| format!("no policy covers {key} any more"))?;
-            let whole = || standings(&Governor::Policy(policy.clone()), snapshot);
+            let whole = || positions(&Governor::Policy(policy.clone()), snapshot);
             return Ok(Report {
                 rollouts: of_workload(&policy, key, snapshot, Timestamp::now())
                     .map_or_else(whole, |it| vec![it]),
@@ -100,7 +100,7 @@ async fn show(arguments: &Arguments, common: &Common) -> anyhow::Result<ExitCode
             !governors.is_empty() || !arguments.watch,
             "there is no UpgradePolicy or SidecarUpgrade to watch"
         );
-        Ok(Report { rollouts: governors.iter().flat_map(|it| standings(it, snapshot)).collect() })
+        Ok(Report { rollouts: governors.iter().flat_map(|it| positions(it, snapshot)).collect() })
     };
     let mut screen = Screen::new(common.output, arguments.watch);
     let follow = async {
@@ -152,7 +152,7 @@ fn governors(snapshot: &Snapshot, namespace: &str, named: Option<&Governor>) -> 
     }
 }
 
-fn standings(governor: &Governor, snapshot: &Snapshot) -> Vec<Standing> {
+fn positions(governor: &Governor, snapshot: &Snapshot) -> Vec<Standing> {
     let (now, (resource, meta)) = (Timestamp::now(), governor.identity());
     let own = |progress: &Progress| Standing {
         kind: resource.names().1,

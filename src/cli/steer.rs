@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{Common, block_on, governor::Governor};
 use crate::{
     api::{Phase, Progress, Promotion, Reason, Steering, release_name},
-    cluster,
+    cluster::{self, ErrorKind},
 };
 
 /// For the status to show a release that was applied a moment ago.
@@ -128,7 +128,7 @@ async fn steer(
         .patch(&meta.name, &Default::default(), &Patch::Merge(patch))
         .await
     {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+        Err(error) if ErrorKind::of(&error) == ErrorKind::Conflict => Ok(None),
         outcome => Ok(outcome.map(|_| Some(outcomes))?),
     }
 }

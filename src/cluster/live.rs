@@ -3,7 +3,7 @@
 use futures::try_join;
 use kube::{Api, Client, Result, api::ListParams};
 
-use super::{Raw, api, api_at};
+use super::{Raw, api, api_at, error::ErrorKind};
 use crate::{
     snapshot::{Object, Resource, Server, Snapshot},
     view::{Workload, WorkloadKey, minor_version},
@@ -61,8 +61,9 @@ pub(super) async fn list_served(
     for api_version in resource.api_versions() {
         match list_pages(api_at(client, resource, api_version, namespace), resource, selector).await
         {
-            Err(kube::Error::Api(status))
-                if status.code == 404 && matches!(resource, Resource::Workloads(_)) => {}
+            Err(error)
+                if ErrorKind::of(&error) == ErrorKind::NotFound
+                    && matches!(resource, Resource::Workloads(_)) => {}
             outcome => return Ok(Some((api_version, outcome?))),
         }
     }
@@ -82,33 +83,71 @@ async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result
     }
 }
 
-/// Enough of a workload's pods to warn about.
-pub async fn sample_pods(client: &Client, workload: &Workload) -> Result<Vec<Object>> {
-    let params = ListParams::default().labels(&workload.selector.to_string()).limit(SAMPLE_SIZE);
-    let page = api(client, Resource::Pods, &workload.meta.namespace).list(&params).await?;
-    Ok(page.items.iter().filter_map(|raw| raw.read(Resource::Pods)).collect())
+/// What a review needs of the API server. The simulation has one of its own.
+pub trait Reader {
+    async fn read_one(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Object>>;
+    async fn read_all(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Object>>;
+    /// Enough of a workload's pods to warn about.
+    async fn sample_pods(&self, workload: &Workload) -> Result<Vec<Object>>;
+}
+
+impl Reader for Client {
+    async fn read_one(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Object>> {
+        get(self, resource, namespace, name).await
+    }
+
+    async fn read_all(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        list(self, resource, namespace, selector).await
+    }
+
+    async fn sample_pods(&self, workload: &Workload) -> Result<Vec<Object>> {
+        let params =
+            ListParams::default().labels(&workload.selector.to_string()).limit(SAMPLE_SIZE);
+        let page = api(self, Resource::Pods, &workload.meta.namespace).list(&params).await?;
+        Ok(page.items.iter().filter_map(|raw| raw.read(Resource::Pods)).collect())
+    }
 }
 
 /// The workload, and the node if one is named.
 pub async fn read_workload_only(
-    client: &Client,
+    client: &impl Reader,
     key: &WorkloadKey,
     node: Option<&str>,
 ) -> Result<[Option<Object>; 2]> {
     let node = async {
         match node {
-            Some(name) => get(client, Resource::Nodes, "", name).await,
+            Some(name) => client.read_one(Resource::Nodes, "", name).await,
             None => Ok(None),
         }
     };
-    Ok(try_join!(get(client, Resource::Workloads(key.kind), &key.namespace, &key.name), node)?
+    Ok(try_join!(client.read_one(Resource::Workloads(key.kind), &key.namespace, &key.name), node)?
         .into())
 }
 
 /// Adds all but the pods to a snapshot that has the workload itself, if it exists. Returns those of its pods that
 /// also match `pods`, a label selector.
 pub async fn read_workload(
-    client: &Client,
+    client: &impl Reader,
     key: &WorkloadKey,
     pods: Option<String>,
     snapshot: &mut Snapshot,
@@ -121,21 +160,21 @@ pub async fn read_workload(
         // Pods first: a grant is stored, and a set exists, before any pod shows it.
         let pods = match pods {
             Some(few) => {
-                list(client, Resource::Pods, namespace, &format!("{selector},{few}")).await?
+                client.read_all(Resource::Pods, namespace, &format!("{selector},{few}")).await?
             }
             None => Vec::new(),
         };
         let (revisions, ledger) = try_join!(
-            list(client, Resource::revisions_of(key.kind), namespace, &selector),
-            get(client, Resource::Ledgers, namespace, &workload.meta.uid),
+            client.read_all(Resource::revisions_of(key.kind), namespace, &selector),
+            client.read_one(Resource::Ledgers, namespace, &workload.meta.uid),
         )?;
         Ok((pods, revisions, ledger))
     };
     let ((pods, revisions, ledger), budgets, policies, namespace) = try_join!(
         owned,
-        list(client, Resource::Budgets, namespace, ""),
-        list(client, Resource::Policies, namespace, ""),
-        get(client, Resource::Namespaces, "", namespace),
+        client.read_all(Resource::Budgets, namespace, ""),
+        client.read_all(Resource::Policies, namespace, ""),
+        client.read_one(Resource::Namespaces, "", namespace),
     )?;
     let objects =
         revisions.into_iter().chain(ledger).chain(budgets).chain(policies).chain(namespace);

@@ -6,6 +6,7 @@
 mod cache;
 mod client;
 mod custom;
+mod error;
 mod follow;
 mod live;
 mod raw;
@@ -16,8 +17,11 @@ mod watch;
 
 pub use cache::Cache;
 pub use client::connect;
+pub use error::{
+    ErrorKind, creation, first_line, is_impossible, is_over_quota, lacks_service_account,
+};
 pub use follow::follow;
-pub use live::{describe_server, get, list, read_workload, read_workload_only, sample_pods};
+pub use live::{Reader, describe_server, get, list, read_workload, read_workload_only};
 pub use raw::{Raw, api, api_at};
 pub use reading::{Reach, Reading};
 pub use watch::events;

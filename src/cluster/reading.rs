@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use futures::future::{join_all, try_join_all};
 use kube::{Client, Result};
 
-use super::{Cache, api_at, describe_server, get, live::list_served, watch::mirror};
+use super::{
+    Cache, api_at, describe_server, error::ErrorKind, get, live::list_served, watch::mirror,
+};
 use crate::{
     snapshot::{Resource, Snapshot},
     view::Kind,
@@ -88,7 +90,7 @@ impl Reading {
         let mut this = Self::default();
         this.require(client, &Resource::OF_WORKLOADS, namespace).await?;
         match this.require(client, &[Resource::Policies], namespace).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            Err(error) if ErrorKind::of(&error) == ErrorKind::NotFound => {}
             outcome => {
                 outcome?;
                 this.add_if_allowed(client, Resource::ClusterPolicies, "").await?;
@@ -147,7 +149,7 @@ impl Reading {
         namespace: &str,
     ) -> Result<bool> {
         match self.require(client, &[resource], namespace).await {
-            Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Forbidden => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }

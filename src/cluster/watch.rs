@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Cache, Raw};
+use super::{Cache, Raw, error::ErrorKind};
 use crate::snapshot::{Object, Resource};
 
 /// A page is held whole as JSON, so this bounds the memory that a list takes.
@@ -40,10 +40,12 @@ where
 /// has yet to reach open and silent. So the watch starts over with a list.
 fn is_outage(error: &watcher::Error) -> bool {
     match error {
-        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.code >= 500,
+        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => {
+            matches!(ErrorKind::of_status(status), ErrorKind::Failed | ErrorKind::Busy)
+        }
         watcher::Error::WatchStartFailed(_) => true,
         // It is how the API server says that a version is too large.
-        watcher::Error::WatchError(status) => status.code == 504,
+        watcher::Error::WatchError(status) => ErrorKind::of_status(status) == ErrorKind::Busy,
         _ => false,
     }
 }

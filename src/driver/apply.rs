@@ -21,7 +21,7 @@ use crate::{
         LedgerSpec,
         marks::{self, FIELD_MANAGER},
     },
-    cluster::{self, Raw, api, api_at},
+    cluster::{self, ErrorKind, Raw, api, api_at},
     rollout::{Nudge, PartitionEdit, Write},
     snapshot::{Object, Resource},
     view::{Meta, Revision, Workload},
@@ -29,7 +29,7 @@ use crate::{
 
 pub(super) fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
     match outcome {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        Err(error) if ErrorKind::of(&error) == ErrorKind::NotFound => Ok(()),
         other => other.map(drop),
     }
 }
@@ -169,7 +169,7 @@ async fn scale(client: &Client, set: &Revision, body: Value) -> Result<Raw, Appl
         .await
     {
         // A failed test is all that makes this patch invalid.
-        Err(kube::Error::Api(status)) if status.code == 422 => Err(ApplyError::Stale),
+        Err(error) if ErrorKind::of(&error) == ErrorKind::Invalid => Err(ApplyError::Stale),
         outcome => Ok(outcome?),
     }
 }
@@ -192,7 +192,8 @@ async fn confirm_seen(
     let live = cluster::get(&driver.client, Resource::Pods, namespace, name)
         .await?
         .and_then(Object::into_pod);
-    let Some(live) = live.filter(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid))
+    let Some(live) =
+        live.filter(|pod| pod.is_live() && spec.grants.departed.contains_key(&pod.meta.uid))
     else {
         return Ok(());
     };
@@ -215,8 +216,8 @@ pub(super) async fn nudge(client: &Client, namespace: &str, target: &Nudge) -> k
         json!({"metadata": {map: {marks::NUDGE: Timestamp::now().as_millisecond().to_string()}}});
     match write_mark(client, resource, namespace, name, body).await {
         // The controller retries by itself in the end, so a refusal must not hold up the rest.
-        Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
-            tracing::debug!(namespace, name, status.message, "nudge refused");
+        Err(error) if !ErrorKind::of(&error).is_outage() => {
+            tracing::debug!(namespace, name, %error, "nudge refused");
             Ok(())
         }
         outcome => outcome.map(drop),

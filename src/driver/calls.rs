@@ -21,7 +21,7 @@ use crate::{
 };
 
 const MOST_IN_ALL: usize = 256;
-/// So that one rollout's pods cannot take every line.
+/// So that one rollout's pods cannot take every permit.
 const MOST_FOR_A_ROLLOUT: usize = 16;
 const REMEMBERED_FOR: Duration = Duration::from_mins(1);
 
@@ -29,24 +29,24 @@ type Answer = Result<(), String>;
 
 /// The pods that any rollout is calling, by UID.
 #[derive(Default)]
-pub(super) struct Lines(Arc<Mutex<HashSet<String>>>);
+pub(super) struct CallPermits(Arc<Mutex<HashSet<String>>>);
 
-struct Line {
-    lines: Lines,
+struct CallPermit {
+    call_permits: CallPermits,
     uid: String,
 }
 
-impl Lines {
-    fn open(&self, uid: &str) -> Option<Line> {
+impl CallPermits {
+    fn open(&self, uid: &str) -> Option<CallPermit> {
         let mut busy = self.0.lock();
         let is_free = busy.len() < MOST_IN_ALL && busy.insert(uid.into());
-        is_free.then(|| Line { lines: Self(self.0.clone()), uid: uid.into() })
+        is_free.then(|| CallPermit { call_permits: Self(self.0.clone()), uid: uid.into() })
     }
 }
 
-impl Drop for Line {
+impl Drop for CallPermit {
     fn drop(&mut self) {
-        self.lines.0.lock().remove(&self.uid);
+        self.call_permits.0.lock().remove(&self.uid);
     }
 }
 
@@ -119,8 +119,8 @@ impl Calls {
     }
 
     /// Starts the calls that `writes` need. None is queued, because its turn might be withdrawn while it waits:
-    /// a later plan asks again. Returns false if one found no line, since nothing may wake the loop for that.
-    pub fn send(&mut self, lines: &Lines, writes: &[Write]) -> bool {
+    /// a later plan asks again. Returns false if one got no permit, since nothing may wake the loop for that.
+    pub fn send(&mut self, call_permits: &CallPermits, writes: &[Write]) -> bool {
         self.latest.retain(|_, call| call.began.elapsed() < REMEMBERED_FOR);
         let mut wanted = Vec::new();
         for write in writes {
@@ -134,29 +134,29 @@ impl Calls {
         wanted.sort_by_key(|(last_called, ..)| *last_called);
 
         let running = self.latest.values().filter(|call| call.is_running()).count();
-        let mut had_lines = true;
+        let mut had_permits = true;
         for (_, pod, request, refusal_key) in
             wanted.into_iter().take(MOST_FOR_A_ROLLOUT.saturating_sub(running))
         {
-            let Some(line) = lines.open(&pod.meta.uid) else {
-                had_lines = false;
+            let Some(permit) = call_permits.open(&pod.meta.uid) else {
+                had_permits = false;
                 continue;
             };
-            let answer = self.spawn(line, pod.clone(), request.clone());
+            let answer = self.spawn(permit, pod.clone(), request.clone());
             let call =
                 Call { request, refusal_key, began: Instant::now(), answer, is_settled: false };
             self.latest.insert(pod.meta.uid.clone(), call);
         }
-        had_lines
+        had_permits
     }
 
     /// The call runs to its end even if the rollout does not, so that the next one cannot overtake it.
-    fn spawn(&self, line: Line, pod: Arc<Pod>, request: Request) -> Arc<OnceLock<Answer>> {
+    fn spawn(&self, permit: CallPermit, pod: Arc<Pod>, request: Request) -> Arc<OnceLock<Answer>> {
         let answer = Arc::new(OnceLock::new());
         let (slot, wake) = (answer.clone(), self.wake.clone());
         tokio::spawn(async move {
             let answer = request.send(&pod).await;
-            drop(line);
+            drop(permit);
             slot.get_or_init(|| answer);
             wake.notify_one();
         });
@@ -204,11 +204,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn rollouts_share_a_bounded_number_of_lines_and_one_for_each_pod() {
-        let lines = Lines::default();
-        let send = |pods| Calls::new(Arc::default()).send(&lines, &hooks(pods));
+    async fn rollouts_share_a_bounded_number_of_calls_and_one_for_each_pod() {
+        let call_permits = CallPermits::default();
+        let send = |pods| Calls::new(Arc::default()).send(&call_permits, &hooks(pods));
         assert!(send(0..100));
-        assert_eq!(lines.0.lock().len(), MOST_FOR_A_ROLLOUT);
+        assert_eq!(call_permits.0.lock().len(), MOST_FOR_A_ROLLOUT);
         assert!(!send(0..1));
         assert!((MOST_FOR_A_ROLLOUT..MOST_IN_ALL).all(|pod| send(pod..pod + 1)));
         assert!(!send(MOST_IN_ALL..MOST_IN_ALL + 1));
@@ -216,10 +216,10 @@ mod tests {
 
     #[tokio::test]
     async fn pods_that_keep_failing_leave_room_for_the_others() {
-        let (lines, writes) = (Lines::default(), hooks(0..MOST_FOR_A_ROLLOUT + 1));
+        let (call_permits, writes) = (CallPermits::default(), hooks(0..MOST_FOR_A_ROLLOUT + 1));
         let mut calls = Calls::new(Arc::default());
         for _ in 0..2 {
-            calls.send(&lines, &writes);
+            calls.send(&call_permits, &writes);
             while calls.latest.values().any(Call::is_running) {
                 calls.wake.notified().await;
             }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     api::{Rights, SeenConfigMap},
+    cluster::ErrorKind,
     template::Template,
     view::{ConfigMapUse, is_object_name},
 };
@@ -37,7 +38,7 @@ pub(super) async fn read(
             if is_object_name(&used.name) { api.get_opt(&used.name).await } else { Ok(None) };
         match answer {
             Ok(object) => seen.push(used.seen(object.map(|it| json!(it)).as_ref())),
-            Err(kube::Error::Api(status)) if status.code == 403 => seen.push(used.unread()),
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Forbidden => seen.push(used.unread()),
             Err(error) => return Err(error),
         }
     }

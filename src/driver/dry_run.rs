@@ -3,11 +3,10 @@
 use kube::{Api, Client, api::PostParams, core::Status};
 use serde_json::{Value, json};
 
-use super::error::{creation, first_line, is_over_quota};
 use crate::{
     api::{Creation, marks},
     change::Created,
-    cluster::{Raw, api},
+    cluster::{Raw, api, creation, first_line, is_over_quota, lacks_service_account},
     snapshot::Resource,
     template::{Template, items},
     view::Pod,
@@ -35,7 +34,14 @@ pub(super) type Answer = Result<Created, NotCreated>;
 pub(super) struct NotCreated {
     pub creation: Creation,
     pub message: String,
-    pub is_over_quota: bool,
+    pub lacks: Option<Lack>,
+}
+
+/// What the namespace does not have for the pod.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lack {
+    Quota,
+    ServiceAccount,
 }
 
 impl Controller {
@@ -60,16 +66,28 @@ impl Controller {
         template: &Template,
         field_manager: Option<String>,
     ) -> kube::Result<Answer> {
-        let params = PostParams { dry_run: true, field_manager };
-        match self.pods.create(&params, &Raw::new(&manifest(template.json(), &self.like))?).await {
-            Ok(pod) => Ok(Ok(Created::new(&json!(pod)))),
-            Err(kube::Error::Api(status)) => Ok(echoed(&status).ok_or_else(|| NotCreated {
-                creation: creation(&status),
-                message: first_line(&status),
-                is_over_quota: is_over_quota(&status),
-            })),
-            Err(error) => Err(error),
-        }
+        create(&self.pods, &manifest(template.json(), &self.like), field_manager).await
+    }
+}
+
+/// Has the API server make the pod, and store nothing. The outer error is for one that does not answer.
+pub(super) async fn create(
+    pods: &Api<Raw>,
+    pod: &Value,
+    field_manager: Option<String>,
+) -> kube::Result<Answer> {
+    match pods.create(&PostParams { dry_run: true, field_manager }, &Raw::new(pod)?).await {
+        Ok(pod) => Ok(Ok(Created::new(&json!(pod)))),
+        Err(kube::Error::Api(status)) => Ok(echoed(&status).ok_or_else(|| NotCreated {
+            creation: creation(&status),
+            message: first_line(&status),
+            lacks: if is_over_quota(&status) {
+                Some(Lack::Quota)
+            } else {
+                lacks_service_account(&status).then_some(Lack::ServiceAccount)
+            },
+        })),
+        Err(error) => Err(error),
     }
 }
 

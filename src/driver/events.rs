@@ -29,6 +29,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_WRITE: Duration = Duration::from_secs(5);
 const MOST_WAITING: usize = 200;
 
+/// kube's own would give a second event of one reason the first one's note for six minutes, such as the cause of an
+/// earlier `Blocked`, and it cannot name an event about an object with a long name.
 pub(super) struct Recorder {
     identity: String,
     waiting: mpsc::Sender<Event>,

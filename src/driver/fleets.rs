@@ -90,7 +90,7 @@ async fn pass(
     });
     let wake_at = if trials.is_empty() { work.wake_at } else { Some(Timestamp::now()) };
     let trials = join_all(trials.into_iter().map(|trial| trials::run(&driver.client, trial)));
-    writer.questions.ask(&driver.desk, &work.questions, &fleet.answers, None);
+    writer.questions.ask(&driver.provider_permits, &work.questions, &fleet.answers, None);
     let pods = fleet.groups.iter().map(|group| group.pods.len()).sum();
     let conditions =
         status::conditions(&upgrade.meta, &upgrade.status.conditions, &status.progress);

@@ -187,6 +187,8 @@ async fn check_namespace(
 
 async fn remove_webhooks(client: &Client, name: &str) -> kube::Result<()> {
     let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let first = format!("{}{name}", marks::FIRST_PREFIX);
+    unless_gone(mutating.delete(&first, &DeleteParams::default()).await)?;
     unless_gone(mutating.delete(name, &DeleteParams::default()).await)?;
     let validating = Api::<ValidatingWebhookConfiguration>::all(client.clone());
     unless_gone(validating.delete(name, &DeleteParams::default()).await)

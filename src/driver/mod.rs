@@ -15,9 +15,10 @@ mod events;
 mod fleets;
 mod gates;
 mod hand_back;
-mod lanes;
+mod http;
 mod lease;
 mod pacing;
+mod permits;
 mod pod_call;
 mod pod_write;
 mod preview;
@@ -25,6 +26,7 @@ mod provider;
 mod puller;
 mod questions;
 mod quota;
+mod refusals;
 mod shared;
 mod status;
 mod tasks;
@@ -41,6 +43,7 @@ use tokio::sync::watch;
 
 pub use hand_back::{HandedBack, Installation, foresee, hand_back};
 pub use lease::Lease;
+pub use refusals::RefusalLog;
 
 use crate::cluster::Cache;
 use shared::Driver;
@@ -54,15 +57,15 @@ pub async fn drive(
 ) {
     let (recorder, events) = events::recorder(client.clone(), identity);
     let providers = cache.read().snapshot.server.as_ref().and_then(|it| it.providers.clone());
-    let desk = questions::Desk::new(providers.unwrap_or_default());
+    let provider_permits = questions::ProviderPermits::new(providers.unwrap_or_default());
     let driver = Arc::new(Driver {
         client,
         cache,
         leads,
         recorder,
-        lines: Default::default(),
-        lanes: Default::default(),
-        desk,
+        call_permits: Default::default(),
+        write_permits: Default::default(),
+        provider_permits,
     });
     tokio::join!(
         worker::supervise(&driver),

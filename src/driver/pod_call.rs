@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, time::Duration};
 
 use axum::http::{Method, Request, header};
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
+use super::http;
 use crate::{api::HttpMethod, change::ReloadTarget, view::Pod};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,7 +38,7 @@ async fn send(
         .header(header::CONTENT_LENGTH, body.len())
         .body(body)
         .map_err(|error| error.to_string())?;
-    let client = Client::builder(TokioExecutor::new()).build_http();
+    let client = http::shared().map_err(|error| error.to_string())?;
     let answer = tokio::time::timeout(TIMEOUT, client.request(request)).await;
     let status =
         answer.map_err(|_| "no answer in time")?.map_err(|error| error.to_string())?.status();

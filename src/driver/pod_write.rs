@@ -36,11 +36,11 @@ pub(super) async fn write_pod(
     };
     let delete = async || Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left());
     Ok(Some(match write {
-        PodWrite::Mark { turn, gate_open, rehearsal } => {
-            if let Some(rehearsal) = rehearsal {
+        PodWrite::Mark { turn, gate_open, dry_run } => {
+            if let Some(dry_run) = dry_run {
                 let is_own_turn = turn.as_ref().is_none_or(|turn| turn.sidecar.is_none());
                 let is_in_a_set = pod.meta.owner.as_ref().is_some_and(|it| it.kind == "ReplicaSet");
-                rehearse(pods, pod, rehearsal, is_own_turn && is_in_a_set).await?;
+                dry_run_edit(pods, pod, dry_run, is_own_turn && is_in_a_set).await?;
             }
             mark(turn.as_ref(), *gate_open).await?
         }
@@ -116,7 +116,7 @@ async fn resize(
 }
 
 /// A pod that `moves` to another ReplicaSet is written to as a whole in the end, whatever the change.
-async fn rehearse(
+async fn dry_run_edit(
     pods: &Api<Raw>,
     pod: &Pod,
     edit: &PodEdit,
@@ -126,7 +126,7 @@ async fn rehearse(
     let answer = patch(pods, pod, edit, route, params().dry_run()).await?;
     // Pitstop's own webhook refuses this too, but it fails open.
     let patched = answer.read(Resource::Pods).and_then(Object::into_pod);
-    let rewritten = pod.lasting_containers().find(|it| {
+    let rewritten = pod.long_running_containers().find(|it| {
         let after = patched.as_ref().and_then(|patched| patched.container(&it.name));
         !edit.images.contains_key(&*it.name) && after.is_some_and(|after| after.image != it.image)
     });

@@ -7,14 +7,13 @@ use serde_json::json;
 use super::{
     bodies::{self, params},
     config_maps,
-    dry_run::{Answer, Controller, NotCreated},
-    error::first_line,
+    dry_run::{Answer, Controller, Lack, NotCreated},
     quota,
 };
 use crate::{
     api::{Creation, Preview, Rights},
     change::{Change, Created, Difference},
-    cluster::api,
+    cluster::{api, first_line},
     rollout::{PodEdit, engine::record},
     snapshot::Resource,
     template::Template,
@@ -101,7 +100,9 @@ impl DryRuns<'_> {
     /// The pod of `template`, even if a quota was all that refused it in `answer`.
     async fn past_quota(&self, answer: Answer, template: &Template) -> kube::Result<Answer> {
         match answer {
-            Err(refusal) if refusal.is_over_quota => self.controller.echo(template).await,
+            Err(refusal) if refusal.lacks == Some(Lack::Quota) => {
+                self.controller.echo(template).await
+            }
             answer => Ok(answer),
         }
     }
@@ -152,15 +153,15 @@ impl DryRuns<'_> {
         let Self { like, change, target, .. } = self;
         let (labels, annotations) = (change.labels.clone(), change.annotations.clone());
         let mut edit = PodEdit { labels, annotations, ..PodEdit::default() };
-        let mut books = Record::default();
+        let mut record = Record::default();
         for name in &change.images {
-            record::note_replacement(&mut books, like.container(name)?, Timestamp::now());
+            record::note_replacement(&mut record, like.container(name)?, Timestamp::now());
             edit.images.insert(name.clone(), target.image(name)?.into());
         }
         if edit.images.is_empty() {
             return None;
         }
-        let mut body = bodies::edit(like, &PodEdit { record: Some(books), ..edit });
+        let mut body = bodies::edit(like, &PodEdit { record: Some(record), ..edit });
         body["metadata"].as_object_mut()?.remove("resourceVersion");
         let pods = api(self.client, Resource::Pods, &like.meta.namespace);
         let answer =

@@ -1,21 +1,19 @@
 //! The requests that go to the providers of an analysis.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use axum::{
     body::{Body, to_bytes},
     http::{HeaderMap, HeaderName, HeaderValue, Request, header},
 };
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use rustls::{
-    ClientConfig, RootCertStore,
-    crypto::aws_lc_rs,
+    RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use serde::Deserialize;
 
+use super::http;
 use crate::{
     api::{LONGEST_SENT_QUERY, Labels, Providers},
     rollout::Question,
@@ -64,19 +62,13 @@ async fn send(
         None => (provider.url.clone(), "application/json", serde_json::to_string(facts)?),
     };
     let mut request = Request::post(url).header(header::CONTENT_TYPE, kind).body(body)?;
-    let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.into() };
+    let mut roots = None;
     if let Some(folder) = &provider.folder {
-        read_secret(folder, request.headers_mut(), &mut roots)
+        roots = read_secret(folder, request.headers_mut())
             .await
             .context("the provider's Secret is unusable")?;
     }
-    let tls = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-    let client = Client::builder(TokioExecutor::new()).build(connector);
+    let client = roots.map_or_else(http::shared, http::trusting)?;
     let response = client.request(request).await.context("the provider is unreachable")?;
     let status = response.status().as_u16();
     if check.query.is_none() {
@@ -90,12 +82,12 @@ async fn send(
     Ok(Finding::Number(number(answer)?))
 }
 
-/// At each call, so that a new token counts at once.
+/// At each call, so that a new token counts at once. Returns the authorities to trust, if the Secret has its own.
 async fn read_secret(
     folder: &Path,
     headers: &mut HeaderMap,
-    roots: &mut RootCertStore,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<RootCertStore>> {
+    let mut own_roots = None;
     let (mut entries, mut is_empty) = (tokio::fs::read_dir(folder).await?, true);
     while let Some(entry) = entries.next_entry().await? {
         let key = entry.file_name().to_string_lossy().into_owned();
@@ -104,7 +96,7 @@ async fn read_secret(
         };
         if key == "ca.crt" {
             let pem = text().await?;
-            *roots = RootCertStore::empty();
+            let roots = own_roots.insert(RootCertStore::empty());
             roots.add_parsable_certificates(
                 CertificateDer::pem_slice_iter(pem.as_bytes()).flatten(),
             );
@@ -125,7 +117,7 @@ async fn read_secret(
         is_empty = false;
     }
     ensure!(!is_empty, "it is missing, or has none of ca.crt, token and header.NAME");
-    Ok(())
+    Ok(own_roots)
 }
 
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use super::error::ApplyError;
 use crate::{
     api::marks,
     change::Images,
-    cluster::{Raw, api},
+    cluster::{ErrorKind, Raw, api},
     rollout::PULLER_CONTAINER,
     snapshot::Resource,
     template::{Quantity, items},
@@ -25,11 +25,9 @@ pub(super) struct Puller<'a> {
 
 impl Puller<'_> {
     pub async fn create(&self, client: &Client) -> Result<(), ApplyError> {
-        self.send(client).await.map_err(|error| match &error {
+        self.send(client).await.map_err(|error| match ErrorKind::of(&error) {
             // A refusal would give the pull up, which a busy API server is no reason for.
-            kube::Error::Api(status) if [503, 504].contains(&status.code) => {
-                ApplyError::Unreachable(error)
-            }
+            ErrorKind::Busy => ApplyError::Unreachable(error),
             _ => error.into(),
         })
     }
@@ -51,7 +49,7 @@ impl Puller<'_> {
         let mut manifest = self.manifest(&target["spec"], &json!(ranges.items));
         match pods.create(&Default::default(), &Raw::new(&manifest)?).await {
             // A webhook may give that account's pods a token, and most registries need no account.
-            Err(kube::Error::Api(status)) if [400, 403, 422].contains(&status.code) => {
+            Err(error) if ErrorKind::of(&error).is_refusal() => {
                 manifest["spec"]["serviceAccountName"].take();
                 manifest["spec"]["securityContext"]["runAsUser"].take();
                 pods.create(&Default::default(), &Raw::new(&manifest)?).await.map(drop)

@@ -19,16 +19,16 @@ const MOST_AT_ONCE: usize = 16;
 
 /// What all the rollouts share.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct ProviderPermits {
     providers: Arc<Providers>,
-    lines: BTreeMap<String, Arc<Semaphore>>,
+    permits: BTreeMap<String, Arc<Semaphore>>,
 }
 
-impl Desk {
+impl ProviderPermits {
     pub fn new(providers: Arc<Providers>) -> Self {
-        let lines =
+        let permits =
             providers.keys().map(|name| (name.clone(), Semaphore::new(MOST_AT_ONCE).into()));
-        Self { lines: lines.collect(), providers }
+        Self { permits: permits.collect(), providers }
     }
 }
 
@@ -51,7 +51,7 @@ impl Questions {
     /// `namespace` has the labels of a workload's.
     pub fn ask(
         &mut self,
-        desk: &Desk,
+        provider_permits: &ProviderPermits,
         questions: &[Question],
         known: &Answers,
         namespace: Option<Labels>,
@@ -63,12 +63,16 @@ impl Questions {
             }
             let slot = Arc::new(OnceLock::new());
             self.asked.insert(name.clone(), slot.clone());
-            let line = desk.lines.get(&question.check.provider).cloned();
-            let (providers, question, wake, namespace) =
-                (desk.providers.clone(), question.clone(), self.wake.clone(), namespace.clone());
+            let permits = provider_permits.permits.get(&question.check.provider).cloned();
+            let (providers, question, wake, namespace) = (
+                provider_permits.providers.clone(),
+                question.clone(),
+                self.wake.clone(),
+                namespace.clone(),
+            );
             tokio::spawn(async move {
-                let _permit = match &line {
-                    Some(line) => line.acquire().await.ok(),
+                let _permit = match &permits {
+                    Some(permits) => permits.acquire().await.ok(),
                     None => None,
                 };
                 let finding = provider::ask(&providers, &question, namespace.as_ref()).await;

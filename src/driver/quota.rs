@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::template::Quantity;
+use crate::{cluster::ErrorKind, template::Quantity};
 
 /// `refusal` names the first quota that is full. A resize is no concern here, since the API server charges that itself.
 pub(super) async fn allows_a_successor(
@@ -14,7 +14,7 @@ pub(super) async fn allows_a_successor(
 ) -> kube::Result<bool> {
     let api = Api::<ResourceQuota>::namespaced(client.clone(), namespace);
     let quotas = match api.list(&Default::default()).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => return Ok(false),
+        Err(error) if ErrorKind::of(&error) == ErrorKind::Forbidden => return Ok(false),
         answer => answer?.items,
     };
     // OpenShift has quotas that span namespaces, and they are not among these.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kube::Client;
 use tokio::sync::watch;
 
-use super::{calls::Lines, events::Recorder, lanes::Lanes, questions::Desk};
+use super::{
+    calls::CallPermits, events::Recorder, permits::WritePermits, questions::ProviderPermits,
+};
 use crate::cluster::Cache;
 
 pub(super) struct Driver {
@@ -13,7 +15,7 @@ pub(super) struct Driver {
     pub cache: Arc<Cache>,
     pub leads: watch::Receiver<bool>,
     pub recorder: Recorder,
-    pub lines: Lines,
-    pub lanes: Lanes,
-    pub desk: Desk,
+    pub call_permits: CallPermits,
+    pub write_permits: WritePermits,
+    pub provider_permits: ProviderPermits,
 }

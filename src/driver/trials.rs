@@ -1,12 +1,13 @@
 //! Makes the dry runs of a SidecarUpgrade's injected containers.
 
 use jiff::Timestamp;
-use kube::{Client, api::PostParams};
+use kube::Client;
 use serde_json::Value;
 
-use super::error::first_line;
+use super::dry_run::{self, Lack, NotCreated};
 use crate::{
-    cluster::{Raw, api},
+    api::Creation,
+    cluster::api,
     rollout::sidecar::{Trial, TrialPod},
     snapshot::{Resource, TrialOutcome, Tried},
 };
@@ -49,37 +50,32 @@ async fn outcome(client: &Client, trial: &Trial) -> Result<TrialOutcome, String>
 }
 
 async fn answer(client: &Client, trial: &Trial, pod: &TrialPod) -> Result<Answer, String> {
-    let Some(why) = refusal(client, trial, &pod.with).await? else { return Ok(Answer::Accepted) };
+    let Some(with) = refusal(client, trial, &pod.with).await? else { return Ok(Answer::Accepted) };
+    let why = without_name(with.message);
     Ok(match refusal(client, trial, &pod.without).await? {
         None => Answer::RefusedForThem(why),
         // A quota is asked last, so all else has passed.
-        Some(_) if why.contains("exceeded quota") => Answer::Accepted,
+        Some(_) if with.lacks == Some(Lack::Quota) => Answer::Accepted,
         Some(_) => Answer::RefusedAnyway(why),
     })
 }
 
-async fn refusal(client: &Client, trial: &Trial, pod: &Value) -> Result<Option<String>, String> {
-    let params = PostParams { dry_run: true, field_manager: None };
-    let create =
-        async { api(client, Resource::Pods, &trial.key.0).create(&params, &Raw::new(pod)?).await };
-    let status = match create.await {
-        Ok(_) => return Ok(None),
-        Err(kube::Error::Api(status)) => status,
-        Err(error) => return Err(error.to_string()),
-    };
-    let is_early =
-        trial.is_new_namespace && status.message.contains("error looking up service account");
-    if is_early
-        || status.code >= 500
-        || [401, 429].contains(&status.code)
-        || status.message.contains("status unknown for quota")
-    {
-        return Err(first_line(&status));
+async fn refusal(
+    client: &Client,
+    trial: &Trial,
+    pod: &Value,
+) -> Result<Option<NotCreated>, String> {
+    let answer = dry_run::create(&api(client, Resource::Pods, &trial.key.0), pod, None).await;
+    let Err(refusal) = answer.map_err(|error| error.to_string())? else { return Ok(None) };
+    let is_early = trial.is_new_namespace && refusal.lacks == Some(Lack::ServiceAccount);
+    if is_early || refusal.creation == Creation::Unavailable {
+        Err(refusal.message)
+    } else {
+        Ok(Some(refusal))
     }
-    Ok(Some(without_name(first_line(&status))))
 }
 
-/// The pod has a new one each time, and the status should not change with it.
+/// The pod has a new name each time, and the status should not change with it.
 fn without_name(message: String) -> String {
     let Some((before, rest)) = message.split_once("\"pitstop-trial-") else { return message };
     format!("{before}{}", rest.split_once('"').map_or(rest, |(_, after)| after.trim_start()))

@@ -9,8 +9,8 @@ use super::{
     apply,
     error::ApplyError,
     events,
-    lanes::Place,
     pacing::{Pacing, Pass},
+    permits::WritePermit,
     shared::Driver,
     tasks::Tasks,
     writer::Writer,
@@ -35,8 +35,8 @@ struct Worker {
     /// The one that the writer's refusals are about.
     template: Template,
     /// It is kept for as long as each plan has something to write.
-    place: Option<Place>,
-    /// In the last pass that had a lane.
+    permit: Option<WritePermit>,
+    /// In the last pass that had a permit.
     has_failed: bool,
 }
 
@@ -61,7 +61,7 @@ async fn run(driver: Arc<Driver>, key: WorkloadKey, wake: Arc<Notify>) {
         writer: Writer::new(&wake),
         wake,
         template: Template::default(),
-        place: None,
+        permit: None,
         has_failed: false,
     };
     loop {
@@ -93,9 +93,9 @@ impl Worker {
             self.template = rollout.context.target_template().clone();
             rollout.context.copy_templates();
             let context = &rollout.context;
-            rollout.refusals = self
-                .writer
-                .refusals(|uid| context.stored().is_some_and(|it| it.turns.contains_key(uid)));
+            rollout.refusals = self.writer.refusals(|uid| {
+                context.stored().is_some_and(|it| it.grants.turns.contains_key(uid))
+            });
             rollout.answers = self.writer.questions.answers();
             let mut plan = plan(&rollout, Timestamp::now());
             plan.basis.note_governor(policies.first());
@@ -108,7 +108,7 @@ impl Worker {
         }
         let wake_at = planned.as_ref().and_then(|(_, work)| work.wake_at);
         let pods = planned.as_ref().map_or(0, |(rollout, _)| rollout.pods.len());
-        let place = self.place.take();
+        let permit = self.permit.take();
         if !is_leader {
             return Pass { failed: false, wake_at, pods };
         }
@@ -116,8 +116,9 @@ impl Worker {
             && !work.writes.is_empty()
         {
             let is_under_way = rollout.context.stored_driven_by() == DrivenBy::Pitstop;
-            let place = place.unwrap_or_else(|| driver.lanes.join(is_under_way, self.wake.clone()));
-            if !self.place.insert(place).may_write() {
+            let permit = permit
+                .unwrap_or_else(|| driver.write_permits.join(is_under_way, self.wake.clone()));
+            if !self.permit.insert(permit).may_write() {
                 // One that cannot start is failing, and not just waiting.
                 let failed = match work.meanwhile.as_ref().filter(|_| !self.has_failed) {
                     Some(write) => !send_aside(&driver, write).await,
@@ -135,7 +136,7 @@ impl Worker {
                 driver.cache.read().snapshot.get(Resource::Namespaces, "", &key.namespace).cloned();
             let labels = namespace.map(|it| it.meta().labels.clone()).unwrap_or_default();
             self.writer.questions.ask(
-                &driver.desk,
+                &driver.provider_permits,
                 &work.questions,
                 &rollout.answers,
                 Some(labels),
@@ -157,7 +158,7 @@ impl Worker {
         }
         self.has_failed = !applied;
         if !applied {
-            self.place = None;
+            self.permit = None;
         }
         let poll = awaited.first().map(|_| Timestamp::now() + ORPHAN_POLL);
         Pass {
@@ -170,7 +171,7 @@ impl Worker {
 
 /// Returns whether it was stored.
 async fn send_aside(driver: &Driver, write: &Write) -> bool {
-    let Some(_place) = driver.lanes.aside() else { return false };
+    let Some(_permit) = driver.write_permits.aside() else { return false };
     apply::apply(driver, write).await.is_ok()
 }
 

@@ -1,24 +1,26 @@
 //! Sends a plan's writes, and remembers which were refused.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::sync::Notify;
 
-use super::{apply, calls::Calls, error::ApplyError, events, questions::Questions, shared::Driver};
+use super::{
+    apply, calls::Calls, error::ApplyError, events, questions::Questions, refusals::RefusalLog,
+    shared::Driver,
+};
 use crate::{
-    rollout::{PodWrite, Write},
-    snapshot::{Refusal, RefusalKind},
-    view::WATCH_LAG,
+    rollout::Write,
+    snapshot::{RefusalKind, Refusals},
 };
 
 const CONCURRENT_WRITES: usize = 16;
 
-/// It lasts for one target. What it remembers, another driver finds out anew.
+/// It lasts for one target.
 pub(super) struct Writer {
-    refusals: BTreeMap<String, Refusal>,
+    refusals: RefusalLog,
     calls: Calls,
     pub questions: Questions,
 }
@@ -27,21 +29,15 @@ impl Writer {
     /// `wake` is notified when a call to a pod ends.
     pub fn new(wake: &Arc<Notify>) -> Self {
         Self {
-            refusals: BTreeMap::new(),
+            refusals: RefusalLog::default(),
             calls: Calls::new(wake.clone()),
             questions: Questions::new(wake.clone()),
         }
     }
 
-    /// Outside a turn a refusal only paces the retries, and must not count towards a later turn's fallback.
-    /// A hook's stays while the hook is tried again, because the status quotes it.
-    pub fn refusals(&mut self, has_turn: impl Fn(&str) -> bool) -> BTreeMap<String, Refusal> {
-        self.refusals.retain(|key, it| {
-            has_turn(key)
-                || Timestamp::now().duration_since(it.first) < WATCH_LAG
-                || self.calls.awaits_hook(key)
-        });
-        self.refusals.clone()
+    /// A hook's refusal stays while the hook is tried again, because the status quotes it.
+    pub fn refusals(&mut self, has_turn: impl Fn(&str) -> bool) -> Refusals {
+        self.refusals.current(|key| has_turn(key) || self.calls.awaits_hook(key), Timestamp::now())
     }
 
     /// Returns whether nothing needs a retry. It waits for the API server, but never for a pod.
@@ -51,7 +47,7 @@ impl Writer {
         about: &ObjectReference,
         writes: &[Write],
     ) -> bool {
-        let had_lines = self.calls.send(&driver.lines, writes);
+        let had_permits = self.calls.send(&driver.call_permits, writes);
         let due: Vec<_> =
             writes.iter().filter_map(|write| Some((write, self.calls.answer(write)?))).collect();
         let due = &due;
@@ -70,27 +66,19 @@ impl Writer {
             if matches!(outcome, Ok(()) | Err(ApplyError::Refused(..))) {
                 self.calls.settle(write);
             }
-            match (outcome, write.refusal_key()) {
-                (Ok(()), key) => {
-                    key.and_then(|key| self.refusals.remove(&key));
+            match outcome {
+                Ok(()) => {
+                    self.refusals.note_success(write);
                     events::announce_write(&driver.recorder, about, write);
                 }
-                (Err(ApplyError::Stale), _) => {}
-                (Err(ApplyError::Refused(kind, message)), Some(key)) => {
-                    let latest = Timestamp::now();
-                    // A hook's own timeout counts from the pod's turn, so only its latest failure matters.
-                    let is_hook = matches!(write, Write::Pod(_, write) if matches!(**write, PodWrite::Hook { .. }));
-                    let first = match self.refusals.get(&key) {
-                        Some(earlier) if !is_hook && earlier.kind == kind => earlier.first,
-                        _ => latest,
-                    };
-                    self.refusals.insert(key, Refusal { kind, message, first, latest });
-                }
-                (Err(error), _) => {
+                Err(ApplyError::Stale) => {}
+                Err(ApplyError::Refused(kind, message))
+                    if self.refusals.note_refusal(write, kind, &message, Timestamp::now()) => {}
+                Err(error) => {
                     tracing::warn!(namespace = about.namespace, kind = about.kind, name = about.name, %error, "write failed");
                 }
             }
         }
-        all_applied && had_lines
+        all_applied && had_permits
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    rollout::{Line, Place},
+    rollout::{Place, QueueReport},
     view::{Clock, Gate, Pod, health},
 };
 
@@ -39,7 +39,7 @@ pub struct Row {
 
 /// In upgrade order. `within` is the namespace that the plan's pod names leave out.
 pub fn pod_rows(
-    line: &Line,
+    line: &QueueReport,
     pods: &[Arc<Pod>],
     pullers: &[Arc<Pod>],
     within: &str,

@@ -14,7 +14,7 @@ pub mod sidecar;
 pub mod workload;
 mod write;
 
-pub use engine::{Line, PULLER_CONTAINER, Place, Report};
+pub use engine::{PULLER_CONTAINER, Place, QueueReport, Report};
 pub use workload::{Admission, Plan, Plans, Share};
 pub use write::{
     Addition, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,

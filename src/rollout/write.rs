@@ -130,7 +130,7 @@ pub enum PodWrite {
     Mark {
         turn: Option<Turn>,
         gate_open: Option<bool>,
-        rehearsal: Option<PodEdit>,
+        dry_run: Option<PodEdit>,
     },
     Edit(PodEdit),
     Resize(Vec<ResourceEdit>),
@@ -162,11 +162,11 @@ impl PodWrite {
     }
 
     pub fn open_gate() -> Self {
-        Self::Mark { turn: None, gate_open: Some(true), rehearsal: None }
+        Self::Mark { turn: None, gate_open: Some(true), dry_run: None }
     }
 
     pub fn close_gate() -> Self {
-        Self::Mark { turn: None, gate_open: Some(false), rehearsal: None }
+        Self::Mark { turn: None, gate_open: Some(false), dry_run: None }
     }
 
     /// Ends whatever turn the pod is in and puts it back in service, if it needs that.
@@ -174,7 +174,7 @@ impl PodWrite {
         let turn = pod.open_turn().map(|turn| Turn { open: false, ..turn.clone() });
         let gate_open = matches!(pod.gate, Gate::Unset | Gate::Closed).then_some(true);
         let is_needed = pod.is_live() && (turn.is_some() || gate_open.is_some());
-        is_needed.then_some(Self::Mark { turn, gate_open, rehearsal: None })
+        is_needed.then_some(Self::Mark { turn, gate_open, dry_run: None })
     }
 
     /// For a pod in flight whose change will not be finished. Its set would start the old version beside the new.
@@ -191,7 +191,7 @@ impl PodWrite {
 
     /// A refusal of this write is a refusal of the upgrade.
     pub fn tries_the_change(&self) -> bool {
-        !matches!(self, Self::Mark { rehearsal: None, .. })
+        !matches!(self, Self::Mark { dry_run: None, .. })
     }
 }
 
@@ -280,7 +280,7 @@ impl PodEdit {
 pub struct Question {
     /// Its query has the variables filled in.
     pub check: Check,
-    pub facts: Facts,
+    pub facts: CheckFacts,
     pub about: String,
     pub at: Timestamp,
 }
@@ -288,7 +288,7 @@ pub struct Question {
 /// What an HTTP provider is sent.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Facts {
+pub struct CheckFacts {
     pub check: String,
     pub kind: String,
     pub workload: String,

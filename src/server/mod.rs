@@ -2,6 +2,7 @@
 
 mod authority;
 mod limits;
+pub mod live_review;
 mod reviewer;
 mod routes;
 mod secret;

@@ -41,6 +41,7 @@ pub(super) fn webhooks(reviewer: Reviewer, ready: Arc<AtomicBool>) -> Router {
         })
     };
     Router::new()
+        .route("/mutate-first", route(Hook::MutateFirst))
         .route("/mutate", route(Hook::Mutate))
         .route("/validate", route(Hook::Validate))
         .fallback(async || {

@@ -22,7 +22,8 @@ use super::{
     tls::{Callers, Tls},
 };
 use crate::{
-    cluster,
+    api::marks,
+    cluster::{self, ErrorKind},
     driver::Installation,
     metrics::{Certificate, METRICS},
 };
@@ -34,11 +35,11 @@ const SPREADING: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 struct Keeper {
-    name: String,
     hosts: Vec<String>,
     secret_name: String,
     secrets: Api<Secret>,
-    configurations: [Api<DynamicObject>; 2],
+    /// Each with its name.
+    configurations: [(Api<DynamicObject>, String); 3],
     /// The bundle that the configurations were last seen to have, and since when.
     trusted: Option<(String, Instant)>,
 }
@@ -54,14 +55,19 @@ pub(super) async fn follow(
         hosts: vec![format!("{name}.{namespace}.svc")],
         secret_name: format!("{name}-tls"),
         secrets: Api::namespaced(client.clone(), &namespace),
-        configurations: ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(
-            |kind| {
-                let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind);
-                Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
-            },
-        ),
+        configurations: [("Mutating", marks::FIRST_PREFIX), ("Mutating", ""), ("Validating", "")]
+            .map(|(kind, prefix)| {
+                let kind = GroupVersionKind::gvk(
+                    "admissionregistration.k8s.io",
+                    "v1",
+                    &format!("{kind}WebhookConfiguration"),
+                );
+                (
+                    Api::all_with(client.clone(), &ApiResource::from_gvk(&kind)),
+                    format!("{prefix}{name}"),
+                )
+            }),
         trusted: None,
-        name,
     };
     let serving = keeper.reconcile().await?;
     let tls = Tls::new(callers, serving.certificate.as_bytes(), serving.key.as_bytes())?;
@@ -70,19 +76,19 @@ pub(super) async fn follow(
 }
 
 fn is_conflict(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
+    error.downcast_ref().map(ErrorKind::of) == Some(ErrorKind::Conflict)
 }
 
 impl Keeper {
     async fn keep(mut self, tls: Tls, mut serving: Credentials) {
         let named = |name: &str| Config::default().fields(&format!("metadata.name={name}"));
-        let [mutating, validating] = self
+        let configurations = self
             .configurations
             .clone()
-            .map(|api| cluster::events(api, named(&self.name)).map(drop));
+            .map(|(api, name)| Box::pin(cluster::events(api, named(&name)).map(drop)));
         let secret = cluster::events(self.secrets.clone(), named(&self.secret_name)).map(drop);
         let mut changes =
-            pin!(stream::select(secret, stream::select(mutating, validating)).ready_chunks(16));
+            pin!(stream::select(secret, stream::select_all(configurations)).ready_chunks(16));
         loop {
             let left = serving
                 .due_at()
@@ -125,7 +131,7 @@ impl Keeper {
     async fn step(&mut self) -> anyhow::Result<Option<Credentials>> {
         // These are read first, so that a bundle older than theirs can never be written over them.
         let configurations =
-            try_join_all(self.configurations.iter().map(|api| api.get_opt(&self.name))).await?;
+            try_join_all(self.configurations.iter().map(|(api, name)| api.get_opt(name))).await?;
         let (name, now) = (&self.secret_name, Timestamp::now());
         let Some(secret) = self
             .secrets
@@ -151,10 +157,10 @@ impl Keeper {
 
         self.trusted.take_if(|(bundle, _)| *bundle != stored.bundle);
         // A configuration that does not exist, yet or any more, is left at that.
-        for (api, configuration) in self.configurations.iter().zip(configurations) {
+        for ((api, name), configuration) in self.configurations.iter().zip(configurations) {
             if let Some(patch) = configuration.and_then(|it| trusting(&it, &stored.bundle)) {
                 self.trusted = None;
-                api.patch(&self.name, &Default::default(), &patch)
+                api.patch(name, &Default::default(), &patch)
                     .await
                     .context("cannot fill in a caBundle")?;
             }

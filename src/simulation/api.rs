@@ -41,15 +41,31 @@ impl World {
         if self.staging.is_down || (!is_policy && !self.stored.is_enabled(NAMESPACE)) {
             return Ok(request.action);
         }
+        let is_new_pod = matches!(request.action, Action::CreatePod(_));
+        let first = if is_new_pod { Hook::MutateFirst } else { Hook::Mutate };
+        self.mutate(first, &mut request)?;
+        if is_new_pod && !request.meta().labels.contains_key(marks::GATED) {
+            self.mutate(Hook::Mutate, &mut request)?;
+        }
+        let verdict = self.review(Hook::Validate, &request);
+        self.heed(verdict.warnings, verdict.denial)?;
+        if self.is_eventful && self.rng.u8(..20) == 0 {
+            Err(Failure::Transient)
+        } else {
+            Ok(request.action)
+        }
+    }
+
+    fn mutate(&mut self, hook: Hook, request: &mut Request) -> Result<(), Failure> {
         if let Action::CreatePod(pod) = &request.action
             && let Some(spec) = self.staging.specs.get(&pod.meta.uid)
         {
             request.review = json!({"request": {"object": spec}}).to_string().into();
         }
         if !self.staging.is_scripted && self.rng.u8(..10) == 0 {
-            self.review(Hook::Mutate, &request);
+            self.review(hook, request);
         }
-        let verdict = self.review(Hook::Mutate, &request);
+        let verdict = self.review(hook, request);
         verdict.patch.iter().for_each(|patch| self.patch_spec(patch, &request.action));
         match (verdict.patch, &mut request.action) {
             (Some(Patch::Pod(edit)), Action::CreatePod(pod)) => {
@@ -69,14 +85,10 @@ impl World {
             }
             _ => {}
         }
-        self.heed(verdict.warnings, verdict.denial)?;
-        let verdict = self.review(Hook::Validate, &request);
-        self.heed(verdict.warnings, verdict.denial)?;
-        if self.is_eventful && self.rng.u8(..20) == 0 {
-            Err(Failure::Transient)
-        } else {
-            Ok(request.action)
+        if let Action::CreatePod(pod) = &mut request.action {
+            self.follow_spec(Arc::make_mut(pod));
         }
+        self.heed(verdict.warnings, verdict.denial)
     }
 
     fn heed(&mut self, warnings: Vec<String>, denial: Option<Denial>) -> Result<(), Failure> {
@@ -176,7 +188,9 @@ impl World {
         match write {
             Write::Ledger { workload, stored, spec, presumed_gone, nudge } => {
                 let mut alive = presumed_gone.iter().filter_map(|name| self.pod(name));
-                if alive.any(|pod| pod.is_live() && spec.departed.contains_key(&pod.meta.uid)) {
+                if alive
+                    .any(|pod| pod.is_live() && spec.grants.departed.contains_key(&pod.meta.uid))
+                {
                     return None;
                 }
                 let owner = self
@@ -198,11 +212,18 @@ impl World {
                 if self.is_checked() {
                     self.note_ledger(ledger.as_deref(), spec, planned);
                 }
-                let turns: Vec<_> =
-                    spec.turns.values().map(|it| (&it.pod, it.serial, &it.revision)).collect();
+                let turns: Vec<_> = spec
+                    .grants
+                    .turns
+                    .values()
+                    .map(|it| (&it.pod, it.serial, &it.revision))
+                    .collect();
                 self.note(format_args!(
                     "{replica}: ledger {:?} {:?} -> {:?} {turns:?} {:?}",
-                    spec.driven_by, spec.completed, spec.target, spec.slots
+                    spec.driven_by,
+                    spec.versions.completed,
+                    spec.versions.target,
+                    spec.versions.slots
                 ));
                 let meta =
                     ledger.map_or_else(|| self.new_meta(&workload.meta.uid), |it| it.meta.clone());
@@ -249,7 +270,7 @@ impl World {
                 let mut stored = stored.cloned()?.into_ledger()?;
                 let preview = self.preview(&old.1, target);
                 self.note(format_args!("{replica}: previews {} beside {}", target.id, old.0));
-                Arc::make_mut(&mut stored).spec.previews.insert(old.0.clone(), preview);
+                Arc::make_mut(&mut stored).spec.findings.previews.insert(old.0.clone(), preview);
                 Some(self.put(Object::Ledger(stored)))
             }
             Write::CreateSet(seen) => {
@@ -337,11 +358,11 @@ impl World {
         let (mut pod, at) = (Pod::clone(&old), self.now);
         let stamped = |turn: &Turn| Box::new(Turn { at, ..turn.clone() });
         match write {
-            PodWrite::Mark { turn, gate_open, rehearsal } => {
-                if let Some(edit) = rehearsal {
-                    let mut rehearsed = pod.clone();
-                    apply_edit(&mut rehearsed, edit);
-                    self.admit_elsewhere(&rehearsed)?;
+            PodWrite::Mark { turn, gate_open, dry_run } => {
+                if let Some(edit) = dry_run {
+                    let mut tried = pod.clone();
+                    apply_edit(&mut tried, edit);
+                    self.admit_elsewhere(&tried)?;
                 }
                 pod.turn = turn.as_ref().map(stamped).or(pod.turn);
                 pod.gate =

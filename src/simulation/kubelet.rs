@@ -177,6 +177,8 @@ impl World {
                 },
                 None => self.start(pod, container),
             }
+        } else if restarts_for_its_resize(container) {
+            self.start(pod, container)
         } else if let Some(trouble) = conduct.trouble() {
             ContainerState { trouble: Some(trouble.into()), ..stopped }
         } else if container.role == Role::Init && conduct == Conduct::Serves {
@@ -379,4 +381,10 @@ fn is_due_to_start(Container { image, state, .. }: &Container, conduct: Conduct)
 fn waits_for_init(pod: &Pod, container: &Container) -> bool {
     let mut earlier = pod.containers.iter().take_while(|it| it.name != container.name);
     earlier.any(|it| it.role == Role::Init && !it.state.ready)
+}
+
+fn restarts_for_its_resize(Container { outline, resources, state, .. }: &Container) -> bool {
+    state.running_since.is_some()
+        && state.resources.as_ref() != Some(resources)
+        && outline.as_ref().is_some_and(|it| it.contains("RestartContainer"))
 }

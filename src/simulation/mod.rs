@@ -14,6 +14,7 @@ mod kubelet;
 mod nodes;
 mod registry;
 mod replica;
+mod reviewer;
 mod scenarios;
 mod script;
 mod specs;

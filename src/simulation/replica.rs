@@ -4,18 +4,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    Guard,
-    world::{Watcher, World},
-};
+use super::world::{Watcher, World};
 use crate::{
-    admission::{
-        Action, Decision, FreshPods, Freshness, Hook, Request, Verdict, View, review,
-        review_unconfirmed,
-    },
-    api::{SidecarStatus, marks},
+    api::SidecarStatus,
     rollout::{Plans, Write, plan, sidecar},
-    snapshot::{Object, Resource, Rollout, Snapshot},
+    snapshot::{Fleet, Object, Resource, Rollout, Snapshot, TrialOutcome, Tried},
     view::Sidecar,
 };
 
@@ -59,6 +52,22 @@ impl Replica {
     fn deliver(&mut self, now: Timestamp, until: impl FnMut(Resource) -> Timestamp) {
         if !self.watcher.deliver(now, until).is_empty() {
             self.stale_from = self.stale_from.min(now);
+        }
+    }
+}
+
+/// Every dry run of an injected container is accepted at once.
+pub fn plan_fleet(mut fleet: Fleet, now: Timestamp) -> sidecar::FleetPlan {
+    loop {
+        let plan = sidecar::plan(&fleet, now);
+        if plan.trials.is_empty() {
+            return plan;
+        }
+        for trial in plan.trials {
+            fleet.trials.insert(
+                trial.key,
+                Tried { version: trial.version, at: now, outcome: TrialOutcome::Accepted },
+            );
         }
     }
 }
@@ -116,7 +125,7 @@ impl World {
     }
 
     /// Plans if the last plan has been out of date for `delay`. The writes of an earlier one may still be on their way.
-    fn replan(&mut self, index: usize, delay: SignedDuration) {
+    pub(super) fn replan(&mut self, index: usize, delay: SignedDuration) {
         let (now, replica) = (self.now, &mut self.replicas[index]);
         if now - delay < replica.stale_from {
             return;
@@ -141,7 +150,7 @@ impl World {
             return;
         }
         for upgrade in &rollout.context.sidecars {
-            let sidecar::FleetPlan { status, work, .. } = sidecar::plan(&cache.fleet(upgrade), now);
+            let sidecar::FleetPlan { status, work, .. } = plan_fleet(cache.fleet(upgrade), now);
             let status = (status != upgrade.status).then(|| Step::Status(status.into()));
             steps.extend(
                 work.writes
@@ -184,64 +193,6 @@ impl World {
         };
         if let Some(object) = answer.filter(is_known) {
             replica.watcher.store(object, self.now);
-        }
-    }
-
-    /// As the server does it, by any replica.
-    pub fn review(&mut self, hook: Hook, request: &Request) -> Verdict {
-        let index = self.rng.usize(..self.replicas.len());
-        let has_webhook = !matches!(
-            (hook, &request.action),
-            (Hook::Mutate, Action::DeletePod { .. }) | (Hook::Validate, Action::CreatePod(_))
-        );
-        if has_webhook && !self.staging.is_scripted {
-            let delay = if self.rng.bool() { self.plan_lag() } else { SignedDuration::ZERO };
-            self.replan(index, delay);
-        }
-        let Replica { watcher: Watcher { cache, .. }, plans, .. } = &self.replicas[index];
-        let decide = |snapshot, plans, freshness| {
-            review(
-                hook,
-                request,
-                &View { snapshot, plans, freshness, driver: Some(DRIVER), now: self.now },
-            )
-        };
-        let freshness =
-            if self.lacks(Guard::LiveReads) { Freshness::Live } else { Freshness::Cached };
-        let read = match decide(cache, plans, freshness) {
-            Decision::Verdict(verdict) => return verdict,
-            Decision::ReadLive(read) => read,
-        };
-        if self.staging.is_api_slow {
-            let (freshness, driver, now) = (Freshness::Live, Some(DRIVER), self.now);
-            let view = View { snapshot: cache, plans, freshness, driver, now };
-            return review_unconfirmed(hook, request, &view);
-        }
-        let node = read.node.as_ref().and_then(|name| self.stored.node(name));
-        self.staging.live_reads += 1;
-        let workload = read.workload.as_ref().and_then(|key| self.stored.workload(key));
-        if read.is_confirmed(cache, plans, workload.map(|it| &it.meta), node.map(Arc::as_ref))
-            && let Decision::Verdict(verdict) = decide(cache, plans, Freshness::Confirmed)
-        {
-            return verdict;
-        }
-        let is_asked_for = |pod: &&Object| match read.pods {
-            Some(FreshPods::AddedAfter(stamp)) => {
-                pod.meta().label(marks::ADDED).is_some_and(|at| at.parse::<i64>().unwrap() > stamp)
-            }
-            Some(FreshPods::InFlight) => pod.meta().label(marks::IN_FLIGHT).is_some(),
-            None => false,
-        };
-        let mut fresh =
-            Vec::from_iter(self.stored.list(Resource::Pods, None).filter(is_asked_for).cloned());
-        fresh.extend(request.stored_pod().cloned().map(Object::Pod));
-        let live = Plans::from_iter(read.workload.iter().filter_map(|key| {
-            let rollout = self.stored.rollout_with_pods(key, cache, &fresh)?;
-            Some((key.clone(), plan(&rollout, self.now).into()))
-        }));
-        match decide(&self.stored, &live, Freshness::Live) {
-            Decision::Verdict(verdict) => verdict,
-            Decision::ReadLive(read) => panic!("a live view was not enough for {read:?}"),
         }
     }
 }

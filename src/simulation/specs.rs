@@ -50,6 +50,16 @@ impl World {
         }
     }
 
+    /// Gives a pod that is being created the containers and values that its manifest has come to have.
+    pub fn follow_spec(&self, pod: &mut Pod) {
+        let Some(spec) = self.staging.specs.get(&pod.meta.uid) else { return };
+        let read = Pod::deserialize(spec).unwrap();
+        (pod.containers, pod.outline, pod.injected) =
+            (read.containers, read.outline, read.injected);
+        (pod.has_annotations, pod.has_readiness_gates) =
+            (read.has_annotations, read.has_readiness_gates);
+    }
+
     /// Also brings the pod's settings up to date.
     pub fn annotate(&mut self, pod: &mut Pod, annotations: &Entries) {
         let Some(spec) = self.staging.specs.get_mut(&pod.meta.uid) else { return };

@@ -51,8 +51,6 @@ pub type CreationRule = fn(&str) -> Preview;
 pub struct Staging {
     /// Nothing is left to chance.
     pub is_scripted: bool,
-    /// The script does something that the invariants do not allow for.
-    pub is_unchecked: bool,
     /// No webhook is called.
     pub is_down: bool,
     /// What comes before the digest in every image ID, if not the image's own repository.

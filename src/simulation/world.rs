@@ -171,8 +171,7 @@ impl World {
     pub fn is_checked(&self) -> bool {
         let count = |kind| self.stored.list(Resource::Workloads(kind), None).count();
         !self.staging.is_scripted
-            || (!self.staging.is_unchecked
-                && self.stored.workload(&self.key).is_some()
+            || (self.stored.workload(&self.key).is_some()
                 && Kind::NATIVE.map(count).iter().sum::<usize>() == 1)
     }
 

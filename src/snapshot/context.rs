@@ -45,14 +45,15 @@ impl WorkloadContext {
 
     /// Where the pods are going: to that, or after an abort back to the last completed one.
     pub fn target(&self) -> Option<&Revision> {
-        let home = self.aborted().and_then(|_| self.revision(self.stored()?.completed.as_ref()?));
+        let home =
+            self.aborted().and_then(|_| self.revision(self.stored()?.versions.completed.as_ref()?));
         home.map(Arc::as_ref).or(self.applied())
     }
 
     /// Why the workload's template was given up, if it was.
     pub fn aborted(&self) -> Option<&str> {
         let steering = &self.policy.as_ref()?.steering;
-        strategy::aborted(self.stored()?.stage.as_ref()?, self, steering)
+        strategy::aborted(self.stored()?.versions.stage.as_ref()?, self, steering)
     }
 
     /// Going to the template is a rollback, by the policy's window.
@@ -62,7 +63,7 @@ impl WorkloadContext {
         else {
             return false;
         };
-        policy.spec.rollback_window.covers(&ledger.earlier, &applied.id)
+        policy.spec.rollback_window.covers(&ledger.versions.earlier, &applied.id)
     }
 
     /// What the pods are to run.
@@ -108,7 +109,7 @@ impl WorkloadContext {
     fn pruned(&self) -> Option<&Arc<Revision>> {
         let from_ledger = || {
             let ledger = self.stored().filter(|_| self.workload.kind != Kind::Deployment)?;
-            let id = ledger.completed.clone()?;
+            let id = ledger.versions.completed.clone()?;
             let template = ledger.templates.get(&id)?.clone().into();
             Some(Arc::new(Revision { id, template, ..Revision::default() }))
         };
@@ -194,7 +195,11 @@ impl WorkloadContext {
     pub fn stage(&self) -> Option<&Stage> {
         let none = Steering::default();
         let steering = self.policy.as_ref().map_or(&none, |policy| &policy.steering);
-        self.stored()?.stage.as_ref().filter(|stage| strategy::is_about(stage, self, steering))
+        self.stored()?
+            .versions
+            .stage
+            .as_ref()
+            .filter(|stage| strategy::is_about(stage, self, steering))
     }
 
     /// What `pause` and `promote` call the current rollout.
@@ -202,7 +207,7 @@ impl WorkloadContext {
         let Workload { kind, meta, template, .. } = &*self.workload;
         match kind {
             Kind::Custom(_) => Some(format!("{}-{}", meta.name, template.fingerprint())),
-            _ => self.stage().map(|stage| stage.revision.clone()),
+            _ => self.stage().map(|stage| stage.name.clone()),
         }
     }
 

@@ -23,7 +23,7 @@ impl WorkloadContext {
     /// one failed restart would stop the undo, and every later restart.
     fn digest_of(&self, template: &Template) -> String {
         let unmarked = with_restart_mark(template, None);
-        let completed = self.stored().and_then(|it| self.template(it.completed.as_ref()?));
+        let completed = self.stored().and_then(|it| self.template(it.versions.completed.as_ref()?));
         let is_restart = completed.is_some_and(|it| with_restart_mark(&it, None) == unmarked);
         if is_restart { template.fingerprint() } else { unmarked.fingerprint() }
     }

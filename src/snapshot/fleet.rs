@@ -30,11 +30,13 @@ pub struct Fleet {
     pub features: Features,
     pub refusals: Refusals,
     pub answers: Answers,
-    /// These three are empty unless it injects. The namespaces that it covers, by name.
+    /// The namespaces that it covers, by name. Empty unless it injects.
     pub namespaces: BTreeMap<String, Covered>,
     /// The live pods that lack a container of its spec, each with its workload.
     pub uninjected: Vec<(Arc<Pod>, Option<WorkloadKey>)>,
     pub trials: Trials,
+    /// The warning about an autoscaler that an injected container stops.
+    pub stopped_autoscaler: Option<String>,
     pub is_offline: bool,
 }
 
@@ -93,7 +95,7 @@ impl Fleet {
             &pod.meta.labels,
             pod.always_restarts,
         );
-        due.into_iter().find(|it| pod.lasting_container(&it.name).is_none())
+        due.into_iter().find(|it| pod.long_running_container(&it.name).is_none())
     }
 
     pub fn covering(&self, pod: &Pod) -> &[Arc<Sidecar>] {
@@ -106,7 +108,7 @@ impl Fleet {
             || self.covering(pod).iter().take_while(|it| it.meta.name != self.upgrade.meta.name);
         self.upgrade.containers().iter().filter(move |wanted| {
             self.upgrade.selects(pod)
-                && pod.lasting_container(&wanted.name).is_some()
+                && pod.long_running_container(&wanted.name).is_some()
                 && !older().any(|it| it.selects(pod) && it.names(&wanted.name))
         })
     }
@@ -130,6 +132,25 @@ impl Snapshot {
             upgrade.selects_labels(&it.pod_labels) && self.is_covered(&it.meta.namespace, upgrade)
         })
         .collect()
+    }
+
+    /// The warning about the first autoscaler that one of the injected containers would stop.
+    pub fn stopped_autoscaler(&self, upgrade: &Sidecar) -> Option<String> {
+        let autoscalers = self.list(Resource::Autoscalers, None).take_while(|_| upgrade.injects());
+        autoscalers.cloned().filter_map(Object::into_autoscaler).find_map(|autoscaler| {
+            let Meta { namespace, name, .. } = &autoscaler.meta;
+            let workload = self.workload(&autoscaler.workload()?).filter(|_| self.is_covered(namespace, upgrade))?;
+            let injected = upgrade.injected(&upgrade.spec.containers, &self.sidecars(namespace), &workload.pod_labels, true);
+            let mut pairs = injected.into_iter().flat_map(|it| autoscaler.utilizations.iter().map(move |resource| (it, resource)));
+            let (container, resource) = pairs.find(|(it, resource)| {
+                // A limit serves as the request too.
+                it.amounts().all(|(key, _)| key.resource() != *resource) && workload.template.container(&it.name).is_none()
+            })?;
+            Some(format!(
+                "container {:?} has no {resource} request, which stops HorizontalPodAutoscaler \"{namespace}/{name}\" unless a LimitRange gives it one",
+                container.name
+            ))
+        })
     }
 
     fn covered(&self, upgrade: &Sidecar) -> BTreeMap<String, Covered> {
@@ -160,6 +181,7 @@ impl Snapshot {
             namespaces: if upgrade.injects() { self.covered(upgrade) } else { BTreeMap::new() },
             uninjected: Vec::new(),
             trials: Trials::new(),
+            stopped_autoscaler: self.stopped_autoscaler(upgrade),
             is_offline: self.server.is_none(),
         };
         for namespace in self.namespaces_with_pods() {

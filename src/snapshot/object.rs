@@ -54,7 +54,7 @@ impl Resource {
 
     /// What is watched in a namespace that has rollouts.
     pub fn in_a_namespace() -> impl Iterator<Item = Self> {
-        Self::OF_WORKLOADS.into_iter().chain(Self::ROUTES)
+        Self::OF_WORKLOADS.into_iter().chain(Self::ROUTES).chain([Self::Autoscalers])
     }
 
     /// The API version, kind and plural.
@@ -144,7 +144,7 @@ objects! {
     Sidecar(Sidecar) into_sidecar,
     Ledger(Ledger) into_ledger,
     Budget(DisruptionBudget) into_budget,
-    Autoscaler(Autoscaler),
+    Autoscaler(Autoscaler) into_autoscaler,
     Workload(Workload) into_workload,
     Revision(Revision) into_revision,
     Pod(Pod) into_pod,

@@ -52,7 +52,7 @@ impl Snapshot {
         let mut keys = self.ordered_with(key);
         keys.retain(|key| {
             let ledger = self.workload(key).and_then(|it| self.ledger_of(it));
-            ledger.is_some_and(|it| it.spec.in_line.is_some())
+            ledger.is_some_and(|it| it.spec.order.in_line.is_some())
         });
         keys
     }
@@ -86,16 +86,17 @@ impl Snapshot {
         let own = rank(context.workload.meta.label(&order.label));
         // Nothing waits for their pods before this workload is in line.
         let minds_pods =
-            self.server.is_none() || context.stored().is_some_and(|it| it.in_line.is_some());
+            self.server.is_none() || context.stored().is_some_and(|it| it.order.in_line.is_some());
         let neighbour = |key: WorkloadKey| {
             let workload = self.workload(&key)?;
             let group = Some(rank(workload.meta.label(&order.label))).filter(|it| *it != own)?;
             let ledger = self.ledger_of(workload).map(|it| &it.spec);
             let mut neighbour = Neighbour {
                 is_earlier: group < own,
-                in_line: ledger.and_then(|it| it.in_line),
-                has_turns: ledger
-                    .is_some_and(|it| !it.turns.is_empty() || !it.sidecar_turns.is_empty()),
+                in_line: ledger.and_then(|it| it.order.in_line),
+                has_turns: ledger.is_some_and(|it| {
+                    !it.grants.turns.is_empty() || !it.grants.sidecar_turns.is_empty()
+                }),
                 lacks_pods: false,
                 is_away: false,
                 unready: None,
@@ -118,7 +119,7 @@ impl Snapshot {
 
     fn away_neighbour(&self, context: &WorkloadContext, ledger: &Object) -> Option<Neighbour> {
         let Object::Ledger(ledger) = ledger else { return None };
-        let (group, own) = (ledger.spec.group.as_ref()?, context.order_group()?);
+        let (group, own) = (ledger.spec.order.group.as_ref()?, context.order_group()?);
         let key = ledger.workload().filter(|it| *it != context.workload.key())?;
         let is_away = group.policy == own.policy
             && group.value != own.value
@@ -127,7 +128,7 @@ impl Snapshot {
         is_away.then(|| Neighbour {
             key,
             is_earlier: rank(group.value.as_deref()) < rank(own.value.as_deref()),
-            in_line: ledger.spec.in_line,
+            in_line: ledger.spec.order.in_line,
             has_turns: false,
             lacks_pods: false,
             is_away,

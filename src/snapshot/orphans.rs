@@ -7,13 +7,13 @@ use super::{
     store::Snapshot,
 };
 use crate::{
-    api::{DrivenBy, LedgerSpec, marks},
+    api::{DrivenBy, LedgerSpec, OrderState, marks},
     view::{Kind, Ledger, Meta, Pod, Workload, WorkloadKey},
 };
 
 /// It has a hold or a failed release, which the workload's successor must know of.
 fn has_stop(Ledger { spec, .. }: &Ledger) -> bool {
-    spec.stage.as_ref().is_some_and(|stage| {
+    spec.versions.stage.as_ref().is_some_and(|stage| {
         (spec.driven_by == DrivenBy::Pitstop && stage.is_held())
             || stage.aborted.is_some()
             || !stage.failed_releases.is_empty()
@@ -21,7 +21,7 @@ fn has_stop(Ledger { spec, .. }: &Ledger) -> bool {
 }
 
 fn names(Ledger { spec, .. }: &Ledger, revision: &str) -> bool {
-    let named = spec.templates.keys().chain(&spec.completed).chain(&spec.target);
+    let named = spec.templates.keys().chain(&spec.versions.completed).chain(&spec.versions.target);
     named.map(String::as_str).any(|it| it == revision)
 }
 
@@ -62,13 +62,8 @@ impl Snapshot {
         Some(LedgerSpec {
             workload: earlier.workload,
             driven_by: earlier.driven_by,
-            target: earlier.target,
-            completed: earlier.completed,
-            earlier: earlier.earlier,
-            in_line: earlier.in_line,
-            history: earlier.history,
-            stage: earlier.stage,
-            slots: earlier.slots,
+            versions: earlier.versions,
+            order: OrderState { group: None, ..earlier.order },
             templates: earlier.templates,
             ..LedgerSpec::default()
         })

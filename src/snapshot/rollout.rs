@@ -188,7 +188,7 @@ fn may_have_orphans(context: &WorkloadContext) -> bool {
         return false;
     }
     context.ledger.as_ref().is_none_or(|ledger| {
-        let mut named = ledger.spec.completed.iter().chain(&ledger.spec.target);
+        let mut named = ledger.spec.versions.completed.iter().chain(&ledger.spec.versions.target);
         let is_lost = |id: &String| context.revisions.iter().all(|it| it.id != *id);
         ledger.spec.driven_by == DrivenBy::Pitstop && named.any(is_lost)
     })

@@ -69,7 +69,7 @@ impl Nodes {
     }
 
     /// The pod's node is missing or not ready.
-    pub fn strands(&self, pod: &Pod) -> bool {
+    pub fn has_lost_node_of(&self, pod: &Pod) -> bool {
         let node = pod.node.as_deref();
         node.is_some_and(|name| self.get(name).map_or(self.is_complete, |node| !node.ready))
     }
@@ -232,7 +232,7 @@ impl Snapshot {
         upgrades
     }
 
-    pub(super) fn is_covered(&self, namespace: &str, upgrade: &Sidecar) -> bool {
+    pub fn is_covered(&self, namespace: &str, upgrade: &Sidecar) -> bool {
         let labels = self.get(Resource::Namespaces, "", namespace).map(|it| &it.meta().labels);
         self.is_enabled(namespace)
             && labels.is_none_or(|labels| upgrade.spec.namespace_selector.matches(labels))

@@ -39,7 +39,7 @@ pub fn is_about(stage: &Stage, applied: &impl Applied, steering: &Steering) -> b
     let lacks_revision = revision.is_empty() || stage.target.is_empty();
     let is_stopped = has_failed(stage)
         || stage.soak.as_ref().is_some_and(|soak| soak.crashed.is_some())
-        || steering.is_paused(&stage.revision);
+        || steering.is_paused(&stage.name);
     if !lacks_revision && !is_stopped {
         return false;
     }

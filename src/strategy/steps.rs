@@ -10,7 +10,7 @@ pub fn step_size(step: &Step, size: usize) -> usize {
 /// The stage as it stands under `steps`, which were read at that resourceVersion.
 pub fn stage_under(stored: &Stage, steps: &[Step], version: u64, steering: &Steering) -> Stage {
     let (mut stage, version) = (stored.clone(), version.try_into().unwrap_or(i64::MAX));
-    let promoted = |steps: &[Step]| steering.steps_passed(&stored.revision, steps.len());
+    let promoted = |steps: &[Step]| steering.steps_passed(&stored.name, steps.len());
     if stored.steps != steps && version >= stored.steps_version {
         // With no list on record, the count can only be about this one.
         if !stored.steps.is_empty() {
@@ -18,14 +18,14 @@ pub fn stage_under(stored: &Stage, steps: &[Step], version: u64, steering: &Stee
             // A promotion that came with the edit may mean either list.
             let meant = carried(promoted(&stored.steps)).min(promoted(steps));
             stage.passed = carried(stored.passed).max(meant);
-            let promotion = steering.promoted.get(&stored.revision);
+            let promotion = steering.promoted.get(&stored.name);
             if matches!(promotion, Some(Promotion::Past(step)) if *step > stage.passed) {
-                stage.revision = renumbered(&stored.revision);
+                stage.name = renumbered(&stored.name);
             }
         }
         (stage.steps, stage.steps_version) = (steps.into(), version);
     }
-    let promoted = steering.steps_passed(&stage.revision, stage.steps.len());
+    let promoted = steering.steps_passed(&stage.name, stage.steps.len());
     if promoted > stage.passed {
         (stage.passed, stage.soak) = (promoted, None);
         stage.checks.clear();
@@ -78,7 +78,7 @@ mod tests {
 
     fn stage(list: &str, passed: u32) -> Stage {
         let revision = "web-1".into();
-        Stage { revision, passed, steps: steps(list), steps_version: 5, ..Stage::default() }
+        Stage { name: revision, passed, steps: steps(list), steps_version: 5, ..Stage::default() }
     }
 
     fn promoted(promotion: Promotion) -> Steering {
@@ -114,12 +114,12 @@ mod tests {
     fn a_promotion_passes_no_step_that_an_edit_gave_its_number() {
         let steering = promoted(Promotion::Past(1));
         let edited = stage_under(&stage("1a 5a", 1), &steps("5a"), 6, &steering);
-        assert_eq!((edited.passed, &*edited.revision), (0, "web-1_1"));
+        assert_eq!((edited.passed, &*edited.name), (0, "web-1_1"));
         assert_eq!(stage_under(&edited, &steps("5a"), 6, &steering), edited);
-        assert!(steering.is_paused(&edited.revision));
+        assert!(steering.is_paused(&edited.name));
 
         let appended = stage_under(&stage("1a 5a", 1), &steps("1a 5a 8a"), 6, &steering);
-        assert_eq!((appended.passed, &*appended.revision), (1, "web-1"));
+        assert_eq!((appended.passed, &*appended.name), (1, "web-1"));
         let full = stage_under(&stage("1a", 1), &steps("2a 5a"), 6, &promoted(Promotion::Full));
         assert_eq!(full.passed, 2);
     }

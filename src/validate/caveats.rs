@@ -25,7 +25,7 @@ pub fn caveats(rollout: &Rollout, snapshot: &Snapshot) -> Vec<String> {
     });
     let rewritten = |pod: &Pod| {
         let template = context.template(context.revision_of(pod)?)?;
-        pod.lasting_containers().find_map(|container| {
+        pod.long_running_containers().find_map(|container| {
             let command =
                 Vec::<String>::deserialize(&template.container(&container.name)?.json["command"]);
             (!container.settings.has_command(&command.unwrap_or_default()))

@@ -37,7 +37,7 @@ pub fn check_policy_edit(
         }
         let ledger = context.stored().filter(|it| it.driven_by == DrivenBy::Pitstop)?;
         let step = passed_approval(
-            ledger.stage.as_ref()?,
+            ledger.versions.stage.as_ref()?,
             old?.spec.effective_steps(),
             new.spec.effective_steps(),
             &new.steering,

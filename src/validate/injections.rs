@@ -65,7 +65,11 @@ pub(super) fn warnings(upgrade: &Sidecar, snapshot: &Snapshot) -> Vec<String> {
     // The command line lists them all.
     let known = if snapshot.server.is_some() { injections(upgrade, snapshot) } else { Vec::new() };
     let clashes = known.into_iter().filter(|it| it.clash.is_some()).map(|it| it.to_string());
-    unchecked.take(MOST_WARNINGS).chain(clashes.take(MOST_WARNINGS)).collect()
+    unchecked
+        .take(MOST_WARNINGS)
+        .chain(clashes.take(MOST_WARNINGS))
+        .chain(snapshot.stopped_autoscaler(upgrade))
+        .collect()
 }
 
 impl fmt::Display for Injection {

@@ -28,7 +28,15 @@ pub fn check_policy(policy: &Arc<Policy>, snapshot: &Snapshot, now: jiff::Timest
     }
     let covered = snapshot.covered_by(policy);
     let templates = covered.iter().filter_map(|key| Some(snapshot.workload(key)?.template.clone()));
-    found.warnings.extend(unmatched(&policy.spec.change_rules, &Vec::from_iter(templates)));
+    let upgrades = snapshot.sidecars(&policy.meta.namespace);
+    let injected =
+        upgrades.iter().flat_map(|it| &it.spec.containers).filter(|it| it.inject.is_some());
+    let injected = Vec::from_iter(injected.map(|it| &*it.name));
+    found.warnings.extend(unmatched(
+        &policy.spec.change_rules,
+        &Vec::from_iter(templates),
+        &injected,
+    ));
     let Some(key) = policy.target() else {
         found.warnings.extend(selector_warnings(policy, snapshot));
         return found;

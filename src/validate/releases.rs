@@ -42,8 +42,10 @@ pub fn check_failed_release(context: &WorkloadContext) -> Option<String> {
     let Workload { kind, meta, .. } = &*context.workload;
     let name = format!("{}/{}", kind.name().to_lowercase(), meta.name);
     let spec = policy.spec.rollout_spec();
-    let warning = stays_stopped(ledger.stage.as_ref()?, context, spec, &policy.steering, &name)?;
-    let completed = context.revisions.iter().find(|it| Some(&it.id) == ledger.completed.as_ref());
+    let warning =
+        stays_stopped(ledger.versions.stage.as_ref()?, context, spec, &policy.steering, &name)?;
+    let completed =
+        context.revisions.iter().find(|it| Some(&it.id) == ledger.versions.completed.as_ref());
     let undo = completed.map(|it| {
         format!(
             "; to restart the pods, first run `kubectl rollout undo --to-revision={}`",
@@ -90,10 +92,7 @@ pub(super) fn check_release(
             .push(format!("onFailure cannot take this change back in place, because then {cause}"));
     }
     let Some((ledger, applied)) = context.stored().zip(context.applied()) else { return warnings };
-    let completed = ledger.completed.as_ref().and_then(|id| context.revision(id));
-    // An earlier release of Pitstop kept no list.
-    let is_earlier = ledger.earlier.contains(&applied.id)
-        || (ledger.earlier.is_empty() && completed.is_some_and(|it| applied.number < it.number));
+    let is_earlier = ledger.versions.earlier.contains(&applied.id);
     if is_earlier && !context.is_in_rollback_window() && !policy.spec.effective_steps().is_empty() {
         warnings.push(waits_in_steps(&policy.meta.name));
     }

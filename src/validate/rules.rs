@@ -20,10 +20,14 @@ const MISSPELT: f64 = 0.93;
 /// Each is compared with every name in the templates, and the API server cuts a list of warnings short anyway.
 const MOST_COMPARED: usize = 10;
 
-/// `templates` are those of all the workloads that the policy covers.
-pub(super) fn unmatched(rules: &[ChangeRule], templates: &[Template]) -> Vec<String> {
+/// `templates` are those of all the workloads that the policy covers, and `injected` what SidecarUpgrades add to their pods.
+pub(super) fn unmatched(
+    rules: &[ChangeRule],
+    templates: &[Template],
+    injected: &[&str],
+) -> Vec<String> {
     let containers = templates.iter().flat_map(|it| it.containers().map(|it| it.name));
-    let containers = BTreeSet::from_iter(containers);
+    let containers = BTreeSet::from_iter(containers.chain(injected.iter().copied()));
     let (mut warnings, mut compared) = (Vec::new(), 0);
     for (index, rule) in rules.iter().enumerate().filter(|_| !templates.is_empty()) {
         let mut warn = |what: &str, name: &str, hint: String| {

@@ -27,7 +27,7 @@ const PULL_FAILURES: [&str; 7] = [
 
 /// The containers whose image was patched, each with what it was running then.
 pub fn patched(pod: &Pod) -> impl Iterator<Item = (&Container, &Instance)> {
-    let replaced = pod.record.iter().flat_map(|record| &record.replaced);
+    let replaced = pod.record.iter().flat_map(|record| &record.runs.replaced);
     replaced.filter_map(|(name, instance)| Some((pod.container(name)?, instance)))
 }
 
@@ -76,7 +76,7 @@ pub fn is_available(pod: &Pod, min_ready: SignedDuration, proven: bool, clock: &
     };
     patched(pod).all(|(container, _)| container.state.ready)
         && pod.ready_since.is_none_or(|since| clock.elapsed(since, min_ready))
-        && pod.lasting_containers().all(has_settled)
+        && pod.long_running_containers().all(has_settled)
 }
 
 pub fn startup_allowance(pod: &Pod) -> SignedDuration {
@@ -114,7 +114,8 @@ pub fn is_broken(pod: &Pod, clock: &Clock) -> bool {
 
 /// It was up before its last change, and has not been since.
 pub fn is_down_since_change(pod: &Pod) -> bool {
-    let Some(record) = pod.record.as_ref().filter(|it| !it.was_down && !it.restarts.is_empty())
+    let Some(record) =
+        pod.record.as_ref().filter(|it| !it.was_down && !it.runs.restarts.is_empty())
     else {
         return false;
     };
@@ -126,14 +127,14 @@ pub fn is_down_since_change(pod: &Pod) -> bool {
 /// Only containers that are another rollout's to fix are unready.
 pub fn is_kept_down_by(pod: &Pod, is_foreign: impl Fn(&str) -> bool) -> bool {
     let mut unready =
-        pod.lasting_containers().filter(|container| !container.state.ready).peekable();
+        pod.long_running_containers().filter(|container| !container.state.ready).peekable();
     unready.peek().is_some() && unready.all(|container| is_foreign(&container.name))
 }
 
 /// The kubelet cannot make a resize of Pitstop's. The words follow the pod's name.
 pub fn resize_failure(pod: &Pod) -> Option<String> {
     let trouble = pod.resize_trouble.as_ref().filter(|_| !pod.resizes_by_restart())?;
-    let has_resizes = pod.record.as_ref().is_some_and(|record| !record.resizes.is_empty());
+    let has_resizes = pod.record.as_ref().is_some_and(|record| !record.left.resizes.is_empty());
     let is_ours = (pod.is_in_flight() && has_resizes) || pod.open_turn() != pod.own_turn();
     is_ours.then(|| format!("cannot be resized ({trouble})"))
 }

@@ -8,6 +8,7 @@ use super::is_object_name;
 use crate::{
     api::{SidecarContainer, SidecarSpec, Violation},
     strategy,
+    template::RESERVED,
 };
 
 /// Only what needs no cluster. A dry run judges the rest.
@@ -27,6 +28,7 @@ pub(super) fn check(spec: &SidecarSpec) -> Vec<Violation> {
     let own = [
         ("spec.containers", spec.containers.len()),
         ("spec.volumes", spec.volumes.len()),
+        ("spec.podAnnotations", spec.pod_annotations.len()),
         ("spec.imagePullSecrets", spec.image_pull_secrets.len()),
     ];
     for (field, length) in
@@ -47,8 +49,14 @@ pub(super) fn check(spec: &SidecarSpec) -> Vec<Violation> {
         if container.image.is_none() {
             add("image", "must be given for a container that is injected");
         }
-        if !inject.volumes.is_empty() || !inject.image_pull_secrets.is_empty() {
-            add("inject", "takes no volumes or imagePullSecrets; they belong under spec");
+        if !inject.volumes.is_empty()
+            || !inject.image_pull_secrets.is_empty()
+            || !inject.pod_annotations.is_empty()
+        {
+            add(
+                "inject",
+                "takes no volumes, imagePullSecrets or podAnnotations; they belong under spec",
+            );
         }
         let mut paths = BTreeSet::new();
         for (index, mount) in inject.volume_mounts.iter().enumerate() {
@@ -98,6 +106,18 @@ pub(super) fn check(spec: &SidecarSpec) -> Vec<Violation> {
             found.push(Violation::new(field, "must be a Secret's name"));
         }
     }
+    for key in spec.pod_annotations.keys() {
+        let why = if injected().next().is_none() {
+            Some("is only for a container that has inject".into())
+        } else if RESERVED.iter().any(|prefix| key.starts_with(prefix)) {
+            Some("is reserved for Kubernetes or Pitstop".into())
+        } else {
+            strategy::check_label_key(key).err().map(|why| why.to_string())
+        };
+        found.extend(
+            why.map(|why: String| Violation::new(format!("spec.podAnnotations[{key}]"), why)),
+        );
+    }
     found
 }
 
@@ -105,7 +125,7 @@ fn is_label(name: &str) -> bool {
     is_object_name(name) && name.len() <= 63 && !name.contains('.')
 }
 
-/// Gives each injected container its volumes and the pull secrets, so that they are released and taken back with it.
+/// Gives each injected container its volumes, the pull secrets and the annotations, so that they are released and taken back with it.
 pub(super) fn complete(spec: &mut SidecarSpec) {
     for container in &mut spec.containers {
         let Some(inject) = &mut container.inject else { continue };
@@ -113,6 +133,7 @@ pub(super) fn complete(spec: &mut SidecarSpec) {
             |it: &&Volume| inject.volume_mounts.iter().any(|mount| mount.name == it.name);
         inject.volumes = spec.volumes.iter().filter(is_mounted).cloned().collect();
         inject.image_pull_secrets = spec.image_pull_secrets.clone();
+        inject.pod_annotations = spec.pod_annotations.clone();
         make_optional(container);
     }
 }

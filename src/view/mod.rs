@@ -47,7 +47,7 @@ pub use pod::{
     TrueCondition, is_balancer_gate,
 };
 pub use policy::{Policy, is_object_name};
-pub use record::{HookState, Injected, Instance, Record, SidecarRef, Starts, Turn};
+pub use record::{HookState, Injected, Instance, Record, Remaining, SidecarRef, Starts, Turn};
 pub use revision::{ReplicaSet, Revision, Sizing};
 pub use routes::{Ingress, Service, Targets};
 pub use settings::{Settings, Variable, prepared_from};

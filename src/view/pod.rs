@@ -177,18 +177,18 @@ impl Pod {
     }
 
     /// The containers that run for as long as the pod does.
-    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+    pub fn long_running_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().filter(|container| container.role != Role::Init)
     }
 
-    pub fn lasting_container(&self, name: &str) -> Option<&Container> {
-        self.lasting_containers().find(|container| container.name == name)
+    pub fn long_running_container(&self, name: &str) -> Option<&Container> {
+        self.long_running_containers().find(|container| container.name == name)
     }
 
     /// Only a pull can show that the container's own repository has its digest too.
     pub fn has_foreign_digest(&self, Container { name, image, state, .. }: &Container) -> bool {
         // Just after a patch, the status is still about the image before.
-        let replaced = self.record.as_ref().and_then(|record| record.replaced.get(name));
+        let replaced = self.record.as_ref().and_then(|record| record.runs.replaced.get(name));
         let is_behind = replaced.is_some_and(|old| old.id == state.id && old.image != *image);
         !is_behind && has_foreign_digest(image, state.image_id.as_deref())
     }
@@ -199,14 +199,18 @@ impl Pod {
         let has_failed = self.resize_trouble.as_ref().is_some_and(|it| it.starts_with("Error"));
         let Some(record) = self.record.as_ref().filter(|_| has_failed) else { return false };
         let is_restarting = |Container { name, state, .. }: &Container| {
-            record.images_left.contains(&**name)
-                || record.rereads_left.contains(&**name)
-                || record.replaced.get(name).is_some_and(|old| old.id == state.id || !state.ready)
+            record.left.images.contains(&**name)
+                || record.left.rereads.contains(&**name)
+                || record
+                    .runs
+                    .replaced
+                    .get(name)
+                    .is_some_and(|old| old.id == state.id || !state.ready)
         };
         let lacks_it =
             |it: &&Container| it.state.resources.as_ref().is_some_and(|has| *has != it.resources);
-        self.lasting_containers().any(is_restarting)
-            && self.lasting_containers().filter(lacks_it).all(is_restarting)
+        self.long_running_containers().any(is_restarting)
+            && self.long_running_containers().filter(lacks_it).all(is_restarting)
     }
 
     /// By container.
@@ -268,7 +272,7 @@ impl Pod {
     }
 
     pub fn has_stale_checksums(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| !record.stale_checksums.is_empty())
+        self.record.as_ref().is_some_and(|record| !record.unlike.stale_checksums.is_empty())
     }
 
     pub fn is_ignored(&self) -> bool {
@@ -312,13 +316,14 @@ impl Pod {
     }
 
     pub fn restarts(&self) -> u32 {
-        self.lasting_containers().map(|container| container.state.restarts).max().unwrap_or(0)
+        self.long_running_containers().map(|container| container.state.restarts).max().unwrap_or(0)
     }
 
     /// The restarts that no upgrade accounts for. It is one short between a patch and the restart that follows.
     pub fn crashes(&self) -> i64 {
-        let all = self.lasting_containers().map(|container| i64::from(container.state.restarts));
-        let upgrades = self.record.iter().flat_map(|record| record.restarts.values());
+        let all =
+            self.long_running_containers().map(|container| i64::from(container.state.restarts));
+        let upgrades = self.record.iter().flat_map(|record| record.runs.restarts.values());
         all.sum::<i64>() - upgrades.map(|count| i64::from(*count)).sum::<i64>()
     }
 
@@ -327,7 +332,7 @@ impl Pod {
         let (turn, record) = self.open_turn().zip(self.record.as_ref())?;
         let restarted = record.turn == turn.serial && (record.disruptive || turn.sidecar.is_some());
         let starts =
-            self.lasting_containers().filter_map(|container| container.state.running_since);
+            self.long_running_containers().filter_map(|container| container.state.running_since);
         let back = starts.chain(self.ready_since).max()?;
         (restarted && self.ready).then(|| back.duration_since(turn.since))
     }

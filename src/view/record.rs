@@ -17,14 +17,14 @@ pub struct Turn {
     /// The condition's status.
     #[serde(skip)]
     pub open: bool,
-    /// When that was set.
+    /// The condition's transition time.
     #[serde(skip)]
     pub at: Timestamp,
     pub serial: u32,
     pub revision: ArcStr,
     /// The workload as the driver saw it. A driver that sees an older one waits.
     pub workload_version: Version,
-    /// On the way back from an aborted release: the version of the object that says so. The same goes for that.
+    /// On the way back from an aborted release: the version of the object that says so. A driver that sees an older one waits.
     #[serde(skip_serializing_if = "is_default")]
     pub abort_version: Version,
     /// The SidecarUpgrade whose turn this is, if it is not the workload's own.
@@ -55,7 +55,7 @@ pub enum HookState {
     Due,
     /// Its condition was True when the turn opened, with this transition time, and must turn again.
     TrueSince(Timestamp),
-    /// Or it does not apply.
+    /// The hook has passed, or does not apply to this turn.
     Passed,
 }
 
@@ -83,44 +83,74 @@ pub struct Record {
     /// The pod was unready before, and through no earlier change.
     #[serde(skip_serializing_if = "is_default")]
     pub was_down: bool,
-    /// What each container was running when its image was patched.
-    #[serde(skip_serializing_if = "LiteMap::is_empty")]
-    pub replaced: LiteMap<ArcStr, Instance>,
-    /// The containers whose image is yet to be patched.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub images_left: BTreeSet<String>,
-    /// Those among them that must restart, even if a newer template brings their image back.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub rereads_left: BTreeSet<String>,
-    /// Those among these that keep their image, and get another spelling of it.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub restarts_left: BTreeSet<String>,
-    /// The annotations that get a new value together with their container's image.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub values_left: BTreeSet<String>,
-    /// How many reruns the pod had had by then. Any later ones were for a change that has not been made.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reruns: usize,
-    /// If the change came with reruns: a digest of the kubelet's own runs of the init containers by then.
-    #[serde(skip_serializing_if = "is_default")]
-    pub first_runs: Option<String>,
-    /// The checksum annotations that may not tell which configuration its containers have started with.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub stale_checksums: BTreeSet<String>,
     /// Its workload's strategy is `Recreate`.
     #[serde(skip_serializing_if = "is_default")]
     pub runs_alone: bool,
     /// The turn and target for which the volumes were last refreshed.
     #[serde(skip_serializing_if = "is_default")]
     pub refreshed_for: String,
+    #[serde(flatten)]
+    pub left: Remaining,
+    #[serde(flatten)]
+    pub runs: ContainerRuns,
+    #[serde(flatten)]
+    pub unlike: UnlikeTemplate,
+}
+
+/// What the change has yet to do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Remaining {
+    /// The containers whose image is yet to be patched.
+    #[serde(rename = "imagesLeft", skip_serializing_if = "BTreeSet::is_empty")]
+    pub images: BTreeSet<String>,
+    /// The containers among `images` that must restart, even if a newer template brings their image back.
+    #[serde(rename = "rereadsLeft", skip_serializing_if = "BTreeSet::is_empty")]
+    pub rereads: BTreeSet<String>,
+    /// The containers among `rereads` that keep their image, and get another spelling of it.
+    #[serde(rename = "restartsLeft", skip_serializing_if = "BTreeSet::is_empty")]
+    pub restarts: BTreeSet<String>,
+    /// The annotations that get a new value together with their container's image.
+    #[serde(rename = "valuesLeft", skip_serializing_if = "BTreeSet::is_empty")]
+    pub values: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resizes: Resizes,
     /// No image is patched earlier, so that the kubelet refreshes the volumes first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+}
+
+/// What the pod's containers have run, which tells an upgrade from a crash.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ContainerRuns {
+    /// What each container was running when its image was patched.
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub replaced: LiteMap<ArcStr, Instance>,
+    /// How many reruns the pod had had by then. Any later ones were for a change that has not been made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reruns: usize,
+    /// If the change came with reruns: a digest of the kubelet's own runs of the init containers by then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_runs: Option<String>,
+    /// By a digest of container and image, what the kubelet may have counted towards a back-off.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub resizes: Resizes,
+    pub starts: BTreeMap<String, Starts>,
+    /// By container, how many restarts in the pod's whole life were in-place changes. The rest were crashes.
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub restarts: LiteMap<ArcStr, u32>,
     /// By reload rule, the ID of the container that has been sent the current value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reloads: BTreeMap<String, Option<ArcStr>>,
+}
+
+/// How the pod may differ from the template of its revision.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnlikeTemplate {
+    /// The checksum annotations that may not tell which configuration its containers have started with.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stale_checksums: BTreeSet<String>,
     /// The path of the latest difference that a Silent rule has kept from the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silenced: Option<ArcStr>,
@@ -130,12 +160,6 @@ pub struct Record {
     /// By container, the image that a SidecarUpgrade asked for. Another webhook may have rewritten it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sidecars: BTreeMap<String, String>,
-    /// By a digest of container and image, what the kubelet may have counted towards a back-off.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub starts: BTreeMap<String, Starts>,
-    /// By container, how many restarts in the pod's whole life were in-place changes. The rest were crashes.
-    #[serde(skip_serializing_if = "LiteMap::is_empty")]
-    pub restarts: LiteMap<ArcStr, u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -49,9 +49,9 @@ impl SharedValues {
 
     fn share_record(&mut self, record: &mut Record) {
         self.texts.share_all([&mut record.from, &mut record.to]);
-        self.share_keys(&mut record.restarts);
-        self.share_keys(&mut record.replaced);
-        for (_, instance) in &mut record.replaced {
+        self.share_keys(&mut record.runs.restarts);
+        self.share_keys(&mut record.runs.replaced);
+        for (_, instance) in &mut record.runs.replaced {
             self.texts.share_all(instance.image_id.iter_mut().chain([&mut instance.image]));
         }
     }

@@ -188,13 +188,13 @@ async fn a_manual_trigger_admits_only_the_pod_whose_turn_it_is(kind: Kind) {
         )
     };
     let before = stored().await;
-    let rehearsed = lab
+    let tried = lab
         .kubectl(&format!(
             "set image pod/{} app=demo.local/app:v2 --dry-run=server -o json",
             order[0]
         ))
         .await;
-    assert!(Pod(rehearsed.stdout.parse().unwrap()).is_in_flight());
+    assert!(Pod(tried.stdout.parse().unwrap()).is_in_flight());
     assert_eq!(stored().await, before);
 
     lab.patch_pod(&order[0], "v2").await.unwrap();

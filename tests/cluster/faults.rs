@@ -531,9 +531,10 @@ async fn release_works_with_the_server_dead_and_a_pod_in_flight() {
     kill_server(&lab).await;
     lab.kubectl("rollout undo {web}").await;
 
-    let released = run(env!("CARGO_BIN_EXE_pitstop"), &format!("release -n {SYSTEM} -o json"), "")
-        .await
-        .assert_success();
+    let released =
+        run(env!("CARGO_BIN_EXE_pitstop"), &format!("hand-back --yes -n {SYSTEM} -o json"), "")
+            .await
+            .assert_success();
     assert_eq!(released.stdout.parse::<Value>().unwrap()["podsDeleted"], 1);
     assert!(lab.running(&["v1", "v1", "v1"]).await.iter().all(|pod| pod.uid() != in_flight.uid()));
     lab.rolled_out().await;

@@ -110,12 +110,12 @@ async fn image_and_cpu_go_in_place_and_env_only_to_new_pods() {
     );
     assert!(lab.history().await.states().all(|pod| proxy_tag(pod) == "v2" && !pod.has_turn()));
 
-    let rehearsal = "create --dry-run=server -o json -f -";
+    let dry_run = "create --dry-run=server -o json -f -";
     let pod =
         and(meshed(&lab), json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "new"}}))
             .to_string();
     lab.until("new pods to get it", async || {
-        lab.kubectl_with(rehearsal, &pod).await.stdout.contains("app:v3")
+        lab.kubectl_with(dry_run, &pod).await.stdout.contains("app:v3")
     })
     .await;
     lab.edit(json!({"replicas": 3})).await;

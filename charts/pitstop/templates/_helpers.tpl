@@ -81,7 +81,6 @@ matchConditions:
 {{- end }}
 
 {{- define "pitstop.webhookMetadata" -}}
-name: pitstop
 labels: {{- include "pitstop.labels" . | nindent 2 }}
 annotations:
   # Or AKS edits the namespaceSelectors, and the next upgrade conflicts with it.

@@ -319,7 +319,9 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         shareVolumeMounts:
-                          description: Also mounts what the pod's own containers mount, at the same paths.
+                          description: >-
+                            Also mounts what the pod's own containers mount, at the same paths, but no
+                            token and nothing of another injector's.
                           type: boolean
                         startupProbe:
                           description: As in a pod.
@@ -535,6 +537,13 @@ spec:
                 - Block
                 - Rollback
                 type: string
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Added to each pod that a container is injected into, unless the pod has that
+                  key already.
+                type: object
               prePull:
                 description: Has a pod's node pull the images before the pod is touched.
                 properties:

@@ -16,6 +16,7 @@ rules:
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets, controllerrevisions], verbs: [get, list, watch]}
 # To see the load balancers that ignore Ready.
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 # Creating is for image pullers and dry runs, and puller-policy.yaml confines it. own-writes-policy.yaml confines the other writes.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
@@ -58,7 +59,7 @@ rules:
 {{- if $selfSigned }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [pitstop]
+  resourceNames: [pitstop, 00-pitstop]
   verbs: [get, list, watch, patch]
 {{- end }}
 ---

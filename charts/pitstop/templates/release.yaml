@@ -20,7 +20,7 @@ metadata: {{- include "pitstop.releaseMetadata" . | nindent 2 }}
 rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [pitstop]
+  resourceNames: [pitstop, 00-pitstop]
   verbs: [get, delete]
 - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [pitstop], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}

@@ -1,12 +1,30 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {{- include "pitstop.webhookMetadata" . | nindent 2 }}
+metadata:
+  # Configurations are called in the order of their names, and a mesh has to see the containers that Pitstop injects.
+  name: 00-pitstop
+  {{- include "pitstop.webhookMetadata" . | nindent 2 }}
+webhooks:
+- name: first.pitstop.dev
+  {{- include "pitstop.workloadCall" (list . "/mutate-first") | nindent 2 }}
+  {{- include "pitstop.pods" "CREATE" | nindent 2 }}
+  # Another webhook may inject a sidecar after this one has run.
+  reinvocationPolicy: IfNeeded
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: pitstop
+  {{- include "pitstop.webhookMetadata" . | nindent 2 }}
 webhooks:
 - name: new-pods.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/mutate") | nindent 2 }}
   {{- include "pitstop.pods" "CREATE" | nindent 2 }}
-  # Another webhook may inject a sidecar after this one has run.
-  reinvocationPolicy: IfNeeded
+  # For the pods that first.pitstop.dev has not finished with: those whose values are to move after other injectors
+  # have read them, and all of them while that webhook lacks its caBundle.
+  matchConditions:
+  - name: not-gated-yet
+    expression: "!object.metadata.?labels[?'pitstop.dev/gated'].hasValue()"
 - name: pod-images.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/mutate") | nindent 2 }}
   {{- include "pitstop.imageChanges" . | nindent 2 }}
@@ -34,7 +52,9 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {{- include "pitstop.webhookMetadata" . | nindent 2 }}
+metadata:
+  name: pitstop
+  {{- include "pitstop.webhookMetadata" . | nindent 2 }}
 webhooks:
 - name: gate.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}

@@ -249,13 +249,13 @@ async fn a_rehearsal_finds_an_image_that_another_webhook_would_change() {
         }
         Ok(pod)
     });
-    let rehearse = |names: &[&str]| {
+    let dry_run_edit = |names: &[&str]| {
         let images = names.iter().map(|name| (name.to_string(), "new".into())).collect();
-        let rehearsal = Some(PodEdit { images, ..PodEdit::default() });
-        PodWrite::Mark { turn: None, gate_open: Some(false), rehearsal }
+        let dry_run = Some(PodEdit { images, ..PodEdit::default() });
+        PodWrite::Mark { turn: None, gate_open: Some(false), dry_run }
     };
-    let (kind, message) = refusal(&cluster, &pod, rehearse(&["app"])).await.unwrap();
+    let (kind, message) = refusal(&cluster, &pod, dry_run_edit(&["app"])).await.unwrap();
     assert!(kind == RefusalKind::Impossible && message.contains("\"logs\""), "{message}");
     assert!(cluster.get("pods", "web").unwrap()["status"].is_null());
-    assert_eq!(refusal(&cluster, &pod, rehearse(&["app", "logs"])).await, None);
+    assert_eq!(refusal(&cluster, &pod, dry_run_edit(&["app", "logs"])).await, None);
 }

@@ -24,7 +24,7 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
     if input.goal.is_rollback() || !input.goal.exists() || !input.can_abort() {
         return None;
     }
-    if input.steering.aborted.contains(release_name(&input.stage.revision)) {
+    if input.steering.aborted.contains(release_name(&input.stage.name)) {
         return Some("it was aborted by hand".into());
     }
     if input.spec.on_failure != OnFailure::Rollback {
@@ -39,12 +39,12 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
                 it.pod.meta.created < Some(at) && !input.clock.elapsed(at, AFTER_A_REBOOT)
             })
         };
-        !it.stranded && !it.is_busy && it.pod.scheduled && !is_foreign() && !is_recovering()
+        !it.is_on_lost_node && !it.is_busy && it.pod.scheduled && !is_foreign() && !is_recovering()
     };
     let broke_the_soak = |member: &Member| {
         let Some(soak) = &holds.stage.soak else { return false };
         // A silent node's pod is marked unready while its containers still show as ready.
-        let is_unready = member.pod.lasting_containers().any(|it| !it.state.ready);
+        let is_unready = member.pod.long_running_containers().any(|it| !it.state.ready);
         let has_crashed = soak.crashed.is_some() && node_is_back(member) < Some(soak.since);
         is_telling(&member) && (is_unready || has_crashed)
     };

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::{census::Census, input::Input, member::Member};
+use super::{input::Input, member::Member, tally::Tally};
 use crate::{
     api::{Analysis, Check, CheckResult, CheckVerdict, LONGEST_SENT_QUERY, Stage, query_pieces},
-    rollout::write::{Facts, Question},
+    rollout::write::{CheckFacts, Question},
     snapshot::Finding,
     template::fingerprint,
 };
@@ -33,11 +33,11 @@ pub struct Judgement {
 }
 
 /// The step's pods have all been upgraded and ready from `since` on.
-pub fn judge(input: &Input, census: &Census, stage: &mut Stage, since: Timestamp) -> Judgement {
+pub fn judge(input: &Input, tally: &Tally, stage: &mut Stage, since: Timestamp) -> Judgement {
     let (analysis, clock, mut judgement) = (input.spec.analysis, input.clock, Judgement::default());
     let mut earlier = std::mem::take(&mut stage.checks);
     for check in &analysis.checks {
-        let about = fingerprint(&json!([check, stage.revision, stage.passed, since]));
+        let about = fingerprint(&json!([check, stage.name, stage.passed, since]));
         let mut result = earlier.extract_if(.., |it| it.name == check.name).next();
         let is_new = |at| result.as_ref().is_none_or(|it| it.at < at);
         if let Some(answer) =
@@ -65,7 +65,7 @@ pub fn judge(input: &Input, census: &Census, stage: &mut Stage, since: Timestamp
         let current = result.as_ref().filter(|it| it.about == about);
         let last = current.map_or(since, |it| it.at);
         if clock.elapsed(last, analysis.interval()) {
-            judgement.questions.push(question(input, census, stage, check, about, since));
+            judgement.questions.push(question(input, tally, stage, check, about, since));
         }
         let patience = analysis.inconclusive_after();
         if let Some(it) =
@@ -136,22 +136,22 @@ fn rounded(number: f64) -> f64 {
 
 fn question(
     input: &Input,
-    census: &Census,
+    tally: &Tally,
     stage: &Stage,
     check: &Check,
     about: String,
     since: Timestamp,
 ) -> Question {
     let at = input.clock.now;
-    let upgraded = || census.upgraded.iter().copied().take(MOST_NAMED);
+    let upgraded = || tally.upgraded.iter().copied().take(MOST_NAMED);
     let baseline = input.kept().filter(|it| it.is_old() && !it.uses_budget()).take(MOST_NAMED);
     let name = |it: &Member| it.pod.meta.name.clone();
-    let facts = Facts {
+    let facts = CheckFacts {
         check: check.name.clone(),
         kind: input.owner.kind.to_string(),
         workload: input.owner.name.clone(),
         namespaces: BTreeSet::from_iter(upgraded().map(|it| it.pod.meta.namespace.clone())),
-        revision: stage.revision.clone(),
+        revision: stage.name.clone(),
         step: stage.passed + 1,
         upgraded: upgraded().map(name).collect(),
         baseline: baseline.map(name).collect(),
@@ -162,7 +162,7 @@ fn question(
 }
 
 /// The pods' names share the bytes that the rest leaves.
-fn fill_in(query: &str, facts: &Facts) -> String {
+fn fill_in(query: &str, facts: &CheckFacts) -> String {
     let filled = |bytes: usize| -> String {
         let value = |variable| match variable {
             "namespace" => any_of(&facts.namespaces, LONGEST_SENT_QUERY),
@@ -200,8 +200,12 @@ mod tests {
     #[test]
     fn a_query_gets_its_variables_once_and_keeps_its_other_dollars() {
         let upgraded = ["a.b-0", "a.b-1"].map(String::from).into();
-        let facts =
-            Facts { upgraded, workload: "$window".into(), window_seconds: 45, ..Facts::default() };
+        let facts = CheckFacts {
+            upgraded,
+            workload: "$window".into(),
+            window_seconds: 45,
+            ..CheckFacts::default()
+        };
         let query = r#"f({p=~"$upgraded",q=~"$baseline|x$"}[$window], "$1", "$workload")"#;
         let expected = r#"f({p=~"a[.]b-0|a[.]b-1",q=~"a^|x$"}[45s], "$1", "$window")"#;
         assert_eq!(fill_in(query, &facts), expected);
@@ -210,7 +214,8 @@ mod tests {
     #[test]
     fn a_query_names_as_many_pods_as_its_bytes_allow() {
         let names = BTreeSet::from_iter((0..MOST_NAMED).map(|it| format!("{it:060}")));
-        let facts = Facts { upgraded: names.clone(), baseline: names, ..Facts::default() };
+        let facts =
+            CheckFacts { upgraded: names.clone(), baseline: names, ..CheckFacts::default() };
         let length = fill_in("$upgraded / $upgraded - $baseline", &facts).len();
         assert!((LONGEST_SENT_QUERY - 200..=LONGEST_SENT_QUERY).contains(&length), "{length}");
     }

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::{
     analysis::{self, Judgement},
-    census::{Allowance, Census},
     input::Input,
     member::Member,
+    tally::{Allowance, Tally},
 };
 use crate::{
     api::{Hold, Soak, Stage, Steering, release_name},
@@ -46,11 +46,11 @@ pub fn stage_for(
     now: Timestamp,
 ) -> Stage {
     let (mut stored, target) = (stored.cloned().unwrap_or_default(), applied.revision());
-    let seed = if stored.revision.is_empty() || !strategy::is_about(&stored, applied, steering) {
+    let seed = if stored.name.is_empty() || !strategy::is_about(&stored, applied, steering) {
         json!([owner.uid, owner.generation, target])
-    } else if steering.retried.contains(release_name(&stored.revision)) {
+    } else if steering.retried.contains(release_name(&stored.name)) {
         // Under a new name, nothing that was asked of the first try applies.
-        json!(stored.revision)
+        json!(stored.name)
     } else {
         stored.digest.get_or_insert_with(|| applied.digest().into());
         if !target.is_empty() {
@@ -60,7 +60,7 @@ pub fn stage_for(
     };
     let failure = strategy::earlier_failure(&stored, applied).cloned().unwrap_or_default();
     Stage {
-        revision: format!("{}-{}", owner.name, fingerprint(&seed)),
+        name: format!("{}-{}", owner.name, fingerprint(&seed)),
         target: target.into(),
         digest: Some(applied.digest().into()),
         since: now,
@@ -74,9 +74,9 @@ pub fn stage_for(
 }
 
 /// The steps count only the pods that can be upgraded. A rollback skips them.
-pub fn advance(input: &Input, census: &Census) -> Stepping {
+pub fn advance(input: &Input, tally: &Tally) -> Stepping {
     let (clock, spec, returning) = (input.clock, input.spec, input.counts.returning);
-    let size = input.counts.wanted.saturating_sub(census.left_alone);
+    let size = input.counts.wanted.saturating_sub(tally.left_alone);
     if input.goal.passes_holds() || input.stage.aborted.is_some() {
         return Stepping { stage: input.stage.clone(), ..Stepping::default() };
     }
@@ -84,8 +84,8 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         strategy::stage_under(&input.stage, spec.steps, input.spec_version.0, input.steering);
     while let Some(step) = stage.steps.get(stage.passed as usize).cloned() {
         let number = stage.passed + 1;
-        let stands = census.largest > 0 || (input.goal.has_predecessor() && size > 0);
-        if census.upgradable == 0 && !stands {
+        let stands = tally.largest > 0 || (input.goal.has_predecessor() && size > 0);
+        if tally.upgradable == 0 && !stands {
             break;
         }
         let with_returning = size + input.counts.growth_until_back;
@@ -95,14 +95,14 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
         // A scale-down's surplus is waited for before a soak, and does not start one over.
         let is_timed = step.soak.is_some() || !spec.analysis.checks.is_empty();
         let awaits_stand_ins = is_timed && input.members.iter().any(|it| it.is_stand_in());
-        let is_filled = census.upgraded.len() >= wanted.max(1)
-            && ((census.upgradable <= kept && !awaits_stand_ins) || stage.soak.is_some());
+        let is_filled = tally.upgraded.len() >= wanted.max(1)
+            && ((tally.upgradable <= kept && !awaits_stand_ins) || stage.soak.is_some());
         // A crash is remembered for as long as its pod is there.
         if stage.soak.as_ref().is_none_or(|soak| crashed(soak, input).is_none()) {
-            stage.soak = watch(stage.soak.take(), is_filled, census, clock.now);
+            stage.soak = watch(stage.soak.take(), is_filled, tally, clock.now);
         }
-        let new = wanted as i64 - (census.upgraded.len() + census.unseen + census.promised) as i64;
-        let allowed = Some(Allowance { old: census.upgradable.saturating_sub(kept), new });
+        let new = wanted as i64 - (tally.upgraded.len() + tally.unseen + tally.promised) as i64;
+        let allowed = Some(Allowance { old: tally.upgradable.saturating_sub(kept), new });
         let waiting =
             |stage, hold| Stepping { stage, allowed, stands, hold, ..Stepping::default() };
         // Not even a scale-up gives the version to another pod.
@@ -118,18 +118,18 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
             let hold = if step.approval { Hold::Approval } else { Hold::NoCanary };
             return waiting(
                 stage,
-                (wanted == 0 && census.upgraded.is_empty()).then(|| hold(number)),
+                (wanted == 0 && tally.upgraded.is_empty()).then(|| hold(number)),
             );
         };
-        if let Some((member, what)) = fault(soak, input, census) {
+        if let Some((member, what)) = fault(soak, input, tally) {
             let why = format!("pod {:?} {what} in step {number}", member.name);
             return failed(stage, why, Some(member.index));
         }
         // It counts only from when the last of them became ready.
-        let ready = census.upgraded.iter().filter_map(|it| it.pod.ready_since);
+        let ready = tally.upgraded.iter().filter_map(|it| it.pod.ready_since);
         let since = ready.fold(soak.since, Timestamp::max);
         let until = step.soak.map(|length| since.checked_add(length.0).unwrap_or(Timestamp::MAX));
-        let judgement = analysis::judge(input, census, &mut stage, since);
+        let judgement = analysis::judge(input, tally, &mut stage, since);
         if let Some(why) = analysis::failed_check(spec.analysis, &stage) {
             return failed(stage, why, None);
         }
@@ -147,8 +147,8 @@ pub fn advance(input: &Input, census: &Census) -> Stepping {
 }
 
 /// A soak lasts for one set of pods.
-fn watch(stored: Option<Soak>, is_filled: bool, census: &Census, now: Timestamp) -> Option<Soak> {
-    let pods = || census.upgraded.iter().map(|member| &**member.pod);
+fn watch(stored: Option<Soak>, is_filled: bool, tally: &Tally, now: Timestamp) -> Option<Soak> {
+    let pods = || tally.upgraded.iter().map(|member| &**member.pod);
     if !is_filled {
         return None;
     }
@@ -157,12 +157,12 @@ fn watch(stored: Option<Soak>, is_filled: bool, census: &Census, now: Timestamp)
     match stored.filter(|soak| soak.pods == digest) {
         Some(soak) if restarts > soak.restarts => {
             let since = |it: &Container| it.state.running_since.unwrap_or(Timestamp::MAX);
-            let started = |pod: &&Pod| pod.lasting_containers().map(since).max();
+            let started = |pod: &&Pod| pod.long_running_containers().map(since).max();
             let latest = pods().filter(|pod| pod.crashes() > 0).max_by_key(started);
             Some(Soak { crashed: latest.map(|pod| pod.meta.uid.clone()), ..soak })
         }
         Some(soak) => Some(soak),
-        None if census.upgraded.iter().any(|it| it.uses_budget()) => None,
+        None if tally.upgraded.iter().any(|it| it.uses_budget()) => None,
         None => Some(Soak { since: now, pods: digest, restarts, crashed: None }),
     }
 }
@@ -176,9 +176,9 @@ fn crashed<'s, 'a>(soak: &Soak, input: &'s Input<'a>) -> Option<&'s Member<'a>> 
 fn fault<'s, 'a>(
     soak: &Soak,
     input: &'s Input<'a>,
-    census: &Census<'s, 'a>,
+    tally: &Tally<'s, 'a>,
 ) -> Option<(&'s Member<'a>, &'static str)> {
-    let unready = census.upgraded.iter().find(|it| !it.pod.ready && !it.is_busy);
+    let unready = tally.upgraded.iter().find(|it| !it.pod.ready && !it.is_busy);
     let restarted = crashed(soak, input).map(|it| (it, "restarted"));
     restarted.or(unready.map(|it| (*it, "stopped being ready")))
 }

@@ -11,7 +11,7 @@ use super::{
     phase::{Facts, phase},
     pull::pre_pull,
     queue::Queue,
-    report::{Line, Report},
+    report::{QueueReport, Report},
     source::Source,
     turn,
 };
@@ -127,9 +127,9 @@ impl Decision<'_, '_> {
                 && input.stage.aborted.is_none(),
             ..Progress::default()
         };
-        let mut line = Line::default();
+        let mut line = QueueReport::default();
         if self.mode == Mode::Running {
-            line = Line::new(input, &self.queue, holds.hold);
+            line = QueueReport::new(input, &self.queue, holds.hold);
             (progress.step, progress.checks) = (holds.step, holds.stage.checks.clone());
             let has_failed_check = holds.failure.as_ref().is_some_and(|it| it.member.is_none());
             progress.reason = has_failed_check.then_some(Reason::AnalysisFailed);

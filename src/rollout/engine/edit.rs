@@ -19,7 +19,7 @@ use crate::{
     },
     snapshot::WorkloadContext,
     template::{Quantity, Template, fingerprint, movable_values},
-    view::{Clock, Kind, Owner, Pod, Record, health},
+    view::{Clock, Kind, Owner, Pod, Record, Remaining, health},
 };
 
 /// How long the kubelet gets to bring a pod's volumes up to date.
@@ -39,28 +39,28 @@ pub fn begin(goal: &Goal, pod: &Pod, change: &Change, pace: Pace, now: Timestamp
     let mut record = carried_over(goal, pod, &clock);
     (record.at, record.turn) = (now, pod.next_serial());
     record.was_down = !pod.healthy && !health::is_down_since_change(pod);
-    let keeping = mem::take(&mut record.restarts_left);
-    record.images_left.retain(|name| !keeping.contains(name));
-    record.images_left.extend(change.images.iter().cloned());
-    record.images_left.retain(|name| {
+    let keeping = mem::take(&mut record.left.restarts);
+    record.left.images.retain(|name| !keeping.contains(name));
+    record.left.images.extend(change.images.iter().cloned());
+    record.left.images.retain(|name| {
         let images = pod.container(name).zip(template.image(name));
         !goal.is_image_claimed(pod, name)
             && images.is_some_and(|(container, wanted)| !container.has_image(wanted))
     });
-    record.rereads_left.extend(change.rereads.iter().cloned());
-    for name in &record.rereads_left {
-        if record.images_left.insert(name.clone()) {
-            record.restarts_left.insert(name.clone());
+    record.left.rereads.extend(change.rereads.iter().cloned());
+    for name in &record.left.rereads {
+        if record.left.images.insert(name.clone()) {
+            record.left.restarts.insert(name.clone());
         }
     }
-    record.values_left.extend(change.values.iter().map(|it| it.slot.annotation(&it.container)));
+    record.left.values.extend(change.values.iter().map(|it| it.slot.annotation(&it.container)));
     for (container, keys) in &change.resizes {
-        record.resizes.entry(container.clone()).or_default().extend(keys);
+        record.left.resizes.entry(container.clone()).or_default().extend(keys);
     }
     change.resize_restarts.iter().for_each(|name| note_restart(&mut record, name));
-    record.disruptive |= !change.resize_restarts.is_empty() || !record.images_left.is_empty();
+    record.disruptive |= !change.resize_restarts.is_empty() || !record.left.images.is_empty();
     if change.is_shown_in_a_volume {
-        record.not_before = now.checked_add(VOLUME_REFRESH).ok();
+        record.left.not_before = now.checked_add(VOLUME_REFRESH).ok();
     }
 
     let (labels, annotations) = (change.labels.clone(), change.annotations.clone());
@@ -69,8 +69,8 @@ pub fn begin(goal: &Goal, pod: &Pod, change: &Change, pace: Pace, now: Timestamp
         put_in_flight(goal, context, pod, change, &mut record, &mut edit);
     }
     let images = match pace {
-        Pace::AtOnce => record.images_left.clone(),
-        Pace::Staged if record.resizes.is_empty() => due_images(pod, &record, &clock),
+        Pace::AtOnce => record.left.images.clone(),
+        Pace::Staged if record.left.resizes.is_empty() => due_images(pod, &record, &clock),
         Pace::Staged => BTreeSet::new(),
     };
     with_images(goal, edit, pod, record, &images, now)
@@ -85,18 +85,15 @@ fn carried_over(goal: &Goal, pod: &Pod, clock: &Clock) -> Record {
     // A SidecarUpgrade begins afresh with each of its writes, and waits for each native sidecar before the next.
     let is_same_turn = goal.workload.is_none() && record.turn == pod.next_serial();
     if !is_same_turn {
-        record.replaced.retain(|name, old| {
+        record.runs.replaced.retain(|name, old| {
             pod.container(name).is_some_and(|it| !health::is_gone(pod, it, old, clock))
         });
-        (record.disruptive, record.not_before) = (false, None);
+        record.disruptive = false;
     }
-    (
-        record.images_left,
-        record.rereads_left,
-        record.restarts_left,
-        record.values_left,
-        record.resizes,
-    ) = Default::default();
+    record.left = Remaining {
+        not_before: record.left.not_before.filter(|_| is_same_turn),
+        ..Remaining::default()
+    };
     record
 }
 
@@ -112,18 +109,19 @@ fn put_in_flight(
     let template = goal.template;
     if !pod.is_in_flight() {
         record.from = context.known_as(pod).unwrap_or_default().into();
-        (record.first_runs, record.runs_alone, record.refreshed_for) = Default::default();
+        (record.runs.first_runs, record.runs_alone, record.refreshed_for) = Default::default();
     }
-    (record.to, record.reruns) = (goal.id().unwrap_or_default().into(), pod.reruns.len());
+    (record.to, record.runs.reruns) = (goal.id().unwrap_or_default().into(), pod.reruns.len());
     record.runs_alone |= context.is_lone_recreate();
-    record.stale_checksums = context.checksums_between(template, &context.workload.template);
-    record.silenced = change.silent.first().map(|it| (&it.path).into()).or(record.silenced.take());
-    record.hotfixed.clear();
-    record.sidecars.retain(|name, _| context.claim(pod, name).is_some());
+    record.unlike.stale_checksums = context.checksums_between(template, &context.workload.template);
+    record.unlike.silenced =
+        change.silent.first().map(|it| (&it.path).into()).or(record.unlike.silenced.take());
+    record.unlike.hotfixed.clear();
+    record.unlike.sidecars.retain(|name, _| context.claim(pod, name).is_some());
     note_reloads(context.rules(), change, template, record, edit);
     // An init container's image and values restart nothing. They count if the node has to start the whole pod again.
     for name in &change.reruns {
-        record.first_runs = Some(first_runs(pod));
+        record.runs.first_runs = Some(first_runs(pod));
         add_values(name, template, record, edit);
         let image = template.image(name).filter(|_| change.init_images.contains(name));
         edit.images.extend(image.map(|image| (name.clone(), image.into())));
@@ -138,14 +136,11 @@ fn put_in_flight(
 /// A container that restarts just after its ConfigMap has changed can still find the old files. Any new annotation has
 /// the kubelet refresh a pod's volumes, so the pod gets one first, once for each turn and target.
 pub(super) fn refresh_volumes(goal: &Goal, pod: &Pod, now: Timestamp) -> Option<PodEdit> {
-    let record = pod.record.as_deref().cloned().unwrap_or_default();
-    let refreshed_for = fingerprint(&json!([goal.id(), pod.next_serial()]));
-    let (is_due, not_before) =
-        (record.refreshed_for != refreshed_for, now.checked_add(VOLUME_REFRESH).ok());
-    is_due.then(|| PodEdit {
-        record: Some(Record { refreshed_for, not_before, ..record }),
-        ..PodEdit::default()
-    })
+    let mut record = pod.record.as_deref().cloned().unwrap_or_default();
+    let turn = fingerprint(&json!([goal.id(), pod.next_serial()]));
+    record.left.not_before = now.checked_add(VOLUME_REFRESH).ok();
+    let is_due = mem::replace(&mut record.refreshed_for, turn) != record.refreshed_for;
+    is_due.then(|| PodEdit { record: Some(record), ..PodEdit::default() })
 }
 
 pub fn note_reloads(
@@ -159,7 +154,7 @@ pub fn note_reloads(
         edit.annotations
             .insert(format!("{}{}", marks::RELOAD_PREFIX, reload.name), Some(reload.value.clone()));
         if reload_target(rules, &reload.name, template).is_some() {
-            record.reloads.insert(reload.name.clone(), None);
+            record.runs.reloads.insert(reload.name.clone(), None);
         }
     }
 }
@@ -176,11 +171,11 @@ pub(super) fn with_images(
     let template = goal.template;
     for name in names {
         let container = pod.container(name);
-        let image = match container.filter(|_| record.restarts_left.contains(name)) {
+        let image = match container.filter(|_| record.left.restarts.contains(name)) {
             None => container.zip(template.image(name)).map(|(container, image)| {
                 if goal.workload.is_none() {
-                    record.hotfixed.remove(name);
-                    record.sidecars.insert(name.clone(), image.into());
+                    record.unlike.hotfixed.remove(name);
+                    record.unlike.sidecars.insert(name.clone(), image.into());
                 }
                 let image = back_off::prompt_spelling(goal, pod, container, image, now);
                 back_off::note_start(&mut record, container, &image, now);
@@ -195,9 +190,9 @@ pub(super) fn with_images(
                 Restart::Later | Restart::Never(_) => continue,
             },
         };
-        record.images_left.remove(name);
-        record.restarts_left.remove(name);
-        record.rereads_left.remove(name);
+        record.left.images.remove(name);
+        record.left.restarts.remove(name);
+        record.left.rereads.remove(name);
         add_values(name, template, &mut record, &mut edit);
         if let Some((container, image)) = container.zip(image) {
             note_replacement(&mut record, container, now);
@@ -209,11 +204,11 @@ pub(super) fn with_images(
 
 /// Never ahead of the container's image, or a crash would start the old version on the new values.
 fn add_values(container: &str, template: &Template, record: &mut Record, edit: &mut PodEdit) {
-    let Some(own) = template.container(container).filter(|_| !record.values_left.is_empty()) else {
+    let Some(own) = template.container(container).filter(|_| !record.left.values.is_empty()) else {
         return;
     };
     for (slot, text) in movable_values(own.json) {
-        if let Some(key) = record.values_left.take(&slot.annotation(container)) {
+        if let Some(key) = record.left.values.take(&slot.annotation(container)) {
             edit.annotations.insert(key, Some(text.into()));
         }
     }
@@ -221,8 +216,11 @@ fn add_values(container: &str, template: &Template, record: &mut Record, edit: &
 
 /// The recorded resizes that the pod's spec does not have yet.
 pub fn resizes_left(pod: &Pod, record: &Record, template: &Template) -> Vec<ResourceEdit> {
-    let keys =
-        record.resizes.iter().flat_map(|(name, keys)| keys.iter().map(move |key| (name, *key)));
+    let keys = record
+        .left
+        .resizes
+        .iter()
+        .flat_map(|(name, keys)| keys.iter().map(move |key| (name, *key)));
     let edits = keys.filter_map(|(name, key)| {
         let amount = template.resource(name, key)?;
         let differs = pod.container(name)?.resources.get(key) != Quantity::from_json(amount);

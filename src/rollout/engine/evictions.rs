@@ -7,10 +7,10 @@ use super::{input::Input, member::Member};
 use crate::view::{DisruptionBudget, Pod};
 
 /// Two tries of a drain.
-const RECESS: SignedDuration = SignedDuration::from_secs(11);
+const EVICTION_WINDOW: SignedDuration = SignedDuration::from_secs(11);
 /// How long an unused manual turn keeps its place in a PodDisruptionBudget, and how long evictions then have.
-const MANUAL_TENURE: SignedDuration = SignedDuration::from_secs(100);
-const MANUAL_RECESS: SignedDuration = SignedDuration::from_secs(20);
+const MANUAL_RESERVATION: SignedDuration = SignedDuration::from_secs(100);
+const MANUAL_WINDOW: SignedDuration = SignedDuration::from_secs(20);
 /// Of a cordon, the cluster autoscaler and Karpenter.
 const DRAIN_TAINTS: [&str; 3] = [
     "node.kubernetes.io/unschedulable",
@@ -18,13 +18,13 @@ const DRAIN_TAINTS: [&str; 3] = [
     "karpenter.sh/disrupted",
 ];
 
-pub struct Recess<'s, 'a> {
+pub struct EvictionWindow<'s, 'a> {
     input: &'s Input<'a>,
     /// The budgets that are left to evictions just now.
     budgets: Vec<&'s DisruptionBudget>,
 }
 
-impl<'s, 'a> Recess<'s, 'a> {
+impl<'s, 'a> EvictionWindow<'s, 'a> {
     /// `room` is how many more pods the rollout would take.
     pub fn new(input: &'s Input<'a>, room: i64) -> Self {
         let is_scarce = |it: &&DisruptionBudget| i64::from(it.allowed.unwrap_or(0)) <= room;
@@ -51,8 +51,8 @@ impl<'s, 'a> Recess<'s, 'a> {
             _ if !is_unused || !input.budget.disruption.iter().any(|it| it.covers_pod(pod)) => {
                 false
             }
-            Some(turn) if turn.open => input.clock.elapsed(turn.at, MANUAL_TENURE),
-            turn => turn.as_ref().is_some_and(|it| !input.clock.elapsed(it.at, MANUAL_RECESS)),
+            Some(turn) if turn.open => input.clock.elapsed(turn.at, MANUAL_RESERVATION),
+            turn => turn.as_ref().is_some_and(|it| !input.clock.elapsed(it.at, MANUAL_WINDOW)),
         }
     }
 }
@@ -67,7 +67,7 @@ fn is_due(input: &Input, budget: &DisruptionBudget) -> bool {
         let is_in_rollout = until > input.stage.since;
         is_in_rollout
             && (is_draining || minute(from) != minute(until))
-            && !input.clock.elapsed(until, RECESS)
+            && !input.clock.elapsed(until, EVICTION_WINDOW)
     })
 }
 

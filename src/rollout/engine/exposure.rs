@@ -25,7 +25,7 @@ pub fn first_beyond(
         |member: &&Member| !member.is_old() || (member.in_turn() && member.is_granted_target());
     // Such a pod tells nothing about the version.
     let is_excused = |member: &&Member| {
-        member.stranded
+        member.is_on_lost_node
             || health::is_kept_down_by(member.pod, |it| source.is_foreign(member.pod, it))
     };
     let exposed = input.kept().filter(has_it).filter(|it| !is_excused(it)).count();

@@ -77,7 +77,7 @@ pub fn of_pod<'a>(
     };
     if since == Since::Change {
         let is_left =
-            |name: &str| pod.record.as_ref().is_some_and(|it| it.images_left.contains(name));
+            |name: &str| pod.record.as_ref().is_some_and(|it| it.left.images.contains(name));
         let mut patched = health::patched(pod).filter(|(container, _)| !is_left(&container.name));
         let from = health::patched(pod).map(|(_, old)| old.patched_at).max().max(changed);
         let late = || is_late(from, pod.termination_grace).then_some(Failure::Late(since));
@@ -193,7 +193,7 @@ pub fn at_rest(input: &Input, source: &dyn Source) -> Option<String> {
     let is_workload = input.goal.workload.is_some();
     let mut members = input.kept().filter(|it| {
         if is_workload {
-            !it.stranded && !it.is_busy
+            !it.is_on_lost_node && !it.is_busy
         } else {
             !it.is_old() && it.obstacle().is_none()
         }
@@ -209,7 +209,7 @@ pub fn at_rest(input: &Input, source: &dyn Source) -> Option<String> {
 
 /// The rollout would wait for the pod in vain. `has_turn` says that it is in a turn of any rollout.
 pub fn is_lost(input: &Input, pod: &Pod, has_turn: bool) -> bool {
-    if input.seen.nodes.strands(pod) {
+    if input.seen.nodes.has_lost_node_of(pod) {
         return !pod.ready;
     }
     let patience = Some(health::startup_allowance(pod));

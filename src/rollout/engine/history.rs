@@ -18,7 +18,7 @@ pub fn follow(
     complete: bool,
 ) -> Vec<Release> {
     let (mut history, stage, now) = (stored.to_vec(), &input.stage, input.clock.now);
-    let (revision, old) = (release_name(&stage.revision), || {
+    let (revision, old) = (release_name(&stage.name), || {
         input.kept().filter(|it| it.is_old() && it.obstacle().is_none())
     });
     if !input.goal.exists() {

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::{
     analysis::Judgement,
     canary::{self, StepFailure},
-    census::{Allowance, Census},
     input::Input,
     member::{Member, ObstacleKind},
+    tally::{Allowance, Tally},
 };
 use crate::{
     api::{Count, Hold, Picked, Stage},
@@ -35,11 +35,11 @@ pub struct Holds {
 
 impl Holds {
     pub fn new(input: &Input) -> Self {
-        let census = Census::of(input);
-        let stepping = canary::advance(input, &census);
-        let (pause, partition) = (pause(input), partition(input, &census));
-        let picking = picking(input, &census);
-        let old = if pause.is_some() { 0 } else { census.waiting - census.pinned };
+        let tally = Tally::of(input);
+        let stepping = canary::advance(input, &tally);
+        let (pause, partition) = (pause(input), partition(input, &tally));
+        let picking = picking(input, &tally);
+        let old = if pause.is_some() { 0 } else { tally.waiting - tally.pinned };
         let mut beyond_steps = Allowance { old, new: i64::MAX };
         if let Some((_, allowed)) = partition {
             beyond_steps = beyond_steps.and(allowed);
@@ -47,10 +47,10 @@ impl Holds {
         let allowed = stepping.allowed.map_or(beyond_steps, |it| it.and(beyond_steps));
 
         let mut stage = stepping.stage;
-        let has_paused_one = pause.is_some() && (census.has_old || input.stage.held_size > 0);
+        let has_paused_one = pause.is_some() && (tally.has_old || input.stage.held_size > 0);
         let stands = has_paused_one || partition.is_some() || stepping.stands;
         stage.held_size =
-            if stands && !input.goal.passes_holds() { census.largest as u32 } else { 0 };
+            if stands && !input.goal.passes_holds() { tally.largest as u32 } else { 0 };
         if stepping.stands {
             stage.held_size = stage.held_size.max(1);
         }
@@ -58,8 +58,8 @@ impl Holds {
             picking.as_ref().filter(|_| !input.goal.passes_holds()).map(|(_, it)| it.clone());
         stage.upgraded = match stage.upgraded {
             _ if allowed.new == i64::MAX => None,
-            Some(it) if it.pods as usize == census.done + census.unseen => Some(it),
-            _ => Some(Count { pods: census.done as u32, at: input.clock.now }),
+            Some(it) if it.pods as usize == tally.done + tally.unseen => Some(it),
+            _ => Some(Count { pods: tally.done as u32, at: input.clock.now }),
         };
         let has_step =
             !input.goal.passes_holds() && (stepping.allowed.is_some() || stage.is_held());
@@ -89,7 +89,7 @@ impl Holds {
                 && if input.goal.workload.is_some() { !it.uses_budget() } else { !it.in_turn() }
         };
         let is_left_alone = |it: &Member| {
-            it.stranded || it.obstacle().is_some_and(|it| it.kind != ObstacleKind::Blocks)
+            it.is_on_lost_node || it.obstacle().is_some_and(|it| it.kind != ObstacleKind::Blocks)
         };
         input.goal.exists()
             && !self.stands()
@@ -108,7 +108,7 @@ fn pause(input: &Input) -> Option<Hold> {
     let is_aborted = input.stage.aborted.is_some();
     if is_aborted && !input.goal.is_rollback() {
         Some(Hold::Aborted)
-    } else if !is_aborted && input.steering.is_paused(&input.stage.revision) {
+    } else if !is_aborted && input.steering.is_paused(&input.stage.name) {
         Some(Hold::PausedByHand)
     } else if input.spec.strategy.paused && !input.goal.passes_holds() {
         Some(Hold::Paused)
@@ -118,37 +118,37 @@ fn pause(input: &Input) -> Option<Hold> {
 }
 
 /// The policy's partition, if it keeps a pod back or has done so. Pods that cannot be upgraded count towards it.
-fn partition(input: &Input, census: &Census) -> Option<(Hold, Allowance)> {
+fn partition(input: &Input, tally: &Tally) -> Option<(Hold, Allowance)> {
     let amount = input.spec.strategy.partition?;
     let kept = |size| strategy::partition(Some(amount), size);
-    let size = input.counts.wanted.saturating_sub(census.left_for_good) + census.lasting;
-    let largest = census.largest + census.lasting;
+    let size = input.counts.wanted.saturating_sub(tally.left_for_good) + tally.permanent;
+    let largest = tally.largest + tally.permanent;
     // They make it needless from the start, but do not lift it by arriving later.
-    let needless_up_to = if input.stage.held_size == 0 { census.lasting } else { 0 };
+    let needless_up_to = if input.stage.held_size == 0 { tally.permanent } else { 0 };
     if input.goal.passes_holds() || kept(largest) <= needless_up_to {
         return None;
     }
     let room = |size: usize, upgraded: usize| (size - kept(size)) as i64 - upgraded as i64;
     let (upgraded, returning) =
-        (census.on_target + census.unseen + census.promised, input.counts.returning);
+        (tally.on_target + tally.unseen + tally.promised, input.counts.returning);
     let once_back = room(size + input.counts.growth_until_back, upgraded + returning);
-    let old = census.waiting.saturating_sub(kept(size).saturating_sub(census.not_upgradable));
+    let old = tally.waiting.saturating_sub(kept(size).saturating_sub(tally.not_upgradable));
     Some((Hold::Partition(amount), Allowance { old, new: room(size, upgraded).min(once_back) }))
 }
 
 /// A hold that picks its pods. The user lifts it pod by pod, so with none left it stands only where the last ones
 /// went by a scale-down.
-fn picking(input: &Input, census: &Census) -> Option<(Hold, Picked)> {
+fn picking(input: &Input, tally: &Tally) -> Option<(Hold, Picked)> {
     let selector = input.spec.strategy.selector.as_ref();
     let own_partition = input.own_holds.iter().find(|it| matches!(it, Hold::OwnPartition(_)));
     let holds = [
-        (own_partition.copied(), census.pinned > 0),
-        (selector.map(|_| Hold::Selector), census.unselected > 0),
-        (input.goal.is_manual().then_some(Hold::Manual), census.has_old),
+        (own_partition.copied(), tally.pinned > 0),
+        (selector.map(|_| Hold::Selector), tally.unselected > 0),
+        (input.goal.is_manual().then_some(Hold::Manual), tally.has_old),
     ];
     let asked = || holds.into_iter().filter_map(|(hold, keeps_one)| Some((hold?, keeps_one)));
     let selector = selector.map(|it| fingerprint(&json!(it)));
-    let upgradable = |pods: usize| pods.saturating_sub(census.left_for_good) as u32;
+    let upgradable = |pods: usize| pods.saturating_sub(tally.left_for_good) as u32;
     let (size, present) = (upgradable(input.counts.wanted), upgradable(input.kept().count()));
     let stored = input.stage.picked.as_ref();
     if let Some((hold, _)) = asked().find(|(_, keeps_one)| *keeps_one) {
@@ -159,7 +159,7 @@ fn picking(input: &Input, census: &Census) -> Option<(Hold, Picked)> {
     let (hold, _) = asked().next()?;
     // A new selector lifts it by selecting the old pods, so it has to meet some first.
     let stored =
-        stored.filter(|it| it.selector == selector || (!census.has_old && size < it.size))?;
+        stored.filter(|it| it.selector == selector || (!tally.has_old && size < it.size))?;
     // Growth does not make up for them: it may be another workload's.
     let scaled_away = stored.scaled_away || size < stored.size;
     (scaled_away || present < stored.size).then(|| (hold, Picked { scaled_away, ..stored.clone() }))

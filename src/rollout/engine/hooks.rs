@@ -54,7 +54,7 @@ impl Moment {
             _ => HookState::Due,
         };
         let has_turned = standing(hook, pod).is_some_and(|standing| standing != state);
-        let is_down = || pod.lasting_containers().any(|it| it.state.running_since.is_none());
+        let is_down = || pod.long_running_containers().any(|it| it.state.running_since.is_none());
         let is_moot = self == Self::BeforeStop && (is_patched(pod) || is_down());
         (state != Passed && !has_turned && !is_moot).then_some(hook)
     }
@@ -131,7 +131,7 @@ impl Runner<'_> {
                 && moment.hook(self.hooks).is_some_and(|hook| standing(hook, pod).is_none())
         })?;
         let turn = Some(lapsed.with(HookState::Due, turn.clone()));
-        Some(PodWrite::Mark { turn, gate_open: None, rehearsal: None })
+        Some(PodWrite::Mark { turn, gate_open: None, dry_run: None })
     }
 
     /// The hook that the pod's turn has come to. `is_old` says that the pod is still to be changed.
@@ -158,7 +158,8 @@ impl Runner<'_> {
                 format!("pod {name:?} does not declare the port for its {moment} hook, {hook}");
             return Some((Phase::Blocked, why));
         }
-        let starts = pod.lasting_containers().filter_map(|container| container.state.running_since);
+        let starts =
+            pod.long_running_containers().filter_map(|container| container.state.running_since);
         let (since, drain) = match moment {
             Moment::BeforeStop => (pod.open_turn()?.since, drain),
             Moment::AfterReady => (starts.chain(pod.ready_since).max()?, SignedDuration::ZERO),

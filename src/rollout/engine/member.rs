@@ -30,7 +30,7 @@ pub struct Member<'a> {
     /// It runs a version that is known to work.
     pub is_proven: bool,
     /// Its node is missing or not ready.
-    pub stranded: bool,
+    pub is_on_lost_node: bool,
 }
 
 /// What takes a pod to the target.
@@ -143,7 +143,7 @@ impl<'a> Member<'a> {
             health,
             is_busy: false,
             is_proven: true,
-            stranded: nodes.strands(pod),
+            is_on_lost_node: nodes.has_lost_node_of(pod),
         }
     }
 

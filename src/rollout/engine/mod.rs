@@ -11,7 +11,6 @@
 mod abort;
 mod analysis;
 mod canary;
-mod census;
 mod decide;
 mod disruption;
 pub mod drain;
@@ -33,6 +32,7 @@ mod report;
 mod source;
 mod state;
 mod steps;
+mod tally;
 mod topology;
 pub mod turn;
 pub mod upkeep;
@@ -49,6 +49,6 @@ pub use member::{
 pub use phase::{Facts, Situation, undrained};
 pub use pull::PULLER_CONTAINER;
 pub use queue::Queue;
-pub use report::{Line, Place, Report};
+pub use report::{Place, QueueReport, Report};
 pub use source::Source;
 pub use state::{StoredGrant, TurnState};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{
-    census::Allowance,
     disruption::Reservations,
-    evictions::Recess,
+    evictions::EvictionWindow,
     holds::Holds,
     input::{Input, Room},
     member::Member,
+    tally::Allowance,
 };
 use crate::{
     strategy::{self, BaseOrder, Ranked},
@@ -139,9 +139,10 @@ impl<'s, 'a> Queue<'s, 'a> {
             room.groups[member.group] += 1;
         }
         let line = self.order[..self.released].iter().map(|it| &**it.pod);
-        let down = input.kept().filter(|it| it.uses_budget() && !it.stranded).map(|it| &**it.pod);
-        let fence = input.domains().fence(line, down, input.counts.missing > 0);
-        let recess = Recess::new(input, room.all);
+        let down =
+            input.kept().filter(|it| it.uses_budget() && !it.is_on_lost_node).map(|it| &**it.pod);
+        let limit = input.domains().limit(line, down, input.counts.missing > 0);
+        let window = EvictionWindow::new(input, room.all);
         let mut is_closed = vec![false; room.groups.len()];
         for &member in eligible {
             if is_closed[member.group] {
@@ -151,14 +152,14 @@ impl<'s, 'a> Queue<'s, 'a> {
             if member.is_serving() && room.all < 1 {
                 break;
             }
-            if let Some(why) = fence.obstacle(member.pod, member.is_serving(), member.in_turn()) {
+            if let Some(why) = limit.obstacle(member.pod, member.is_serving(), member.in_turn()) {
                 self.obstacle.get_or_insert(why);
                 break;
             }
             let allotted = if member.is_serving() && room.groups[member.group] < 1 {
                 Err(format!("the workload of pod {:?} has no budget left", member.name))
             } else {
-                reservations.allot(member).and_then(|()| recess.allows(member))
+                reservations.allot(member).and_then(|()| window.allows(member))
             };
             if let Err(why) = allotted {
                 self.obstacle.get_or_insert(why);
@@ -173,7 +174,7 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     /// A step says how many pods go, not which, so a broken one among the first `unheld` can take a place in it.
     fn overtake(&mut self, input: &Input, eligible: Vec<&'s Member<'a>>, unheld: usize) {
-        let is_coming_back = |it: &Member| it.in_turn() && !it.is_old() && !it.stranded;
+        let is_coming_back = |it: &Member| it.in_turn() && !it.is_old() && !it.is_on_lost_node;
         let is_stalled = self.next.is_empty() && !input.kept().any(is_coming_back);
         let next = input.places_in(self.next.iter().copied());
         let behind = eligible.into_iter().filter(|it| next[it.index].is_none());

@@ -15,24 +15,24 @@ use crate::{
 /// The containers whose image may be patched now.
 pub fn due_images(pod: &Pod, record: &Record, clock: &Clock) -> BTreeSet<String> {
     let sidecars = || pod.containers.iter().filter(|container| container.role == Role::Sidecar);
-    let is_left = |container: &&Container| record.images_left.contains(&*container.name);
+    let is_left = |container: &&Container| record.left.images.contains(&*container.name);
     let is_back = |sidecar: &Container| {
-        let old = record.replaced.get(&sidecar.name);
+        let old = record.runs.replaced.get(&sidecar.name);
         old.is_none_or(|old| health::is_gone(pod, sidecar, old, clock) && sidecar.state.ready)
     };
-    if record.not_before.is_some_and(|at| !clock.reached(at)) {
+    if record.left.not_before.is_some_and(|at| !clock.reached(at)) {
         return BTreeSet::new();
     }
     let mut due = if pod.phase != PodPhase::Running || record.runs_alone {
-        record.images_left.clone()
+        record.left.images.clone()
     } else if !sidecars().filter(|it| !is_left(it)).all(is_back) {
         BTreeSet::new()
     } else if let Some(sidecar) = sidecars().find(is_left) {
         [sidecar.name.to_string()].into()
     } else {
-        record.images_left.clone()
+        record.left.images.clone()
     };
-    for container in record.restarts_left.iter().filter_map(|name| pod.container(name)) {
+    for container in record.left.restarts.iter().filter_map(|name| pod.container(name)) {
         if matches!(restart(pod, container, clock), Restart::Later) {
             due.remove(&*container.name);
         }
@@ -42,7 +42,7 @@ pub fn due_images(pod: &Pod, record: &Record, clock: &Clock) -> BTreeSet<String>
 
 pub fn note_replacement(record: &mut Record, container: &Container, now: Timestamp) {
     let state = &container.state;
-    let instance = match record.replaced.remove(&container.name) {
+    let instance = match record.runs.replaced.remove(&container.name) {
         Some(earlier) if earlier.id == state.id => {
             Instance { image_id: None, patched_at: now, ..earlier }
         }
@@ -60,11 +60,11 @@ pub fn note_replacement(record: &mut Record, container: &Container, now: Timesta
             }
         }
     };
-    record.replaced.insert(container.name.clone(), instance);
+    record.runs.replaced.insert(container.name.clone(), instance);
 }
 
 pub fn note_restart(record: &mut Record, container: &str) {
-    let count = record.restarts.entry(container.into()).or_default();
+    let count = record.runs.restarts.entry(container.into()).or_default();
     *count = count.saturating_add(1);
 }
 
@@ -87,12 +87,12 @@ pub fn note_hotfixes<'a>(
 ) {
     for container in containers {
         note_replacement(record, container, now);
-        if record.rereads_left.contains(&*container.name) {
-            record.restarts_left.insert(container.name.to_string());
+        if record.left.rereads.contains(&*container.name) {
+            record.left.restarts.insert(container.name.to_string());
         } else {
-            record.images_left.remove(&*container.name);
+            record.left.images.remove(&*container.name);
         }
-        record.hotfixed.insert(container.name.to_string());
+        record.unlike.hotfixed.insert(container.name.to_string());
     }
 }
 
@@ -107,6 +107,6 @@ pub fn has_landed(pod: &Pod, resizes: &Resizes) -> bool {
     };
     resizes.is_empty()
         || (pod.resize_trouble.is_none() && resizes.iter().all(has_landed))
-        || (pod.record.as_ref().is_some_and(|it| !it.images_left.is_empty())
+        || (pod.record.as_ref().is_some_and(|it| !it.left.images.is_empty())
             && pod.resizes_by_restart())
 }

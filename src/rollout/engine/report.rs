@@ -21,17 +21,17 @@ pub struct Report {
     pub max_surge: usize,
     /// How many pods go at once with those, if more than `max_unavailable`.
     pub batch: usize,
-    pub line: Line,
+    pub line: QueueReport,
 }
 
 /// The old pods.
 #[derive(Clone, Debug, Default)]
-pub struct Line {
+pub struct QueueReport {
     pub order: Vec<Place>,
     /// The order is another controller's own business, so `order` is only by name.
     pub is_unordered: bool,
     /// Of the pods in `order`, sorted by name.
-    pub standings: Vec<(ArcStr, Standing)>,
+    pub positions: Vec<(ArcStr, QueuePosition)>,
     /// How many at the front of `order` no hold keeps back, and what holds the rest.
     pub released: usize,
     pub hold: Option<Hold>,
@@ -54,7 +54,7 @@ pub struct Place {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct QueuePosition {
     /// Its index in the order.
     pub at: usize,
     pub is_next: bool,
@@ -74,13 +74,13 @@ impl Place {
     }
 }
 
-impl Line {
+impl QueueReport {
     pub(super) fn new(input: &Input, queue: &Queue, hold: Option<Hold>) -> Self {
         let (mut explain, mut domains) =
             (strategy::explainer(input.spec.strategy), BTreeMap::new());
         let [in_order, in_next] =
             [&queue.order, &queue.next].map(|it| input.places_in(it.iter().copied()));
-        let (mut order, mut standings) = (vec![Place::default(); queue.order.len()], Vec::new());
+        let (mut order, mut positions) = (vec![Place::default(); queue.order.len()], Vec::new());
         for member in &input.members {
             let Some(at) = in_order[member.index] else { continue };
             let domain = input.domains().of(member.pod);
@@ -90,14 +90,14 @@ impl Line {
                 domain: domain
                     .map(|it| domains.entry(it).or_insert_with(|| arcstr::format!("{it}")).clone()),
             };
-            let standing = Standing { at, is_next: in_next[member.index].is_some() };
-            standings.push((order[at].pod.clone(), standing));
+            let standing = QueuePosition { at, is_next: in_next[member.index].is_some() };
+            positions.push((order[at].pod.clone(), standing));
         }
         let names = |members: &[&Member]| members.iter().map(|it| it.name.to_string()).collect();
         Self {
             order,
             is_unordered: false,
-            standings,
+            positions,
             released: queue.released,
             hold,
             unselected: names(&queue.unselected),
@@ -109,8 +109,8 @@ impl Line {
         }
     }
 
-    pub fn standing(&self, pod: &str) -> Option<Standing> {
-        let found = self.standings.binary_search_by_key(&pod, |(name, _)| name);
-        found.ok().map(|index| self.standings[index].1)
+    pub fn position(&self, pod: &str) -> Option<QueuePosition> {
+        let found = self.positions.binary_search_by_key(&pod, |(name, _)| name);
+        found.ok().map(|index| self.positions[index].1)
     }
 }

@@ -47,10 +47,10 @@ pub fn to_start(input: &Input, member: &Member, first: Option<&PodEdit>) -> Vec<
             _ => vec![Delete],
         };
     };
-    let resizes = !record.resizes.is_empty();
+    let resizes = !record.left.resizes.is_empty();
     // A resize that restarts nothing goes first and undrained, because it may never land.
     let resizes_first = resizes && change.resize_restarts.is_empty() && !has_hook;
-    let restarts = first.is_some_and(|it| !it.images.is_empty()) || !record.images_left.is_empty();
+    let restarts = first.is_some_and(|it| !it.images.is_empty()) || !record.left.images.is_empty();
     // A newer template may have nothing left to restart in a pod that is back in service.
     let stops = record.disruptive && (resizes || restarts) && !resizes_first;
     let steps = [
@@ -68,7 +68,7 @@ pub fn to_start(input: &Input, member: &Member, first: Option<&PodEdit>) -> Vec<
 
 /// For a pod whose change has begun, or whose turn has been withdrawn. `record` is that of a pod in flight.
 pub fn to_finish(input: &Input, record: Option<&Record>) -> Vec<TurnStep> {
-    let restarts = record.is_some_and(|it| !it.images_left.is_empty());
+    let restarts = record.is_some_and(|it| !it.left.images.is_empty());
     let steps = [
         (Resize, record.is_some()),
         (Drain, restarts && !input.goal.is_manual()),

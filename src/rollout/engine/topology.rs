@@ -38,7 +38,7 @@ pub struct Domains<'a> {
 }
 
 /// What keeps a rollout within the domain that it has come to.
-pub struct Fence<'a> {
+pub struct DomainLimit<'a> {
     domains: Domains<'a>,
     current: Option<Domain<'a>>,
     down_elsewhere: Option<&'a Pod>,
@@ -77,30 +77,30 @@ impl<'a> Domains<'a> {
     }
 
     /// `line` is in upgrade order, and `down` has the pods that use the budget.
-    pub fn fence(
+    pub fn limit(
         self,
         line: impl Iterator<Item = &'a Pod>,
         down: impl Iterator<Item = &'a Pod>,
         any_missing: bool,
-    ) -> Fence<'a> {
+    ) -> DomainLimit<'a> {
         let current = line.map_while(|pod| self.of(pod)).find(|it| *it != Domain::NoNode);
-        let mut fence =
-            Fence { domains: self, current, down_elsewhere: None, is_unsure: any_missing };
+        let mut limit =
+            DomainLimit { domains: self, current, down_elsewhere: None, is_unsure: any_missing };
         if current.is_none() {
-            return fence;
+            return limit;
         }
         for pod in down {
             match self.of(pod) {
-                Some(Domain::NoNode) => fence.is_unsure = true,
-                domain if domain != current => fence.down_elsewhere = Some(pod),
+                Some(Domain::NoNode) => limit.is_unsure = true,
+                domain if domain != current => limit.down_elsewhere = Some(pod),
                 _ => {}
             }
         }
-        fence
+        limit
     }
 }
 
-impl Fence<'_> {
+impl DomainLimit<'_> {
     /// Why the pod cannot go now.
     pub fn obstacle(&self, pod: &Pod, is_serving: bool, has_turn: bool) -> Option<String> {
         let (current, own) = (self.current?, self.domains.of(pod)?);

@@ -54,7 +54,9 @@ pub fn advance(
                 Break(write) => write,
             }
         }
-        _ => upkeep::give_up(input, member).filter(|_| !member.stranded).or_else(|| turn.finish()),
+        _ => upkeep::give_up(input, member)
+            .filter(|_| !member.is_on_lost_node)
+            .or_else(|| turn.finish()),
     };
     let is_hook = |write: &PodWrite| matches!(write, PodWrite::Hook { .. });
     write.filter(|write| {
@@ -118,7 +120,7 @@ impl PodTurn<'_> {
         }
         // One write copies the grant to the pod and closes its gate.
         let turn = Some(hooks.opening(copy, pod, restarts));
-        Some(PodWrite::Mark { turn, gate_open: closes_gate.then_some(false), rehearsal: dry_run() })
+        Some(PodWrite::Mark { turn, gate_open: closes_gate.then_some(false), dry_run: dry_run() })
     }
 
     fn finish(self) -> Option<PodWrite> {
@@ -138,7 +140,7 @@ impl PodTurn<'_> {
             |write: Option<PodWrite>| write.map_or(Continue(()), |write| Break(Some(write)));
         // No container stops on a dead node. Only a pod in flight is waited for, as its controller goes by that.
         let is_left_as_it_is =
-            self.record.is_none() && (member.stranded || mode == Mode::HandingBack);
+            self.record.is_none() && (member.is_on_lost_node || mode == Mode::HandingBack);
         match step {
             TurnStep::RefreshVolumes => {
                 unless(edit::refresh_volumes(goal, pod, clock.now).map(PodWrite::Edit))
@@ -180,7 +182,7 @@ impl PodTurn<'_> {
 
     /// The kubelet has had time to refresh the volumes, if the change needs that.
     fn has_fresh_volumes(self) -> bool {
-        let until = self.member.pod.record.as_ref().and_then(|it| it.not_before);
+        let until = self.member.pod.record.as_ref().and_then(|it| it.left.not_before);
         self.member.need.change().is_none_or(|it| !it.refreshes_volumes)
             || until.is_none_or(|at| self.input.clock.reached(at))
     }
@@ -204,8 +206,8 @@ impl PodTurn<'_> {
                 .any(|it| change.rereads.contains(it) || change.resize_restarts.contains(it))
         });
         let both = pod.record.as_deref().zip(self.record);
-        let is_recorded =
-            both.is_some_and(|(has, due)| has.turn == due.turn && has.resizes == due.resizes);
+        let is_recorded = both
+            .is_some_and(|(has, due)| has.turn == due.turn && has.left.resizes == due.left.resizes);
         if restarts && !is_recorded { Break(write()) } else { Continue(()) }
     }
 
@@ -215,7 +217,7 @@ impl PodTurn<'_> {
         if !left.is_empty() {
             return Break(Some(PodWrite::Resize(left)));
         }
-        let resizes = [&record.resizes, &unrecorded_resizes(&self.input.goal)];
+        let resizes = [&record.left.resizes, &unrecorded_resizes(&self.input.goal)];
         if resizes.iter().all(|it| record::has_landed(pod, it)) {
             Continue(())
         } else {
@@ -229,7 +231,7 @@ impl PodTurn<'_> {
             return Break(Some(PodWrite::Edit(first.clone())));
         }
         let Some(record) = self.record else { return Continue(()) };
-        let mut keeping = record.restarts_left.iter().filter_map(|name| pod.container(name));
+        let mut keeping = record.left.restarts.iter().filter_map(|name| pod.container(name));
         if let Some(why) = keeping.find_map(|it| spelling::restart(pod, it, clock).obstacle()) {
             return Break(
                 self.input.goal.workload.map(|_| PodWrite::Replace { successor: None, why }),
@@ -264,7 +266,7 @@ impl PodTurn<'_> {
             .filter(|_| is_awaited)
             .and_then(|_| input.hooks().run(Moment::AfterReady, pod).break_value());
         let was_restarted = copy.is_some_and(|it| it.sidecar.is_some()) || member.is_restarting();
-        let is_over = if member.stranded {
+        let is_over = if member.is_on_lost_node {
             // The grant counts for the pod in the budget until every driver has seen it go down.
             let patience = if hook.is_some() { NODE_PATIENCE } else { WATCH_LAG };
             let changed = pod.record.as_ref().map(|record| record.at);
@@ -281,7 +283,7 @@ impl PodTurn<'_> {
             pod.ready || !pod.healthy
         };
         let turn = Some(source.copy(member, false));
-        is_over.then_some(PodWrite::Mark { turn, gate_open: None, rehearsal: None })
+        is_over.then_some(PodWrite::Mark { turn, gate_open: None, dry_run: None })
     }
 
     /// The bookkeeping, if the user has already made the whole change.

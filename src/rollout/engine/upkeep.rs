@@ -47,7 +47,7 @@ pub(super) fn template_in_flight(
     let has_home = !needs_move || context.revision(&record.to).is_some();
     // The record is only an annotation, so it cannot by itself send the pod to some earlier revision's images.
     let is_granted = is_for_target
-        || record.images_left.is_empty()
+        || record.left.images.is_empty()
         || member.turn.copy().is_some_and(|it| it.revision == record.to);
     let template = match context.template(&record.to) {
         Some(template) if has_home && is_granted => template,
@@ -97,16 +97,16 @@ fn abandon(pod: &Pod, kind: Kind) -> Option<PodWrite> {
 
 /// Sends a setting to a container that does not have it: not yet, or not since a restart brought the old back.
 pub(super) fn reload(goal: &Goal, pod: &Pod) -> Option<PodWrite> {
-    let record = pod.record.as_deref().filter(|record| !record.reloads.is_empty())?;
+    let record = pod.record.as_deref().filter(|record| !record.runs.reloads.is_empty())?;
     let context = goal.workload?;
     let rules = &context.policy.as_ref()?.spec.change_rules;
     let template = context.template(context.revision_of(pod)?)?;
-    record.reloads.iter().find_map(|(name, sent_to)| {
+    record.runs.reloads.iter().find_map(|(name, sent_to)| {
         let target = reload_target(rules, name, &template)?;
         let state = &pod.container(&target.container)?.state;
         (state.ready && state.id != *sent_to).then(|| {
             let mut record: Record = record.clone();
-            record.reloads.insert(name.clone(), state.id.clone());
+            record.runs.reloads.insert(name.clone(), state.id.clone());
             PodWrite::Reload(target, PodEdit { record: Some(record), ..PodEdit::default() })
         })
     })
@@ -117,16 +117,16 @@ fn note_stale_checksums(input: &Input, pod: &Pod) -> Option<PodWrite> {
     let context = input.goal.workload?;
     let applied = context.applied().map(|it| &*it.id);
     let revision = context.revision_of(pod).filter(|id| Some(*id) != applied)?;
-    let starts = pod.lasting_containers().filter_map(|it| it.state.running_since);
+    let starts = pod.long_running_containers().filter_map(|it| it.state.running_since);
     let started = starts.chain(pod.meta.created).max()?;
     if context.policy.is_none() || started.as_second() < input.stage.since.as_second() {
         return None;
     }
     let keys = context.checksums_between(&context.template(revision)?, &context.workload.template);
     let mut record: Record = pod.record.as_deref().cloned().unwrap_or_default();
-    if keys.is_subset(&record.stale_checksums) {
+    if keys.is_subset(&record.unlike.stale_checksums) {
         return None;
     }
-    record.stale_checksums.extend(keys);
+    record.unlike.stale_checksums.extend(keys);
     Some(PodWrite::Edit(PodEdit { record: Some(record), ..PodEdit::default() }))
 }

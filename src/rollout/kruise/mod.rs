@@ -7,7 +7,7 @@ mod order;
 pub use hold::{applied_partition, on_write};
 
 use super::{
-    engine::{Line, first_and_more},
+    engine::{QueueReport, first_and_more},
     workload::Plan,
     write::Write,
 };
@@ -26,7 +26,7 @@ pub(super) fn plan(rollout: &Rollout, custom: &Custom) -> Plan {
     plan
 }
 
-fn progress(rollout: &Rollout, custom: &Custom, line: &Line) -> Progress {
+fn progress(rollout: &Rollout, custom: &Custom, line: &QueueReport) -> Progress {
     let (context, workload) = (&rollout.context, &rollout.context.workload);
     let has_status = workload.observed_generation > 0;
     let counts = if has_status { workload.counts } else { order::count(rollout, custom) };

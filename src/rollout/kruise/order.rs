@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::{
     api::{UpdateStrategy, marks},
     rollout::{
-        engine::{Line, Place},
+        engine::{Place, QueueReport},
         workload::Plan,
     },
     snapshot::Rollout,
@@ -96,13 +96,13 @@ pub(super) fn line_up(rollout: &Rollout, custom: &Custom) -> Plan {
     let more_than_images = Some("more than its images differs, and only a new pod can get that");
     let mut plan = Plan::of(workload);
     (plan.report.max_unavailable, plan.report.unavailable) = (budget, down);
-    plan.report.line = Line {
+    plan.report.line = QueueReport {
         next: strategy::take(priced, room),
         order: order.iter().map(|pod| place(pod, explain(&pod.meta.labels).as_deref())).collect(),
         not_upgradable: stuck.iter().map(|pod| place(pod, more_than_images)).collect(),
         is_unordered: matches!(custom.shape, Shape::AdvancedDaemonSet | Shape::Listed),
         released,
-        ..Line::default()
+        ..QueueReport::default()
     };
     plan
 }

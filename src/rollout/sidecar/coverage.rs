@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Long enough for the pod that replaces a failing one to start without the container.
-const RESPITE: SignedDuration = SignedDuration::from_mins(5);
+const WITHHELD_FOR: SignedDuration = SignedDuration::from_mins(5);
 const STEADY_AFTER: SignedDuration = SignedDuration::from_secs(30);
 /// Beyond what a pod's probes allow it.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -60,20 +60,21 @@ pub(super) fn withheld(
     let mut all = BTreeMap::new();
     for namespace in fleet.namespaces.keys() {
         let stored = status.withheld.get(namespace).filter(|_| is_same_version);
-        let resting = stored.filter(|it| it.until.is_some_and(|until| !clock.reached(until)));
+        let unexpired = stored.filter(|it| it.until.is_some_and(|until| !clock.reached(until)));
         let failing = match health.get(&**namespace) {
             Some(Health::Steady) => None,
             Some(Health::Failing(message)) => {
-                let lasts = resting
-                    .filter(|it| it.until.is_some_and(|until| !clock.reached(until - RESPITE / 2)));
+                let lasts = unexpired.filter(|it| {
+                    it.until.is_some_and(|until| !clock.reached(until - WITHHELD_FOR / 2))
+                });
                 let renewed = || Withheld {
                     message: message.clone(),
-                    until: Some(clock.now + RESPITE),
+                    until: Some(clock.now + WITHHELD_FOR),
                     unless_restricted: false,
                 };
                 Some(lasts.cloned().unwrap_or_else(renewed))
             }
-            None => resting.cloned(),
+            None => unexpired.cloned(),
         };
         let refused = |why: &String, unless_restricted| {
             let message = format!("a dry run with it was refused: {}", clipped(why.clone()));
@@ -153,7 +154,7 @@ fn health<'a>(
 
 fn injected<'a>(pod: &'a Pod, version: &[SidecarContainer]) -> Vec<&'a Container> {
     let injected = version.iter().filter(|it| it.inject.is_some());
-    injected.filter_map(|it| pod.lasting_container(&it.name)).collect()
+    injected.filter_map(|it| pod.long_running_container(&it.name)).collect()
 }
 
 /// How the `injected` containers keep the pod from working. `is_proven` says that they work in some other pod.
@@ -161,7 +162,7 @@ fn fault(pod: &Pod, injected: &[&Container], is_proven: bool, clock: &Clock) -> 
     let is_foreign = |name: &str| injected.iter().all(|it| it.name != name);
     let patience = Some(health::startup_allowance(pod) + PATIENCE);
     let is_app_fine = || {
-        pod.lasting_containers()
+        pod.long_running_containers()
             .all(|it| it.state.ready || it.state.initializing || !is_foreign(&it.name))
     };
     // As when their requests fit no node, or a volume cannot be mounted.

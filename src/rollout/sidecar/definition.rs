@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// The fields of `inject` that are not a container's.
-const OURS: [&str; 5] = ["position", "shareVolumeMounts", "copyEnv", "volumes", "imagePullSecrets"];
+const OURS: [&str; 6] =
+    ["podAnnotations", "position", "shareVolumeMounts", "copyEnv", "volumes", "imagePullSecrets"];
 
 /// As it goes into a pod, but for what it shares with the pod's own containers.
 pub(super) fn manifest(container: &SidecarContainer) -> Value {
@@ -68,6 +69,7 @@ impl<'a> Definitions<'a> {
                 wanted.keys().chain(has.keys()).find(|it| wanted.get(*it) != has.get(*it))?;
             Some(match &**field {
                 "volumes" | "imagePullSecrets" => format!("spec.{field}"),
+                "podAnnotations" => "metadata.annotations".into(),
                 _ => format!("spec.{}[{name}].{field}", pod.container(name)?.role.list()),
             })
         })

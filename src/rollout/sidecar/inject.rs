@@ -1,33 +1,37 @@
 //! Adds containers to the spec of a pod that is being created, or says why they do not fit it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::definition::{self, manifest};
+use super::{
+    definition::{self, manifest},
+    sharing::Shared,
+};
 use crate::{
     api::{Inject, Position, SidecarContainer, Withheld, marks},
     rollout::write::{Addition, PodEdit, SettingEdit},
-    template::{items, variables},
+    template::{Template, items},
     view::{Injected, Pod, Sidecar},
 };
 
+/// The cluster autoscaler keeps a node whose pod has an `emptyDir` that this does not list.
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-/// Each is looked for in all of the pod's containers.
-const MOST_COPIED: usize = 200;
 
 /// Gives the pod the last completed containers that it lacks. `upgrades` cover its namespace, oldest first.
-/// Its whole JSON is asked for only if there are any.
+/// Its whole JSON and its workload's template are asked for only if it lacks any.
 pub fn inject(
     upgrades: &[Arc<Sidecar>],
     pod: &Pod,
     json: impl FnOnce() -> Value,
+    template: impl FnOnce() -> Option<Template>,
     edit: &mut PodEdit,
 ) {
     let lacked = |upgrade: &Arc<Sidecar>| {
         let completed = upgrade.status.completed.as_deref().unwrap_or_default();
         let mut due = upgrade.injected(completed, upgrades, &pod.meta.labels, pod.always_restarts);
-        due.retain(|it| pod.lasting_container(&it.name).is_none());
+        due.retain(|it| pod.long_running_container(&it.name).is_none());
         (!due.is_empty()).then(|| {
             (
                 upgrade.status.withheld.get(&pod.meta.namespace).cloned(),
@@ -44,7 +48,8 @@ pub fn inject(
         return;
     }
     set_variables(&mut json["spec"], edit);
-    let mut host = Host::new(&json["spec"]);
+    let mut host =
+        Host::of_pod(&json["spec"], Shared::new(&json["spec"], template().as_ref(), &notes));
     for (withheld, containers) in due {
         let refusal = withheld.filter(|it| !(it.unless_restricted && is_restricted(&json["spec"])));
         let outcome = match refusal {
@@ -62,17 +67,14 @@ pub fn inject(
                 let own = || pod.record.as_deref().cloned().unwrap_or_default();
                 edit.record
                     .get_or_insert_with(own)
+                    .unlike
                     .sidecars
                     .insert(container.name.clone(), image.clone());
             }
         }
     }
-    // `kubectl logs` and `exec` go to the first container.
-    let first = &json["spec"]["containers"][0]["name"];
-    if host.spec["containers"][0]["name"] != *first
-        && json["metadata"]["annotations"][DEFAULT_CONTAINER].is_null()
-    {
-        edit.annotations.insert(DEFAULT_CONTAINER.into(), first.as_str().map(Into::into));
+    for (key, value) in host.annotations(&json["metadata"]["annotations"]) {
+        edit.annotations.entry(key).or_insert(Some(value));
     }
     if notes != pod.injections() {
         edit.annotations.insert(marks::INJECTED.into(), Some(json!(notes).to_string()));
@@ -107,15 +109,47 @@ pub struct Host<'a> {
     own: &'a Value,
     pub spec: Value,
     pub additions: Vec<Addition>,
+    shared: Shared<'a>,
+    /// Those that the containers ask for.
+    annotations: BTreeMap<String, String>,
 }
 
 impl<'a> Host<'a> {
+    /// For the spec of a template.
     pub fn new(own: &'a Value) -> Self {
+        Self::of_pod(own, Shared::new(own, None, &BTreeMap::new()))
+    }
+
+    fn of_pod(own: &'a Value, shared: Shared<'a>) -> Self {
         Self {
             own,
             spec: if own.is_object() { own.clone() } else { json!({}) },
             additions: Vec::new(),
+            shared,
+            annotations: BTreeMap::new(),
         }
+    }
+
+    /// What to set on a pod that has the annotations `own`.
+    pub fn annotations(&self, own: &Value) -> BTreeMap<String, String> {
+        let mut annotations = self.annotations.clone();
+        // `kubectl logs` and `exec` go to the first container.
+        let first = &self.own["containers"][0]["name"];
+        if let Some(name) = first.as_str().filter(|_| self.spec["containers"][0]["name"] != *first)
+        {
+            annotations.entry(DEFAULT_CONTAINER.into()).or_insert(name.into());
+        }
+        annotations.retain(|key, _| own[key].is_null());
+        let volumes = self.additions.iter().filter(|it| it.entry["emptyDir"].is_object());
+        let mut names = Vec::from_iter(volumes.filter_map(|it| it.entry["name"].as_str()));
+        if !names.is_empty() {
+            let listed = own[SAFE_TO_EVICT]
+                .as_str()
+                .or(self.annotations.get(SAFE_TO_EVICT).map(String::as_str));
+            names.splice(..0, listed.filter(|it| !it.is_empty()));
+            annotations.insert(SAFE_TO_EVICT.into(), names.join(","));
+        }
+        annotations
     }
 
     /// All of them, or none.
@@ -136,7 +170,8 @@ impl<'a> Host<'a> {
         if let Some(why) = self.clash(&container, inject) {
             return Err(why);
         }
-        self.share(inject, &mut container);
+        self.shared.give_to(&mut container, inject);
+        self.annotations.extend(inject.pod_annotations.clone());
         for volume in &inject.volumes {
             if self.volume(&volume.name).is_none() {
                 self.add("volumes", Position::Last, json!(volume));
@@ -220,67 +255,6 @@ impl<'a> Host<'a> {
             }
         }
         None
-    }
-
-    /// The container's own mounts and variables win, and its variables can expand the copied ones.
-    fn share(&self, inject: &Inject, container: &mut Value) {
-        let apps = Vec::from_iter(items(&self.own["containers"]).map(|it| (it, variables(it))));
-        let mut mounts = Vec::from_iter(items(&container["volumeMounts"]).cloned());
-        let mut wanted: Vec<(Option<&str>, &str)> = Vec::new();
-        for copied in &inject.copy_env {
-            wanted.extend(copied.names.iter().map(|name| (copied.container.as_deref(), &**name)));
-        }
-        let mut paths = BTreeSet::from_iter(inject.volume_mounts.iter().map(|it| &*it.mount_path));
-        for (app, variables) in apps.iter().filter(|_| inject.share_volume_mounts) {
-            for mount in items(&app["volumeMounts"]) {
-                if !mount.is_object()
-                    || !paths.insert(mount["mountPath"].as_str().unwrap_or_default())
-                {
-                    continue;
-                }
-                let expression = mount["subPathExpr"].as_str().unwrap_or_default();
-                let expanded =
-                    expression.split("$(").skip(1).filter_map(|it| Some(it.split_once(')')?.0));
-                let expanded = Vec::from_iter(expanded.map(|name| (app["name"].as_str(), name)));
-                // One that comes by `envFrom` cannot be copied, and the kubelet would not start the container without it.
-                if expanded.len() + wanted.len() > MOST_COPIED
-                    || expanded.iter().any(|(_, name)| !variables.contains_key(name))
-                {
-                    continue;
-                }
-                wanted.extend(expanded);
-                let mut mount = mount.clone();
-                // That is only for a privileged container.
-                if mount["mountPropagation"] == "Bidirectional" {
-                    mount["mountPropagation"] = "HostToContainer".into();
-                }
-                mounts.push(mount);
-            }
-        }
-        let mut env: Vec<Value> = Vec::new();
-        for (from, name) in wanted {
-            let mut sources =
-                apps.iter().filter(|(app, _)| from.is_none_or(|it| app["name"] == it));
-            let is_set = env.iter().chain(items(&container["env"])).any(|it| it["name"] == name);
-            if !is_set
-                && let Some((app, found)) =
-                    sources.find_map(|(app, variables)| Some((app, *variables.get(name)?)))
-            {
-                let mut found = found.clone();
-                if let Some(Value::Object(source)) =
-                    found.pointer_mut("/valueFrom/resourceFieldRef")
-                {
-                    source.entry("containerName").or_insert(app["name"].clone());
-                }
-                env.push(found);
-            }
-        }
-        env.extend(items(&container["env"]).cloned());
-        for (field, entries) in [("volumeMounts", mounts), ("env", env)] {
-            if !entries.is_empty() {
-                container[field] = entries.into();
-            }
-        }
     }
 }
 

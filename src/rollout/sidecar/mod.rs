@@ -8,7 +8,8 @@ mod definition;
 mod inject;
 mod new_pod;
 mod plan;
-mod pods;
+mod planner;
+mod sharing;
 mod source;
 mod trial;
 

@@ -25,7 +25,7 @@ pub fn for_new_pod(upgrades: &[Arc<Sidecar>], pod: &Pod, edit: &mut PodEdit) {
 }
 
 fn set(pod: &Pod, wanted: &SidecarContainer, edit: &mut PodEdit) {
-    let Some(has) = pod.lasting_container(&wanted.name) else { return };
+    let Some(has) = pod.long_running_container(&wanted.name) else { return };
     let name = || wanted.name.clone();
     // Whatever else was to be done to the container, the SidecarUpgrade wins.
     edit.images.retain(|name, _| *name != wanted.name || wanted.image.is_none());
@@ -33,7 +33,7 @@ fn set(pod: &Pod, wanted: &SidecarContainer, edit: &mut PodEdit) {
         .retain(|it| it.container != wanted.name || wanted.amounts().all(|(key, _)| key != it.key));
     if let Some(image) = wanted.image.clone().filter(|_| claims::lacks_image(pod, wanted)) {
         let own = || pod.record.as_deref().cloned().unwrap_or_default();
-        edit.record.get_or_insert_with(own).sidecars.insert(name(), image.clone());
+        edit.record.get_or_insert_with(own).unlike.sidecars.insert(name(), image.clone());
         edit.images.insert(name(), image);
     }
     let (mut resized, mut resizes) = (*has.resources, Vec::new());

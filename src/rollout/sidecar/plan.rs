@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     coverage,
-    pods::{Pods, granted},
+    planner::{FleetPlanner, granted},
     trial::{Candidate, Trial},
 };
 use crate::{
@@ -38,15 +38,15 @@ pub struct FleetPlan {
 pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let (clock, upgrade) = (Clock::new(now), &fleet.upgrade);
     let template = claims::template(upgrade.containers());
-    let pods = Pods::new(fleet, &template, &clock);
-    let holds = Holds::new(&pods.input);
+    let planner = FleetPlanner::new(fleet, &template, &clock);
+    let holds = Holds::new(&planner.input);
     let mode = if upgrade.defect.is_some() { Mode::Stopped } else { Mode::Running };
-    let decision = engine::decide(&pods.input, &pods, &holds, mode);
+    let decision = engine::decide(&planner.input, &planner, &holds, mode);
     let target = Candidate::new(fleet, upgrade.containers()).filter(|_| mode == Mode::Running);
     let trial = target.as_ref().and_then(Candidate::wait);
     let may_complete = mode == Mode::Running && trial.is_none();
-    let completed = if may_complete { completed(&pods, &holds, &decision) } else { None };
-    let injected = || may_complete.then(|| first_injection(&pods, &holds, &decision))?;
+    let completed = if may_complete { completed(&planner, &holds, &decision) } else { None };
+    let injected = || may_complete.then(|| first_injection(&planner, &holds, &decision))?;
     let for_new_pods =
         completed.clone().or_else(injected).or_else(|| upgrade.status.completed.clone());
 
@@ -58,10 +58,14 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let trials = candidates.iter().flat_map(|it| it.due(&clock)).collect();
     let on_trial = candidates.into_iter().map(|it| it.digest).collect();
 
-    let undrained = engine::undrained(&pods.input, decision.queue.order.iter().copied());
+    let undrained = engine::undrained(&planner.input, decision.queue.order.iter().copied());
     let is_idle = holds.hold.is_none() && decision.queue.order.is_empty();
     let mut facts = Facts {
-        warnings: undrained.into_iter().chain(coverage::warning(&withheld)).collect(),
+        warnings: undrained
+            .into_iter()
+            .chain(coverage::warning(&withheld))
+            .chain(fleet.stopped_autoscaler.clone())
+            .collect(),
         ..Facts::default()
     };
     let left_alone = left_alone(&decision, &uninjected);
@@ -76,13 +80,13 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     }
     let stage = (mode == Mode::Running).then(|| decision.stage.clone());
     let stage = stage.or_else(|| upgrade.status.stage.clone());
-    let mut report = decision.report(&pods.input, &pods, &holds, facts);
-    report.progress.revision = stage.as_ref().map(|it| it.revision.clone());
+    let mut report = decision.report(&planner.input, &planner, &holds, facts);
+    report.progress.revision = stage.as_ref().map(|it| it.name.clone());
     report.progress.pods += (left_alone.len() - decision.queue.not_upgradable.len()) as u32;
     (report.progress.not_upgradable, report.line.not_upgradable) =
         (left_alone.len() as u32, left_alone);
 
-    let mut writes = ledger_writes(&pods, &decision);
+    let mut writes = ledger_writes(&planner, &decision);
     writes.extend(decision.writes);
     writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
     // Another driver has acted on a newer spec, or on an abort.
@@ -92,7 +96,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
             it.generation > upgrade.meta.generation || turn.abort_version > upgrade.meta.version
         })
     };
-    if pods.input.members.iter().filter_map(|it| it.pod.turn.as_deref()).any(is_ahead) {
+    if planner.input.members.iter().filter_map(|it| it.pod.turn.as_deref()).any(is_ahead) {
         writes.clear();
     }
     let applied = claims::template(&upgrade.spec.containers);
@@ -102,7 +106,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         max_unavailable: report.max_unavailable.try_into().unwrap_or(u32::MAX),
         conditions: Vec::new(),
         history: engine::history::follow(
-            &pods.input,
+            &planner.input,
             &upgrade.status.history,
             &applied,
             completed.is_some(),
@@ -160,7 +164,7 @@ fn misses_a_pod_in_turn(fleet: &Fleet) -> bool {
     let granted = &fleet.upgrade.status.turns;
     fleet.groups.iter().any(|group| {
         let ledger = group.context.as_ref().and_then(|context| context.ledger.as_ref());
-        let mut uids = ledger.into_iter().flat_map(|it| it.spec.sidecar_turns.keys());
+        let mut uids = ledger.into_iter().flat_map(|it| it.spec.grants.sidecar_turns.keys());
         uids.any(|uid| {
             granted.contains_key(uid) && group.pods.iter().all(|pod| pod.meta.uid != *uid)
         })
@@ -168,27 +172,27 @@ fn misses_a_pod_in_turn(fleet: &Fleet) -> bool {
 }
 
 /// No hold applies, and the release has not been given up. A pause holds even a first version that no pod is waiting for.
-fn is_released(pods: &Pods, holds: &Holds, decision: &Decision) -> bool {
-    let is_held = holds.stands() || (holds.hold.is_some() && !pods.input.goal.passes_holds());
-    !is_held && pods.fleet.upgrade.aborted().is_none() && decision.stage.aborted.is_none()
+fn is_released(planner: &FleetPlanner, holds: &Holds, decision: &Decision) -> bool {
+    let is_held = holds.stands() || (holds.hold.is_some() && !planner.input.goal.passes_holds());
+    !is_held && planner.fleet.upgrade.aborted().is_none() && decision.stage.aborted.is_none()
 }
 
 /// The containers whose image no pod runs and no node has pulled.
-fn unproven<'a>(pods: &Pods<'a>, decision: &Decision) -> Vec<&'a SidecarContainer> {
+fn unproven<'a>(planner: &FleetPlanner<'a>, decision: &Decision) -> Vec<&'a SidecarContainer> {
     let is_pulled = |image: &String| decision.pulls.values().any(|it| it.images.contains(image));
     Vec::from_iter(
-        pods.untried().into_iter().filter(|it| !it.image.as_ref().is_some_and(is_pulled)),
+        planner.untried().into_iter().filter(|it| !it.image.as_ref().is_some_and(is_pulled)),
     )
 }
 
 /// What new pods get while the rollout is not done, if that has a container which has never been injected. A pod that
 /// is down for reasons of its own says nothing about that container, and must not keep it from other namespaces.
 fn first_injection(
-    pods: &Pods,
+    planner: &FleetPlanner,
     holds: &Holds,
     decision: &Decision,
 ) -> Option<Vec<SidecarContainer>> {
-    let Sidecar { spec, status, .. } = &*pods.fleet.upgrade;
+    let Sidecar { spec, status, .. } = &*planner.fleet.upgrade;
     let earlier = status.completed.as_deref().unwrap_or_default();
     let is_first = |it: &&SidecarContainer| {
         it.inject.is_some() && earlier.iter().all(|done| done.name != it.name)
@@ -197,28 +201,33 @@ fn first_injection(
     let may_yet_fail = |it: &Member| {
         let was_up = it.pod.record.as_ref().is_some_and(|it| !it.was_down);
         (it.in_turn() && it.is_serving())
-            || (was_up && pods.has_got_target(it) && !it.is_available())
+            || (was_up && planner.has_got_target(it) && !it.is_available())
     };
     let is_due = !first.is_empty()
-        && is_released(pods, holds, decision)
+        && is_released(planner, holds, decision)
         && !decision.queue.next.iter().any(|it| it.is_serving())
-        && !pods.input.kept().any(may_yet_fail)
-        && unproven(pods, decision).iter().all(|it| !first.contains(it));
+        && !planner.input.kept().any(may_yet_fail)
+        && unproven(planner, decision).iter().all(|it| !first.contains(it));
     is_due.then(|| earlier.iter().chain(first).cloned().collect())
 }
 
 /// What new pods get, if the rollout is done. A container that no pod has yet keeps its earlier entry.
-fn completed(pods: &Pods, holds: &Holds, decision: &Decision) -> Option<Vec<SidecarContainer>> {
-    let (upgrade, input) = (&pods.fleet.upgrade, &pods.input);
+fn completed(
+    planner: &FleetPlanner,
+    holds: &Holds,
+    decision: &Decision,
+) -> Option<Vec<SidecarContainer>> {
+    let (upgrade, input) = (&planner.fleet.upgrade, &planner.input);
     let is_done = holds.is_complete(input)
         && decision.grants.is_empty()
-        && is_released(pods, holds, decision);
-    if !is_done || failure::at_rest(input, pods).is_some() {
+        && is_released(planner, holds, decision);
+    if !is_done || failure::at_rest(input, planner).is_some() {
         return None;
     }
-    let unproven = unproven(pods, decision);
+    let unproven = unproven(planner, decision);
     let is_needed = |it: &&SidecarContainer| {
-        it.inject.is_some() || pods.input.kept().any(|member| claims::lacks_image(member.pod, it))
+        it.inject.is_some()
+            || planner.input.kept().any(|member| claims::lacks_image(member.pod, it))
     };
     if unproven.iter().any(is_needed) {
         return None;
@@ -237,8 +246,8 @@ fn summary(left_alone: &[Place]) -> String {
 }
 
 /// A grant that is in the status goes into its workload's ledger next.
-fn ledger_writes(pods: &Pods, decision: &Decision) -> Vec<Write> {
-    let (fleet, mut ledgers) = (pods.fleet, BTreeMap::new());
+fn ledger_writes(planner: &FleetPlanner, decision: &Decision) -> Vec<Write> {
+    let (fleet, mut ledgers) = (planner.fleet, BTreeMap::new());
     for (member, intent) in &decision.grants {
         let (pod, group, serial) = (member.pod, &fleet.groups[member.group], member.serial());
         if *intent == Intent::Start
@@ -250,7 +259,7 @@ fn ledger_writes(pods: &Pods, decision: &Decision) -> Vec<Write> {
                 ledgers.entry(member.group).or_insert_with(|| (context, current_ledger(context)));
             let (name, upgrade) = (pod.meta.name.clone(), fleet.upgrade.meta.name.clone());
             let turn = SidecarTurn { pod: name, serial, upgrade };
-            spec.sidecar_turns.insert(pod.meta.uid.clone(), turn);
+            spec.grants.sidecar_turns.insert(pod.meta.uid.clone(), turn);
         }
     }
     let write = |(context, spec)| Write::ledger(context, spec, Vec::new(), None);

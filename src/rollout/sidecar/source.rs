@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::pods::{Pods, future_hosts, granted};
+use super::planner::{FleetPlanner, granted, pods_to_pull_beside};
 use crate::{
     api::DrivenBy,
     change::{Images, claims},
@@ -16,9 +16,9 @@ use crate::{
 };
 
 /// Long enough for the workload's driver to see a PodDisruptionBudget come free, and to take it.
-const RECESS: SignedDuration = SignedDuration::from_secs(10);
+const GIVES_WAY_FOR: SignedDuration = SignedDuration::from_secs(10);
 
-impl Pods<'_> {
+impl FleetPlanner<'_> {
     /// Its turn has just ended unused while its workload rolls out too. Granted together again, each rollout
     /// could take what the other needs, such as the zone or the PodDisruptionBudget, for ever.
     fn gives_way(&self, member: &Member) -> bool {
@@ -27,11 +27,11 @@ impl Pods<'_> {
         member.is_old()
             && context.is_some_and(|it| it.stored_driven_by() == DrivenBy::Pitstop)
             && turn.sidecar == Some(self.fleet.upgrade.reference())
-            && !self.input.clock.elapsed(turn.at, RECESS)
+            && !self.input.clock.elapsed(turn.at, GIVES_WAY_FOR)
     }
 }
 
-impl Source for Pods<'_> {
+impl Source for FleetPlanner<'_> {
     fn room(&self) -> Room {
         let groups = self.fleet.groups.iter().map(|it| it.room(self.fleet, self.input.clock));
         let mut groups = Vec::from_iter(groups);
@@ -60,7 +60,8 @@ impl Source for Pods<'_> {
         if let Some((_, images)) = beside.first_mut() {
             images.extend(to_inject);
         } else if !to_inject.is_empty() {
-            beside.extend(future_hosts(fleet).into_iter().map(|pod| (pod, to_inject.clone())));
+            beside
+                .extend(pods_to_pull_beside(fleet).into_iter().map(|pod| (pod, to_inject.clone())));
         }
         let secrets =
             fleet.upgrade.spec.image_pull_secrets.iter().map(|it| it.name.clone()).collect();

@@ -154,6 +154,7 @@ impl<'a> Candidate<'a> {
     fn pod(&self, mut template: Value, is_real: bool) -> Option<TrialPod> {
         // A mount may name a StatefulSet's claim, or a volume that only the real pods have.
         let injects = || self.containers.iter().filter_map(|it| it.inject.as_ref());
+        let own_annotations = template["metadata"]["annotations"].clone();
         let spec = template.get_mut("spec").filter(|it| it.is_object())?;
         let own = items(&spec["containers"])
             .chain(items(&spec["initContainers"]))
@@ -176,6 +177,7 @@ impl<'a> Candidate<'a> {
         let ((api_version, kind, _), meta) = (Resource::Sidecars.names(), &self.fleet.upgrade.meta);
         let owner = json!({"apiVersion": api_version, "kind": kind, "name": meta.name, "uid": meta.uid, "controller": true});
         let metadata = json!({"generateName": "pitstop-trial-", "labels": {marks::IGNORE: "true"}, "ownerReferences": [owner]});
+        let annotations = json!({"metadata": {"annotations": host.annotations(&own_annotations)}});
         let (is_restricted, spec) = (is_restricted(&host.spec), host.spec);
         json_patch::merge(
             &mut template,
@@ -183,6 +185,7 @@ impl<'a> Candidate<'a> {
         );
         let mut with = template.clone();
         with["spec"] = spec;
+        json_patch::merge(&mut with, &annotations);
         Some(TrialPod { with, without: template, is_real, is_restricted })
     }
 }

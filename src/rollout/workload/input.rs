@@ -31,7 +31,7 @@ pub fn input<'a>(
         is_whole.then_some(Hold::Whole),
         (workload.partition() > 0).then(|| Hold::OwnPartition(workload.partition())),
     ];
-    let stage = stored.and_then(|it| it.stage.as_ref());
+    let stage = stored.and_then(|it| it.versions.stage.as_ref());
     let Rollout { nodes, pullers, refusals, answers, .. } = rollout;
     Input {
         clock,

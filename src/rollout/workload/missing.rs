@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::pods::Pods;
+use super::planner::WorkloadPlanner;
 use crate::{
     api::{Creation, DrivenBy, Hold},
     rollout::engine::Holds,
@@ -14,13 +14,13 @@ const TO_COME_BACK: SignedDuration = SignedDuration::from_secs(10);
 const TO_BE_BLOCKED: SignedDuration = SignedDuration::from_secs(30);
 
 /// Since when a place has been empty, as the ledger should have it.
-pub fn since(pods: &Pods) -> Option<Timestamp> {
-    let (context, input) = (pods.context, &pods.input);
+pub fn since(planner: &WorkloadPlanner) -> Option<Timestamp> {
+    let (context, input) = (planner.context, &planner.input);
     let is_empty = if context.workload.kind == Kind::Deployment {
         // At rest its ReplicaSet's condition tells, which saves two writes for each eviction.
         input.counts.missing > 0 && context.stored_driven_by() == DrivenBy::Pitstop
     } else {
-        input.counts.missing > pods.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
+        input.counts.missing > planner.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
     };
     let stored = context.stored().and_then(|it| it.missing_since);
     (is_empty && context.policy.is_some()).then(|| stored.unwrap_or(input.clock.now))
@@ -28,27 +28,27 @@ pub fn since(pods: &Pods) -> Option<Timestamp> {
 
 /// How many of the empty places are for the target now. Until it serves, a Deployment gives up only its budget, and
 /// tries the rest with stand-ins.
-pub fn places_for_target(pods: &Pods, holds: &Holds) -> usize {
-    let open = open_places(pods, holds);
-    if pods.context.workload.kind != Kind::Deployment || pods.input.target_serves() {
+pub fn places_for_target(planner: &WorkloadPlanner, holds: &Holds) -> usize {
+    let open = open_places(planner, holds);
+    if planner.context.workload.kind != Kind::Deployment || planner.input.target_serves() {
         return open;
     }
-    open.min(pods.room_on_target(0))
+    open.min(planner.room_on_target(0))
 }
 
 /// How many places the old version does not fill, and the holds let the target have.
-pub fn open_places(pods: &Pods, holds: &Holds) -> usize {
-    let (context, input) = (pods.context, &pods.input);
-    let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != pods.target_id());
+pub fn open_places(planner: &WorkloadPlanner, holds: &Holds) -> usize {
+    let (context, input) = (planner.context, &planner.input);
+    let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != planner.target_id());
     let is_refused = old_sets.into_iter().any(|it| it.refusal.is_some());
     let newest_old = input.kept().filter(|it| it.is_old()).filter_map(|it| it.pod.meta.created);
-    let is_late = since(pods).is_some_and(|at| {
+    let is_late = since(planner).is_some_and(|at| {
         let at = newest_old.fold(at, Timestamp::max);
         // With no pod to wake its controller by, a place that was empty already must not wait.
         (at < input.stage.since && context.workload.kind != Kind::Deployment)
             || input.clock.elapsed(at, TO_COME_BACK)
     });
-    if !(is_refused || is_late) || !lets_new_pods_pass(pods, holds) {
+    if !(is_refused || is_late) || !lets_new_pods_pass(planner, holds) {
         return 0;
     }
     let granted = input.kept().filter(|it| it.is_old() && it.is_granted_target()).count();
@@ -57,30 +57,31 @@ pub fn open_places(pods: &Pods, holds: &Holds) -> usize {
 }
 
 /// When to wake a controller whose creates have been refused, and which may wait for many minutes.
-pub fn next_nudge(pods: &Pods) -> Option<Timestamp> {
-    let now = pods.input.clock.now;
-    let delay = now.duration_since(since(pods)?) / 10;
+pub fn next_nudge(planner: &WorkloadPlanner) -> Option<Timestamp> {
+    let now = planner.input.clock.now;
+    let delay = now.duration_since(since(planner)?) / 10;
     let delay = delay.clamp(SignedDuration::from_secs(1), TO_BE_BLOCKED);
-    (pods.context.workload.kind != Kind::Deployment).then(|| now + delay)
+    (planner.context.workload.kind != Kind::Deployment).then(|| now + delay)
 }
 
 /// Only a hold that counts pods can tell whether a new one is within it.
-fn lets_new_pods_pass(pods: &Pods, holds: &Holds) -> bool {
-    let input = &pods.input;
+fn lets_new_pods_pass(planner: &WorkloadPlanner, holds: &Holds) -> bool {
+    let input = &planner.input;
     let pulls = || input.goal.pulls.into_iter().flat_map(|it| it.values());
     let cannot_pull = || pulls().any(|it| it.failure.as_ref().is_some_and(|it| it.tried));
     holds.hold.is_none_or(Hold::counts_pods)
-        && pods.context.policy.as_ref().is_some_and(|it| it.defect.is_none())
+        && planner.context.policy.as_ref().is_some_and(|it| it.defect.is_none())
         && !input.goal.is_manual()
         && (input.goal.passes_holds() || input.spec.strategy.selector.is_none())
-        && pods.failed_trial().is_none()
+        && planner.failed_trial().is_none()
         && (input.target_serves() || !cannot_pull())
 }
 
 /// Why pods have been missing for long, in the API server's words where those are known.
-pub fn trouble(pods: &Pods) -> Option<String> {
-    let (context, input) = (pods.context, &pods.input);
-    let sets = pods.input.goal.revision.into_iter().chain(context.revisions.iter().map(|it| &**it));
+pub fn trouble(planner: &WorkloadPlanner) -> Option<String> {
+    let (context, input) = (planner.context, &planner.input);
+    let sets =
+        planner.input.goal.revision.into_iter().chain(context.revisions.iter().map(|it| &**it));
     let refusal = sets.into_iter().find_map(|set| set.refusal.as_deref());
     let last_progress = context.workload.last_progress;
     if let Some(why) =
@@ -90,9 +91,9 @@ pub fn trouble(pods: &Pods) -> Option<String> {
     }
     // A StatefulSet may be waiting for a pod before it creates the next.
     let newest = input.kept().filter_map(|it| it.pod.meta.created.max(it.pod.ready_since));
-    let is_late = input.clock.elapsed(newest.fold(since(pods)?, Timestamp::max), TO_BE_BLOCKED);
+    let is_late = input.clock.elapsed(newest.fold(since(planner)?, Timestamp::max), TO_BE_BLOCKED);
     (is_late && input.kept().all(|it| it.is_available())).then(|| {
-        let mut previews = pods.previews();
+        let mut previews = planner.previews();
         let refusal = previews.find(|it| it.new != Creation::Accepted && !it.message.is_empty());
         let why = refusal.map_or("their controller's events say why", |it| &it.message);
         let (missing, size) = (input.counts.missing, input.counts.wanted);

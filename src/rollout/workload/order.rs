@@ -8,7 +8,7 @@
 
 use jiff::SignedDuration;
 
-use super::pods::Pods;
+use super::planner::WorkloadPlanner;
 use crate::{
     api::{Hold, InLine},
     rollout::engine::{Holds, Member, Queue, Wait, failure},
@@ -19,11 +19,11 @@ use crate::{
 /// A workload that is gone wakes no other when its ledger is dropped.
 const AWAY_POLL: SignedDuration = SignedDuration::from_secs(10);
 
-impl Pods<'_> {
+impl WorkloadPlanner<'_> {
     fn in_line(&self) -> Option<InLine> {
         let (context, input) = (self.context, &self.input);
         context.policy.as_ref()?.spec.workload_order.as_ref()?;
-        let has_work = input.kept().any(|it| !it.stranded && (it.is_old() || it.in_turn()));
+        let has_work = input.kept().any(|it| !it.is_on_lost_node && (it.is_old() || it.in_turn()));
         // In the plan after a retry, only the stored stage is aborted, and no pod counts as old yet.
         let is_aborted = input.stage.aborted.is_some() || context.aborted().is_some();
         // A group that is held or has failed keeps the later ones back.
@@ -31,7 +31,8 @@ impl Pods<'_> {
             return None;
         }
         let urgent = input.goal.passes_holds() && has_work;
-        let stored = context.stored().and_then(|it| it.in_line).filter(|it| it.urgent == urgent);
+        let stored =
+            context.stored().and_then(|it| it.order.in_line).filter(|it| it.urgent == urgent);
         Some(stored.unwrap_or(InLine { since: input.clock.now, urgent, stopped: false }))
     }
 
@@ -45,7 +46,7 @@ impl Pods<'_> {
     }
 
     /// Has the workload wait its turn, but for its broken pods.
-    pub(super) fn join_the_line(&mut self) {
+    pub(super) fn wait_for_other_groups(&mut self) {
         let is_waiting = self.wait_in_line().is_some();
         self.input.broken_first =
             is_waiting || self.rollout.neighbours.iter().any(Neighbour::is_down);
@@ -67,7 +68,7 @@ impl Pods<'_> {
         })
     }
 
-    fn is_heard(&self, own: InLine) -> bool {
+    fn is_known_to_others(&self, own: InLine) -> bool {
         self.rollout.is_offline || self.input.clock.elapsed(own.since, WATCH_LAG)
     }
 
@@ -86,18 +87,20 @@ impl Pods<'_> {
             }
             return Some(format!("{} goes first", first.key));
         }
-        (!self.is_heard(own)).then(|| "waiting a moment for the other groups' templates".into())
+        (!self.is_known_to_others(own))
+            .then(|| "waiting a moment for the other groups' templates".into())
     }
 
     /// One that is broken on a good version gets no release that has stopped in an earlier group.
     fn goes_out_of_line(&self, member: &Member) -> bool {
-        let is_untainted = |own| {
-            self.is_heard(own) && !self.ahead(own).any(|it| it.in_line.is_some_and(|it| it.stopped))
+        let is_sound = |own| {
+            self.is_known_to_others(own)
+                && !self.ahead(own).any(|it| it.in_line.is_some_and(|it| it.stopped))
         };
-        !member.stranded
+        !member.is_on_lost_node
             && !member.pod.healthy
             && health::is_broken(member.pod, self.input.clock)
-            && (!member.is_proven || self.in_line().is_some_and(is_untainted))
+            && (!member.is_proven || self.in_line().is_some_and(is_sound))
     }
 
     /// The first of the `chosen` pods that has to wait for another group, by its place among them.

@@ -9,10 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     deployment::{self, Sets},
     fallback, ledger, missing, outage,
-    pods::Pods,
-    preview, recreate,
+    planner::WorkloadPlanner,
+    preview, recreate, report,
     shares::Share,
-    stand_ins, words,
+    stand_ins,
 };
 use crate::{
     api::{DrivenBy, LedgerSpec},
@@ -103,71 +103,82 @@ impl Plan {
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let (clock, context) = (Clock::new(now), &rollout.context);
-    let mut pods = Pods::new(rollout, &clock);
-    pods.join_the_line();
-    let holds = Holds::new(&pods.input);
-    let complete = is_complete(&pods, &holds);
-    let wanted = who_should_drive(&pods, &holds, complete);
+    let mut planner = WorkloadPlanner::new(rollout, &clock);
+    planner.wait_for_other_groups();
+    let holds = Holds::new(&planner.input);
+    let complete = is_complete(&planner, &holds);
+    let wanted = who_should_drive(&planner, &holds, complete);
     let mode = match &context.policy {
         _ if wanted != DrivenBy::Pitstop => Mode::HandingBack,
         Some(policy) if policy.defect.is_none() => Mode::Running,
         _ => Mode::Stopped,
     };
-    let decision = engine::decide(&pods.input, &pods, &holds, mode);
+    let decision = engine::decide(&planner.input, &planner, &holds, mode);
     let mut turns = BTreeMap::new();
     for (member, intent) in &decision.grants {
-        turns.insert(member.pod.meta.uid.clone(), pods.grant(member, *intent));
+        turns.insert(member.pod.meta.uid.clone(), planner.grant(member, *intent));
     }
 
-    let sets = Sets::new(&pods, &holds, mode, &decision.queue, &decision.pod_writes);
-    turns.extend(sets.grants_to_keep(&pods));
+    let sets = Sets::new(&planner, &holds, mode, &decision.queue, &decision.pod_writes);
+    turns.extend(sets.grants_to_keep(&planner));
     let is_aborting = decision.stage.aborted.is_some() && context.policy.is_some();
     let is_busy =
         wanted == DrivenBy::Pitstop || is_aborting || !turns.is_empty() || sets.are_moving();
-    let quiet_since = if is_busy { None } else { sets.quiet_since(&pods) };
+    let quiet_since = if is_busy { None } else { sets.quiet_since(&planner) };
     let driven_by = if is_busy || quiet_since.is_some() { DrivenBy::Pitstop } else { wanted };
-    let undrained = context.policy.as_ref().and_then(|_| words::undrained(&pods));
+    let undrained = context.policy.as_ref().and_then(|_| report::undrained(&planner));
     let mut stand_ins = stand_ins::StandIns::default();
     if driven_by == DrivenBy::Pitstop {
-        stand_ins = stand_ins::decide(&pods, &holds, &decision.queue, decision.pulled, mode);
+        stand_ins = stand_ins::decide(&planner, &holds, &decision.queue, decision.pulled, mode);
     }
-    let report =
-        words::report(&pods, &holds, &decision, &stand_ins, wanted, complete, undrained.as_ref());
+    let report = report::report(
+        &planner,
+        &holds,
+        &decision,
+        &stand_ins,
+        wanted,
+        complete,
+        undrained.as_ref(),
+    );
 
-    let previews = preview::writes(&pods, &decision.queue);
+    let previews = preview::writes(&planner, &decision.queue);
     // A puller needs the pull secrets that a preview shows.
     let may_pull = previews.is_empty() && context.ledger.is_some();
     let mut writes = decision.writes;
     writes.retain(|write| may_pull || !matches!(write, Write::Pull { .. }));
-    writes.extend(stand_ins::writes(&pods, mode));
-    let due = decision.pod_writes.into_iter().filter(|it| sets.are_ready_for(&pods, it));
+    writes.extend(stand_ins::writes(&planner, mode));
+    let due = decision.pod_writes.into_iter().filter(|it| sets.are_ready_for(&planner, it));
     writes.extend(due.map(|(it, write)| write.to(it.pod)));
     let mut meanwhile = None;
-    let new_set = recreate::set_to_create(context).filter(|_| pods.goes_in_place());
+    let new_set = recreate::set_to_create(context).filter(|_| planner.goes_in_place());
     let awaits_set = recreate::awaited_since(context).or(new_set.as_ref().map(|_| now));
     if driven_by == DrivenBy::Pitstop {
-        meanwhile = deployment::reprieve(&pods, &report.progress);
+        meanwhile = deployment::extend_progress_deadline(&planner, &report.progress);
         writes.extend(meanwhile.take_if(|_| context.stored_driven_by() == DrivenBy::Pitstop));
-        writes.extend(sets.writes(&pods, &report.progress));
+        writes.extend(sets.writes(&planner, &report.progress));
         writes.extend(new_set);
     }
-    let mut spec =
-        LedgerSpec { driven_by, quiet_since, awaits_set, turns, ..ledger::current(context) };
-    spec.missing_since = missing::since(&pods);
-    let fills_with_target = missing::places_for_target(&pods, &holds) > 0;
+    let mut spec = LedgerSpec { driven_by, ..ledger::current(context) };
+    (spec.grants.turns, spec.sets.quiet_since, spec.sets.awaits_set) =
+        (turns, quiet_since, awaits_set);
+    spec.missing_since = missing::since(&planner);
+    let fills_with_target = missing::places_for_target(&planner, &holds) > 0;
     if fills_with_target && driven_by == DrivenBy::Pitstop && spec.nudges.is_empty() {
-        spec.nudges.extend(missing::next_nudge(&pods));
+        spec.nudges.extend(missing::next_nudge(&planner));
     }
-    spec.in_line = pods.place_in_line(&holds, &decision.queue);
-    (spec.stage, spec.pulls) = (Some(decision.stage), decision.pulls);
-    let fallback = if mode == Mode::Running { fallback::decide(&pods) } else { Default::default() };
-    (spec.condemned, spec.setback) = (fallback.condemned, fallback.setback);
-    (spec.stand_ins, spec.stand_ins_wanted) = (stand_ins.listed, stand_ins.wanted);
-    spec.previews
-        .retain(|id, _| driven_by == DrivenBy::Pitstop && pods.input.goal.preview(id).is_some());
+    spec.order.in_line = planner.place_in_line(&holds, &decision.queue);
+    (spec.versions.stage, spec.findings.pulls) = (Some(decision.stage), decision.pulls);
+    let fallback =
+        if mode == Mode::Running { fallback::decide(&planner) } else { Default::default() };
+    (spec.findings.condemned, spec.findings.setback) = (fallback.condemned, fallback.setback);
+    (spec.sets.stand_ins, spec.sets.stand_ins_wanted) = (stand_ins.listed, stand_ins.wanted);
+    spec.findings
+        .previews
+        .retain(|id, _| driven_by == DrivenBy::Pitstop && planner.input.goal.preview(id).is_some());
     // A preview would spoil the precondition of a write to the ledger.
     writes.extend(
-        ledger::write(&pods, spec, complete && !is_aborting).map_or(previews, |write| vec![write]),
+        ledger::write(&planner, spec, complete && !is_aborting)
+            .map_or(previews, |write| vec![write]),
     );
     writes.extend(outage::writes(rollout, &writes));
     if rollout.is_adopting {
@@ -179,42 +190,47 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         if !context.workload.meta.terminating {
             writes.push(Write::ledger(context, ledger::current(context), Vec::new(), None));
         }
-    } else if rollout.is_adopting || is_behind(&pods) {
+    } else if rollout.is_adopting || is_behind(&planner) {
         writes.clear();
     }
     let shares = sets.into_shares();
-    let admission =
-        Admission { undrained, shares, fills_with_target, ..admission(&pods, driven_by, &report) };
+    let admission = Admission {
+        undrained,
+        shares,
+        fills_with_target,
+        ..admission(&planner, driven_by, &report)
+    };
     let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
 
 /// Beyond what the engine asks, no pod is missing or extra, and one has shown that the target works.
-fn is_complete(pods: &Pods, holds: &Holds) -> bool {
-    let input = &pods.input;
+fn is_complete(planner: &WorkloadPlanner, holds: &Holds) -> bool {
+    let input = &planner.input;
     holds.is_complete(input)
         // After a retry, the next plan is the first to have the template for its target again.
-        && pods.context.aborted().is_none()
+        && planner.context.aborted().is_none()
         && input.counts.missing == 0
-        && pods.roster.duties.is_empty()
+        && planner.stand_in_list.duties.is_empty()
         && (input.kept().any(|it| !it.is_old() && !it.uses_budget()) || input.kept().next().is_none())
 }
 
-fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
-    let context = pods.context;
+fn who_should_drive(planner: &WorkloadPlanner, holds: &Holds, complete: bool) -> DrivenBy {
+    let context = planner.context;
     let Some(policy) = &context.policy else {
-        return if pods.sources.is_empty() { DrivenBy::Nobody } else { DrivenBy::Kubernetes };
+        return if planner.sources.is_empty() { DrivenBy::Nobody } else { DrivenBy::Kubernetes };
     };
-    if pods.input.stage.aborted.is_some() || context.aborted().is_some() {
+    if planner.input.stage.aborted.is_some() || context.aborted().is_some() {
         return DrivenBy::Pitstop;
     }
     let needs_pitstop = |method: &Method| method.cause().is_none_or(|it| context.forbids(it));
     // Its controller sees no reason to touch such a pod.
-    let is_overlooked = |it: &Member| it.is_old() && pods.detail(it).revision == pods.target_id();
-    if pods.input.goal.revision.is_some() && pods.input.kept().any(is_overlooked) {
+    let is_overlooked =
+        |it: &Member| it.is_old() && planner.detail(it).revision == planner.target_id();
+    if planner.input.goal.revision.is_some() && planner.input.kept().any(is_overlooked) {
         DrivenBy::Pitstop
-    } else if pods.sources.is_empty() {
-        if pods.input.members.iter().any(Member::in_turn) || holds.stands() {
+    } else if planner.sources.is_empty() {
+        if planner.input.members.iter().any(Member::in_turn) || holds.stands() {
             DrivenBy::Pitstop
         } else if complete {
             DrivenBy::Nobody
@@ -222,9 +238,9 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
             context.stored_driven_by()
         }
     } else if policy.defect.is_some()
-        || context.steers_replacements(pods.input.goal.passes_holds())
-        || pods.sources.values().any(|method| needs_pitstop(method))
-        || has_left_a_pod_down(pods)
+        || context.steers_replacements(planner.input.goal.passes_holds())
+        || planner.sources.values().any(|method| needs_pitstop(method))
+        || has_left_a_pod_down(planner)
     {
         DrivenBy::Pitstop
     } else {
@@ -233,17 +249,17 @@ fn who_should_drive(pods: &Pods, holds: &Holds, complete: bool) -> DrivenBy {
 }
 
 /// A StatefulSet's controller would wait for ever for a pod that an abandoned release has taken down.
-fn has_left_a_pod_down(pods: &Pods) -> bool {
-    let was_pitstop = pods.context.stored_driven_by() == DrivenBy::Pitstop;
+fn has_left_a_pod_down(planner: &WorkloadPlanner) -> bool {
+    let was_pitstop = planner.context.stored_driven_by() == DrivenBy::Pitstop;
     let is_down = |it: &Member| {
         it.is_old()
             && !it.pod.healthy
-            && (!it.is_proven || pods.completed.is_none())
-            && (was_pitstop || health::is_broken(it.pod, pods.input.clock))
+            && (!it.is_proven || planner.completed.is_none())
+            && (was_pitstop || health::is_broken(it.pod, planner.input.clock))
     };
     let may_go = |it: &Member| matches!(it.eligibility, Eligibility::Free);
-    pods.context.workload.kind == Kind::StatefulSet
-        && pods.input.kept().any(|member| is_down(member) && may_go(member))
+    planner.context.workload.kind == Kind::StatefulSet
+        && planner.input.kept().any(|member| is_down(member) && may_go(member))
 }
 
 /// By its ledger too, whose watch may be ahead.
@@ -259,23 +275,23 @@ fn lets_go(write: &Write) -> bool {
 }
 
 /// Another driver or a controller has acted on a workload, or on a revision, that this one has not seen yet.
-fn is_behind(pods: &Pods) -> bool {
-    let (context, members) = (pods.context, &pods.input.members);
+fn is_behind(planner: &WorkloadPlanner) -> bool {
+    let (context, members) = (planner.context, &planner.input.members);
     let workload = &context.workload;
     let by_ledger = context.stored().is_some_and(|ledger| {
-        let its_template = ledger.target.as_ref().and_then(|id| ledger.templates.get(id));
+        let its_template = ledger.versions.target.as_ref().and_then(|id| ledger.templates.get(id));
         ledger.generation > workload.meta.generation
-            || (pods.input.goal.revision.is_none()
+            || (planner.input.goal.revision.is_none()
                 && its_template == Some(workload.template.json()))
     });
     let mut turns = members.iter().filter_map(|member| member.pod.turn.as_ref());
     let is_from_newer_template = |member: &Member| {
-        let revision = pods.detail(member).revision.and_then(|id| context.revision(id));
+        let revision = planner.detail(member).revision.and_then(|id| context.revision(id));
         member.pod.record.as_ref().is_none_or(|record| record.to.is_empty())
             && revision
                 .zip(context.applied())
                 .is_none_or(|(its, applied)| its.number > applied.number)
-            && member.pod.meta.created.is_some_and(|at| !pods.input.clock.elapsed(at, WATCH_LAG))
+            && member.pod.meta.created.is_some_and(|at| !planner.input.clock.elapsed(at, WATCH_LAG))
     };
     let ledger_version = context.ledger.as_ref().map_or(Version(u64::MAX), |it| it.meta.version);
     by_ledger
@@ -286,29 +302,29 @@ fn is_behind(pods: &Pods) -> bool {
         || members.iter().any(is_from_newer_template)
 }
 
-fn admission(pods: &Pods, driven_by: DrivenBy, report: &Report) -> Admission {
-    let members = || pods.input.members.iter();
+fn admission(planner: &WorkloadPlanner, driven_by: DrivenBy, report: &Report) -> Admission {
+    let members = || planner.input.members.iter();
     let mut room = report.max_unavailable as i64 - report.unavailable as i64;
-    for budget in pods.input.budget.disruption.iter().filter(|budget| !budget.allows_none()) {
+    for budget in planner.input.budget.disruption.iter().filter(|budget| !budget.allows_none()) {
         room = room.min(budget.allowed.unwrap_or(0).into());
     }
     let mut closed_nodes = BTreeSet::new();
-    if pods.context.workload.surges_per_node() && driven_by == DrivenBy::Pitstop {
-        let is_aborted = pods.context.aborted().is_some();
+    if planner.context.workload.surges_per_node() && driven_by == DrivenBy::Pitstop {
+        let is_aborted = planner.context.aborted().is_some();
         let waiting =
             members().filter(|it| is_aborted || (it.is_old() && it.turn.copy().is_none()));
         closed_nodes.extend(waiting.filter_map(|member| member.pod.node.clone()));
     }
-    let methods = pods.sources.iter().filter_map(|(id, it)| Some(((*id)?.into(), it.clone())));
+    let methods = planner.sources.iter().filter_map(|(id, it)| Some(((*id)?.into(), it.clone())));
     Admission {
         driven_by,
-        completed: pods.completed.map(Into::into),
-        is_untouched: pods.are_untouched(),
-        obstacle: pods.obstacle.clone(),
+        completed: planner.completed.map(Into::into),
+        is_untouched: planner.are_untouched(),
+        obstacle: planner.obstacle.clone(),
         methods: methods.collect(),
         room,
-        misses_pods: deployment::is_sized_for_newer_pods(pods),
-        duplicates: pods.duplicates.clone(),
+        misses_pods: deployment::is_sized_for_newer_pods(planner),
+        duplicates: planner.duplicates.clone(),
         closed_nodes,
         ..Admission::default()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::pods::Pods;
+use super::planner::WorkloadPlanner;
 use crate::{
     api::{ConfigMapState, Preview},
     change::preview::{inconclusive, is_refused, refuses_both, stands_in_the_way},
@@ -25,30 +25,30 @@ fn missing_config_map(preview: &Preview) -> Option<&str> {
     Some(&missing.name)
 }
 
-fn is_stale(pods: &Pods, preview: &Preview) -> bool {
-    let may_improve = inconclusive(&pods.input.goal, preview).is_some()
+fn is_stale(planner: &WorkloadPlanner, preview: &Preview) -> bool {
+    let may_improve = inconclusive(&planner.input.goal, preview).is_some()
         || is_refused(preview)
         || missing_config_map(preview).is_some();
-    pods.input.clock.elapsed(preview.at, if may_improve { RETRY } else { GOOD_FOR })
+    planner.input.clock.elapsed(preview.at, if may_improve { RETRY } else { GOOD_FOR })
 }
 
 /// The revision to compare the target with, if its template is known.
-fn source<'a>(pods: &Pods<'a>, member: &Member) -> Option<&'a str> {
-    let is_other = |id: &&str| Some(*id) != pods.target_id() || member.pod.has_stale_checksums();
-    let revision = pods.detail(member).revision.filter(is_other);
-    revision.filter(|id| member.is_old() && pods.context.template(id).is_some())
+fn source<'a>(planner: &WorkloadPlanner<'a>, member: &Member) -> Option<&'a str> {
+    let is_other = |id: &&str| Some(*id) != planner.target_id() || member.pod.has_stale_checksums();
+    let revision = planner.detail(member).revision.filter(is_other);
+    revision.filter(|id| member.is_old() && planner.context.template(id).is_some())
 }
 
-pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
+pub fn wait(planner: &WorkloadPlanner, member: &Member) -> Option<Wait> {
     if member.is_granted_target() {
         return None;
     }
-    match pods.input.goal.preview(source(pods, member)?) {
-        Some(preview) if stands_in_the_way(&pods.input.goal, preview) => {
+    match planner.input.goal.preview(source(planner, member)?) {
+        Some(preview) if stands_in_the_way(&planner.input.goal, preview) => {
             Some(Wait::Failed(format!("a new pod could not be created: {}", preview.message)))
         }
         Some(preview)
-            if member.is_replaced() && is_refused(preview) && pods.input.counts.missing > 0 =>
+            if member.is_replaced() && is_refused(preview) && planner.input.counts.missing > 0 =>
         {
             Some(Wait::For(format!(
                 "waiting for a missing pod to be created, since a dry run is refused: {}",
@@ -63,42 +63,45 @@ pub fn wait(pods: &Pods, member: &Member) -> Option<Wait> {
                 "a new pod would not start: ConfigMap {name:?} is missing, or lacks a key that it needs"
             )))
         }
-        Some(preview) if !is_stale(pods, preview) => None,
-        _ if pods.rollout.is_offline => None,
+        Some(preview) if !is_stale(planner, preview) => None,
+        _ if planner.rollout.is_offline => None,
         _ => Some(Wait::For("asking the API server what a new pod would be".into())),
     }
 }
 
 /// The refusal of both versions, once the controller has had its chance and has created no pod of the target either.
-pub fn confirmed_refusal(pods: &Pods) -> Option<String> {
-    let input = &pods.input;
-    let mut previews = pods.previews();
+pub fn confirmed_refusal(planner: &WorkloadPlanner) -> Option<String> {
+    let input = &planner.input;
+    let mut previews = planner.previews();
     let why = &previews.find(|it| refuses_both(it))?.message;
-    let is_waiting = input.members.iter().all(|it| pods.detail(it).revision != pods.target_id())
-        && pods.rollout.pods.iter().all(|pod| !pod.meta.terminating)
-        && input.clock.elapsed(input.stage.since, TO_CREATE);
+    let is_waiting =
+        input.members.iter().all(|it| planner.detail(it).revision != planner.target_id())
+            && planner.rollout.pods.iter().all(|pod| !pod.meta.terminating)
+            && input.clock.elapsed(input.stage.since, TO_CREATE);
     is_waiting.then(|| format!("a new pod could not be created: {why}"))
 }
 
 /// One for each old revision that has none yet, or whose next pod needs a fresh one.
-pub fn writes(pods: &Pods, queue: &Queue) -> Vec<Write> {
-    let context = pods.context;
-    let Some((ledger, target)) = context.ledger.as_ref().zip(pods.input.goal.revision) else {
+pub fn writes(planner: &WorkloadPlanner, queue: &Queue) -> Vec<Write> {
+    let context = planner.context;
+    let Some((ledger, target)) = context.ledger.as_ref().zip(planner.input.goal.revision) else {
         return Vec::new();
     };
     let mut due = BTreeMap::new();
     let next = queue.next.iter().chain(&queue.overtaking).filter(|it| !it.is_granted_target());
-    for member in next.chain(queue.not_upgradable.iter().filter(|it| !it.stranded)) {
-        let id = source(pods, member);
+    for member in next.chain(queue.not_upgradable.iter().filter(|it| !it.is_on_lost_node)) {
+        let id = source(planner, member);
         if let Some(id) =
-            id.filter(|id| pods.input.goal.preview(id).is_none_or(|it| is_stale(pods, it)))
+            id.filter(|id| planner.input.goal.preview(id).is_none_or(|it| is_stale(planner, it)))
         {
             due.entry(id).or_insert(member.pod);
         }
     }
     for member in &queue.order {
-        let id = pods.detail(member).revision.filter(|id| pods.input.goal.preview(id).is_none());
-        if let Some(id) = id.filter(|id| !due.contains_key(id) && source(pods, member).is_some()) {
+        let id =
+            planner.detail(member).revision.filter(|id| planner.input.goal.preview(id).is_none());
+        if let Some(id) = id.filter(|id| !due.contains_key(id) && source(planner, member).is_some())
+        {
             due.insert(id, member.pod);
         }
     }

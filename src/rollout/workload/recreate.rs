@@ -37,7 +37,7 @@ fn awaits_set(context: &WorkloadContext) -> bool {
 /// Since when Pitstop has been trying to create the current template's set.
 pub fn awaited_since(context: &WorkloadContext) -> Option<Timestamp> {
     let stored = context.stored().filter(|it| it.generation == context.workload.meta.generation)?;
-    stored.awaits_set.filter(|_| awaits_set(context))
+    stored.sets.awaits_set.filter(|_| awaits_set(context))
 }
 
 /// As when a quota or an admission policy refuses the set. Kubernetes then has its own try.

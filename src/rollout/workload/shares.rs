@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{
     missing,
-    pods::Pods,
+    planner::WorkloadPlanner,
     recreate::{awaits_termination, recreates},
 };
 use crate::{
@@ -83,7 +83,7 @@ impl Share {
 
 /// By revision. `arriving` lists the revision that each pod which is ready to move goes to.
 pub fn shares<'a>(
-    pods: &Pods<'a>,
+    planner: &WorkloadPlanner<'a>,
     holds: &Holds,
     mode: Mode,
     queue: &Queue,
@@ -91,28 +91,28 @@ pub fn shares<'a>(
 ) -> BTreeMap<&'a str, Share> {
     let unheld = match mode {
         Mode::Running => queue.order.iter().copied().take(holds.allowed.old).collect(),
-        Mode::Stopped | Mode::HandingBack => Vec::from_iter(pods.input.kept()),
+        Mode::Stopped | Mode::HandingBack => Vec::from_iter(planner.input.kept()),
     };
-    let mut shares = count(pods, &unheld, arriving);
-    let (limit, count) = (pods.context.workload.replicas, pods.input.kept().count());
+    let mut shares = count(planner, &unheld, arriving);
+    let (limit, count) = (planner.context.workload.replicas, planner.input.kept().count());
     // While the sets have a surplus, a new pod would only add to it.
     if let Some(target) =
-        pods.target_id().and_then(|id| shares.get_mut(id)).filter(|_| count <= limit)
+        planner.target_id().and_then(|id| shares.get_mut(id)).filter(|_| count <= limit)
     {
-        target.ordered = pods.roster.awaited();
+        target.ordered = planner.stand_in_list.awaited();
     }
     match count.checked_sub(limit) {
-        None if recreates(pods.context) && count > 0 => {
-            grow_beside(&mut shares, pods, limit - count)
+        None if recreates(planner.context) && count > 0 => {
+            grow_beside(&mut shares, planner, limit - count)
         }
         Some(surplus) => {
-            let kept_open = keep_places_open(&mut shares, pods);
-            shrink(&mut shares, pods, surplus + kept_open)
+            let kept_open = keep_places_open(&mut shares, planner);
+            shrink(&mut shares, planner, surplus + kept_open)
         }
-        None => grow(&mut shares, pods, holds, limit - count),
+        None => grow(&mut shares, planner, holds, limit - count),
     }
     for share in shares.values_mut() {
-        if recreates(pods.context) {
+        if recreates(planner.context) {
             (share.arriving, share.leaving) = (0, arriving.len().min(share.owned));
         }
         share.owned += share.stand_ins;
@@ -121,35 +121,39 @@ pub fn shares<'a>(
     shares
 }
 
-fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap<&'a str, Share> {
-    let context = pods.context;
-    let vacated = &pods.vacated;
+fn count<'a>(
+    planner: &WorkloadPlanner<'a>,
+    unheld: &[&Member],
+    arriving: &[&str],
+) -> BTreeMap<&'a str, Share> {
+    let context = planner.context;
+    let vacated = &planner.vacated;
     let shares = context.revisions.iter().filter_map(|revision| {
         let set = revision.set?;
-        let owns = |member: &&Member| pods.detail(member).known_as == Some(&revision.id);
-        let members = pods.input.kept().filter(owns);
+        let owns = |member: &&Member| planner.detail(member).known_as == Some(&revision.id);
+        let members = planner.input.kept().filter(owns);
         let owned = members.clone().count();
         let with_dying =
-            pods.rollout.pods.iter().filter(|pod| pod.meta.is_owned_by(&revision.meta)).count();
-        let is_target = pods.target_id() == Some(&revision.id);
+            planner.rollout.pods.iter().filter(|pod| pod.meta.is_owned_by(&revision.meta)).count();
+        let is_target = planner.target_id() == Some(&revision.id);
         let left_for_target = vacated.iter().filter(|(_, grant)| {
             !is_target
                 && grant.replaces
                 && grant.owner == revision.meta.name
-                && pods.target_id() == Some(&grant.revision)
+                && planner.target_id() == Some(&grant.revision)
         });
-        let diverted = pods.input.members.iter().filter(|member| {
-            !is_target && !owns(member) && pods.detail(member).revision == Some(&revision.id)
+        let diverted = planner.input.members.iter().filter(|member| {
+            !is_target && !owns(member) && planner.detail(member).revision == Some(&revision.id)
         });
         let share = Share {
             owned,
             share: owned,
             arriving: arriving.iter().filter(|id| **id == revision.id).count(),
             leaving: 0,
-            awaits_termination: awaits_termination(pods.rollout, Some(&revision.id)),
+            awaits_termination: awaits_termination(planner.rollout, Some(&revision.id)),
             counts_moved_pod: set.counted > with_dying,
             has_misleading_pod: members.clone().any(|it| {
-                misleads(it.pod, pods.input.clock)
+                misleads(it.pod, planner.input.clock)
                     || (is_target && it.is_old() && it.pod.has_stale_checksums())
             }),
             set,
@@ -157,9 +161,13 @@ fn count<'a>(pods: &Pods<'a>, unheld: &[&Member], arriving: &[&str]) -> BTreeMap
             unready: members.filter(|member| !member.pod.ready).count(),
             released: unheld.iter().copied().filter(owns).count(),
             vacated: left_for_target.count(),
-            dismissed: if pods.completed == Some(&revision.id) { 0 } else { pods.roster.dismissed },
+            dismissed: if planner.completed == Some(&revision.id) {
+                0
+            } else {
+                planner.stand_in_list.dismissed
+            },
             diverted: diverted.count(),
-            stand_ins: pods.input.members.iter().filter(owns).count() - owned,
+            stand_ins: planner.input.members.iter().filter(owns).count() - owned,
             ordered: 0,
         };
         Some((&*revision.id, share))
@@ -174,11 +182,16 @@ fn misleads(pod: &Pod, clock: &Clock) -> bool {
 }
 
 /// A set replaces its own lost pod. Added pods go to the last completed revision, which is known to work.
-fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room: usize) {
-    let (context, target) = (pods.context, pods.target_id());
+fn grow(
+    shares: &mut BTreeMap<&str, Share>,
+    planner: &WorkloadPlanner,
+    holds: &Holds,
+    mut room: usize,
+) {
+    let (context, target) = (planner.context, planner.target_id());
     let vacated: usize = shares.values().map(|share| share.vacated).sum();
     if let Some(share) = target.and_then(|id| shares.get_mut(id)) {
-        let passing = vacated + missing::places_for_target(pods, holds);
+        let passing = vacated + missing::places_for_target(planner, holds);
         let taken = share.lost().max(passing.min(holds.allowed.new.max(0) as usize)).min(room);
         share.share += taken;
         room -= taken;
@@ -186,7 +199,7 @@ fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room
     // An aborted version gets no further pod.
     let is_aborted = context.aborted().is_some();
     let mut old = Vec::from_iter(shares.iter_mut().filter(|(id, _)| Some(**id) != target));
-    old.sort_by_key(|(id, _)| Some(**id) != pods.completed);
+    old.sort_by_key(|(id, _)| Some(**id) != planner.completed);
     for (_, share) in old.iter_mut().filter(|_| !is_aborted) {
         let taken = share.lost().min(room);
         share.share += taken;
@@ -197,11 +210,11 @@ fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room
     // With no old pod left, Kubernetes would not start the old version on the new configuration.
     let is_outdated = |id: &str| {
         let differs = |old| !context.checksums_between(&old, context.target_template()).is_empty();
-        pods.input.kept().all(|member| !member.is_old())
+        planner.input.kept().all(|member| !member.is_old())
             && !context.holds_or_orders(false)
             && context.template(id).is_some_and(differs)
     };
-    let proven = pods.completed.filter(|id| shares.contains_key(id));
+    let proven = planner.completed.filter(|id| shares.contains_key(id));
     let home = proven.or(largest_old).filter(|id| !is_outdated(id)).or(target);
     if let Some(share) = home.and_then(|id| shares.get_mut(id)) {
         share.share += room;
@@ -209,11 +222,12 @@ fn grow(shares: &mut BTreeMap<&str, Share>, pods: &Pods, holds: &Holds, mut room
 }
 
 /// Under `Recreate`, an added pod has the version of those that are there, once they have only one.
-fn grow_beside(shares: &mut BTreeMap<&str, Share>, pods: &Pods, room: usize) {
+fn grow_beside(shares: &mut BTreeMap<&str, Share>, planner: &WorkloadPlanner, room: usize) {
     let mut owning = shares.values_mut().filter(|share| share.owned > 0);
     if let (Some(only), None) = (owning.next(), owning.next())
-        && (pods.context.aborted().is_none() || pods.input.kept().all(|member| !member.is_old()))
-        && pods
+        && (planner.context.aborted().is_none()
+            || planner.input.kept().all(|member| !member.is_old()))
+        && planner
             .input
             .kept()
             .all(|member| !(member.pod.is_in_flight() || member.is_old() && member.in_turn()))
@@ -223,13 +237,14 @@ fn grow_beside(shares: &mut BTreeMap<&str, Share>, pods: &Pods, room: usize) {
 }
 
 /// The surge of a rollout that Kubernetes began must not take the places of old pods that cannot be created for now.
-fn keep_places_open(shares: &mut BTreeMap<&str, Share>, pods: &Pods) -> usize {
-    let target = pods.target_id().and_then(|id| shares.get(id));
-    let surge = target.map_or(0, |it| it.unready.saturating_sub(pods.budget));
-    let is_refused = |id: &&str| pods.context.revision(id).is_some_and(|it| it.refusal.is_some());
-    let completed = pods.completed.filter(is_refused).filter(|_| !pods.input.target_serves());
+fn keep_places_open(shares: &mut BTreeMap<&str, Share>, planner: &WorkloadPlanner) -> usize {
+    let target = planner.target_id().and_then(|id| shares.get(id));
+    let surge = target.map_or(0, |it| it.unready.saturating_sub(planner.budget));
+    let is_refused =
+        |id: &&str| planner.context.revision(id).is_some_and(|it| it.refusal.is_some());
+    let completed = planner.completed.filter(is_refused).filter(|_| !planner.input.target_serves());
     let Some(share) =
-        completed.filter(|_| !pods.input.goal.is_rollback()).and_then(|id| shares.get_mut(id))
+        completed.filter(|_| !planner.input.goal.is_rollback()).and_then(|id| shares.get_mut(id))
     else {
         return 0;
     };
@@ -238,7 +253,7 @@ fn keep_places_open(shares: &mut BTreeMap<&str, Share>, pods: &Pods) -> usize {
     places
 }
 
-fn shrink(shares: &mut BTreeMap<&str, Share>, pods: &Pods, mut surplus: usize) {
+fn shrink(shares: &mut BTreeMap<&str, Share>, planner: &WorkloadPlanner, mut surplus: usize) {
     type Spare = fn(&Share) -> usize;
     let scaled_down: Spare =
         |it| it.owned.saturating_sub(it.set.size.saturating_sub(it.arriving + it.stand_ins));
@@ -247,7 +262,8 @@ fn shrink(shares: &mut BTreeMap<&str, Share>, pods: &Pods, mut surplus: usize) {
     let all: Spare = |it| it.owned;
     let (old, new) = (false, true);
     // An old pod that is down may recover, which a target that has never served is less likely to.
-    let (target, worse) = (pods.target_id(), if pods.input.target_serves() { old } else { new });
+    let (target, worse) =
+        (planner.target_id(), if planner.input.target_serves() { old } else { new });
     let first = [(old, scaled_down), (new, scaled_down), (worse, unready), (!worse, unready)];
     for (is_target, spare) in first.into_iter().chain([(old, released), (new, all), (old, all)]) {
         for (_, share) in shares.iter_mut().filter(|(id, _)| (Some(**id) == target) == is_target) {

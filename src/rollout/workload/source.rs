@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{deployment::Sets, pods::Pods, preview, recreate::awaits_termination, stand_ins};
+use super::{
+    deployment::Sets, planner::WorkloadPlanner, preview, recreate::awaits_termination, stand_ins,
+};
 use crate::{
     api::{Duty, Grant},
     rollout::{
@@ -13,7 +15,7 @@ use crate::{
     view::{Gate, Kind, Pod, Turn, health},
 };
 
-impl Pods<'_> {
+impl WorkloadPlanner<'_> {
     /// No pod is Ready, and those that have the target have had time to start and do not fail.
     fn awaits_a_quorum(&self) -> bool {
         let input = &self.input;
@@ -57,14 +59,14 @@ impl Pods<'_> {
     /// The SidecarUpgrade may be gone, or only too new for the cache. So its grant ends on the pod, where
     /// another driver might use it.
     fn end_of_orphaned_grant(&self, pod: &Pod) -> Option<PodWrite> {
-        let grant = self.context.stored()?.sidecar_turns.get(&pod.meta.uid)?;
+        let grant = self.context.stored()?.grants.sidecar_turns.get(&pod.meta.uid)?;
         let is_kept_up = self.context.sidecars.iter().any(|it| it.meta.name == grant.upgrade);
         if is_kept_up || pod.has_ended(grant.serial) || pod.open_turn().is_some() {
             return None;
         }
         let turn =
             Turn { serial: grant.serial, ..pod.turn.as_deref().cloned().unwrap_or_default() };
-        Some(PodWrite::Mark { turn: Some(turn), gate_open: None, rehearsal: None })
+        Some(PodWrite::Mark { turn: Some(turn), gate_open: None, dry_run: None })
     }
 
     /// As the ledger should have it.
@@ -90,7 +92,7 @@ impl Pods<'_> {
     }
 }
 
-impl Source for Pods<'_> {
+impl Source for WorkloadPlanner<'_> {
     /// As if the stand-ins were there. A pod then waits for its own.
     fn room(&self) -> Room {
         let (workload, input) = (&self.context.workload, &self.input);

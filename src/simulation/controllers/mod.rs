@@ -215,7 +215,6 @@ impl World {
             ungated.gate = Gate::Absent;
             ungated.meta.labels.remove(marks::GATED);
         }
-        self.annotate(Arc::make_mut(&mut pod), &Default::default());
         self.admit_new(Arc::make_mut(&mut pod)).map_err(Failure::Denied)?;
         if self.pod(name).is_some() {
             return Err(Failure::Transient);

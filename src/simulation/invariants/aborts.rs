@@ -24,11 +24,11 @@ impl World {
         let is_aborted = |stage: &&Stage| stage.aborted.is_some();
         let (subject, version, granted) = match object {
             Object::Ledger(it) => {
-                let stage = it.spec.stage.as_ref().filter(is_aborted);
+                let stage = it.spec.versions.stage.as_ref().filter(is_aborted);
                 (
                     Subject::Workload,
                     stage.map(|it| it.target.clone()),
-                    it.spec.turns.keys().cloned().collect(),
+                    it.spec.grants.turns.keys().cloned().collect(),
                 )
             }
             Object::Sidecar(it) => {
@@ -52,7 +52,7 @@ impl World {
         let Some((steering, Some(stage))) = self.steering(subject == Subject::Fleet) else {
             return false;
         };
-        steering.retried.contains(release_name(&stage.revision))
+        steering.retried.contains(release_name(&stage.name))
     }
 
     /// `before` is absent for a new pod, which a controller may have been about to create.

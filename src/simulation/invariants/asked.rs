@@ -75,15 +75,15 @@ impl Asked {
     pub fn of_workload(context: &WorkloadContext) -> Self {
         let (workload, policy, ledger) = (&context.workload, &context.policy, context.stored());
         let target = name_of(&workload.template);
-        let stage = ledger.and_then(|it| it.stage.as_ref());
+        let stage = ledger.and_then(|it| it.versions.stage.as_ref());
         Self {
             subject: Subject::Workload,
-            completed: ledger.and_then(|it| it.completed.clone()),
+            completed: ledger.and_then(|it| it.versions.completed.clone()),
             size: workload.replicas,
             is_paused_by_hand: policy
                 .as_ref()
                 .is_some_and(|it| is_paused(&it.steering, stage, &target)),
-            stand_ins: ledger.iter().flat_map(|it| it.stand_ins.keys().cloned()).collect(),
+            stand_ins: ledger.iter().flat_map(|it| it.sets.stand_ins.keys().cloned()).collect(),
             workload: workload.clone(),
             policy: policy.clone(),
             upgrade: None,
@@ -136,7 +136,7 @@ impl Asked {
         let filled =
             Vec::from_iter(self.staying(seen).into_iter().filter_map(|it| seen.context.slot(it)));
         let exists = |slot| self.workload.kind != Kind::DaemonSet || seen.nodes.get(slot).is_some();
-        let upgraded = ledger.slots.iter().filter(|(_, version)| **version == self.target);
+        let upgraded = ledger.versions.slots.iter().filter(|(_, version)| **version == self.target);
         upgraded
             .map(|(slot, _)| slot)
             .filter(|slot| !filled.contains(slot) && exists(slot.as_str()))
@@ -145,7 +145,7 @@ impl Asked {
 
     /// The live pods that a driver saw, but for those that it knew to be on their way out.
     pub fn staying<'a>(&self, seen: &'a Rollout) -> Vec<&'a Arc<Pod>> {
-        let departed = seen.context.stored().map(|ledger| &ledger.departed);
+        let departed = seen.context.stored().map(|ledger| &ledger.grants.departed);
         let is_wanted = |pod: &Pod| match self.workload.kind {
             _ if self.subject == Subject::Fleet => true,
             Kind::StatefulSet => !self.is_scaled_away(pod),
@@ -168,7 +168,7 @@ pub fn release_of(revision: &str) -> &str {
 fn is_paused(steering: &Steering, stage: Option<&Stage>, target: &str) -> bool {
     stage.is_some_and(|stage| {
         stage.target == target
-            && steering.paused.iter().any(|it| release_of(it) == release_of(&stage.revision))
+            && steering.paused.iter().any(|it| release_of(it) == release_of(&stage.name))
     })
 }
 
@@ -218,7 +218,7 @@ impl World {
             }),
             stand_ins: context
                 .stored()
-                .and_then(|it| it.stand_ins_wanted)
+                .and_then(|it| it.sets.stand_ins_wanted)
                 .map_or(0, |it| it.pods as usize),
             proxy: self.upgrade().and_then(|it| completed_proxy(&it.status).map(Into::into)),
         };

@@ -23,8 +23,8 @@ pub struct Granted {
 
 /// Each one's pod UID and serial.
 fn turns_in(ledger: &LedgerSpec) -> impl Iterator<Item = (&String, u32)> {
-    let own = ledger.turns.iter().map(|(uid, it)| (uid, it.serial));
-    own.chain(ledger.sidecar_turns.iter().map(|(uid, it)| (uid, it.serial)))
+    let own = ledger.grants.turns.iter().map(|(uid, it)| (uid, it.serial));
+    own.chain(ledger.grants.sidecar_turns.iter().map(|(uid, it)| (uid, it.serial)))
 }
 
 /// With no policy a PodDisruptionBudget alone decides, and else a fleet takes one pod.

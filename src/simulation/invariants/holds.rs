@@ -204,14 +204,16 @@ impl World {
         let context = self.stored.context(&self.key).unwrap();
         let slot = context.slot(pod);
         // A pod that differs in what cannot be patched stays as its controller made it.
-        let fallback =
-            context.stored().and_then(|it| it.slots.get(slot.as_ref()?).or(it.completed.as_ref()));
+        let fallback = context.stored().and_then(|it| {
+            it.versions.slots.get(slot.as_ref()?).or(it.versions.completed.as_ref())
+        });
         let is_unpatchable =
             slot.is_some() && fallback.is_none_or(|it| !it.ends_with(pod.meta.label(ENV).unwrap()));
         // Kubernetes had given the version to every pod before a hold could keep one back.
         let is_too_late = peers.len() == self.live_pods().len()
             && context.stored().is_some_and(|it| {
-                it.driven_by != DrivenBy::Pitstop && it.completed.as_ref() != Some(&version)
+                it.driven_by != DrivenBy::Pitstop
+                    && it.versions.completed.as_ref() != Some(&version)
             });
         let release = self.release_of(Subject::Workload, &version);
         let is_successor = match &slot {

@@ -117,7 +117,8 @@ impl World {
         let asked = &self.lately(self.lag).next().unwrap().asked;
         let context = self.stored.context(&self.key).unwrap();
         let is_engaged = context.stored().is_some_and(|ledger| {
-            ledger.driven_by == DrivenBy::Pitstop && ledger.target.as_ref() == Some(&asked.target)
+            ledger.driven_by == DrivenBy::Pitstop
+                && ledger.versions.target.as_ref() == Some(&asked.target)
         });
         if is_engaged
             && asked.holding_spec().is_some()

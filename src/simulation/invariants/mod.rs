@@ -117,7 +117,7 @@ fn is_up(pod: &Pod) -> bool {
     pod.is_live()
         && pod.ready
         && pod.gate != Gate::Closed
-        && pod.lasting_containers().all(|it| it.state.image == it.image)
+        && pod.long_running_containers().all(|it| it.state.image == it.image)
 }
 
 /// Lazy, because only a replay prints it.
@@ -195,14 +195,16 @@ impl World {
         }
         self.check_order_of_stand_ins(after, planned);
         let mut asked = Asked::of(planned);
-        asked.stand_ins.extend(after.stand_ins.keys().cloned());
+        asked.stand_ins.extend(after.sets.stand_ins.keys().cloned());
         self.forgive(&asked, after.driven_by == DrivenBy::Pitstop);
-        if after.target.is_none() {
+        if after.versions.target.is_none() {
             return;
         }
-        self.check_progress(&asked, planned, after.completed.as_deref());
-        let had = |uid, grant| before.is_some_and(|it| it.spec.turns.get(uid) == Some(grant));
-        let for_target = after.turns.iter().filter(|(_, grant)| grant.revision == asked.target);
+        self.check_progress(&asked, planned, after.versions.completed.as_deref());
+        let had =
+            |uid, grant| before.is_some_and(|it| it.spec.grants.turns.get(uid) == Some(grant));
+        let for_target =
+            after.grants.turns.iter().filter(|(_, grant)| grant.revision == asked.target);
         let (old, new): (Vec<_>, Vec<_>) = for_target.partition(|(uid, grant)| had(*uid, *grant));
         let [old, new] = [old, new].map(|it| Vec::from_iter(it.into_iter().map(|(uid, _)| uid)));
         self.check_turns_against_holds(&asked, planned, &new, &old);

@@ -46,7 +46,7 @@ impl World {
             pod.open_turn().is_some()
                 || pod.is_in_flight()
                 || ledger.is_some_and(|it| {
-                    it.turns.contains_key(uid) || it.sidecar_turns.contains_key(uid)
+                    it.grants.turns.contains_key(uid) || it.grants.sidecar_turns.contains_key(uid)
                 })
                 || planned.upgrade.as_ref().is_some_and(|it| it.status.turns.contains_key(uid))
         };

@@ -98,7 +98,7 @@ impl World {
         }
         for (revision, promotion) in &steering.promoted {
             let is_new = earlier.promoted.get(revision) != Some(promotion);
-            if !is_new || release_of(revision) != release_of(&stage.revision) {
+            if !is_new || release_of(revision) != release_of(&stage.name) {
                 continue;
             }
             let release = self.release_of(subject, &target);
@@ -214,7 +214,7 @@ impl World {
             it != asked.target && progress.releases.get(it).is_some_and(|it| it.kept.is_empty())
         };
         let is_inferred = asked.subject == Subject::Workload
-            && seen.context.stored().is_none_or(|it| it.completed.is_none())
+            && seen.context.stored().is_none_or(|it| it.versions.completed.is_none())
             && completed.is_none_or(is_unheld);
         if was_released && earlier.as_ref() != Some(&asked.target) && !kept.is_empty() {
             self.require(

@@ -55,7 +55,8 @@ impl World {
         }
         let is_at_rest = match (policy, ledger) {
             (Some(_), Some(ledger)) => {
-                ledger.spec.driven_by == DrivenBy::Nobody && ledger.spec.completed == Some(id)
+                ledger.spec.driven_by == DrivenBy::Nobody
+                    && ledger.spec.versions.completed == Some(id)
             }
             (policy, ledger) => policy.is_none() && ledger.is_none(),
         };

@@ -23,14 +23,14 @@ impl World {
     pub(super) fn note_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         // One that leaves the ledger alive has taken the place of a pod that was replaced.
         for pod in self.live_pods() {
-            let is_own = !after.stand_ins.contains_key(&pod.meta.uid)
-                && !after.departed.contains_key(&pod.meta.uid);
+            let is_own = !after.sets.stand_ins.contains_key(&pod.meta.uid)
+                && !after.grants.departed.contains_key(&pod.meta.uid);
             if is_own && planned.upgrade.is_none() {
                 self.books.stand_ins.remove(&pod.meta.uid);
             }
         }
-        for (uid, stand_in) in &after.stand_ins {
-            self.require(Check::StandIn, !after.turns.contains_key(uid), || {
+        for (uid, stand_in) in &after.sets.stand_ins {
+            self.require(Check::StandIn, !after.grants.turns.contains_key(uid), || {
                 format!("the stand-in {} has a turn", stand_in.pod)
             });
             let is_new = self.books.stand_ins.insert(uid.clone());
@@ -38,7 +38,7 @@ impl World {
                 continue;
             }
             let pod = planned.seen.pods.iter().find(|it| it.meta.uid == *uid).unwrap();
-            let is_fit = after.target == Some(Subject::Workload.version_of(pod))
+            let is_fit = after.versions.target == Some(Subject::Workload.version_of(pod))
                 && self.books.added.contains(uid);
             self.require(Check::StandIn, is_fit, || {
                 format!("{} is taken for a stand-in", stand_in.pod)
@@ -49,7 +49,8 @@ impl World {
     /// A lower `maxSurge` is sure to hold only once the turns of the higher one are over.
     pub(super) fn most_stand_ins(&self) -> usize {
         let ordered = self.lately(self.aftermath()).map(|it| it.stand_ins).max().unwrap_or(0);
-        let listed = self.stored.context(&self.key).unwrap().stored().map(|it| it.stand_ins.len());
+        let listed =
+            self.stored.context(&self.key).unwrap().stored().map(|it| it.sets.stand_ins.len());
         ordered.max(listed.unwrap_or(0))
     }
 
@@ -72,18 +73,18 @@ impl World {
     /// The plan that lists it acts on that before its ledger is stored.
     pub(super) fn may_be_stand_in(&self, pod: &Pod, seen: &Rollout) -> bool {
         let Some(ledger) = seen.context.stored() else { return false };
-        let covering = ledger.stand_ins.values().filter(|it| it.duty == Duty::Covering);
+        let covering = ledger.sets.stand_ins.values().filter(|it| it.duty == Duty::Covering);
         let present = covering
             .filter(|it| seen.pods.iter().any(|pod| pod.is_live() && pod.meta.name == it.pod));
-        ledger.stand_ins_wanted.is_some_and(|it| it.pods as usize > present.count())
-            && ledger.target == Some(Subject::Workload.version_of(pod))
+        ledger.sets.stand_ins_wanted.is_some_and(|it| it.pods as usize > present.count())
+            && ledger.versions.target == Some(Subject::Workload.version_of(pod))
             && self.books.added.contains(&pod.meta.uid)
     }
 
     /// No more than the policy asks for, than the Deployment's own surge where pods are replaced or missing, or than there were.
     pub(super) fn check_order_of_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         let context = &planned.seen.context;
-        let ordered = |it: &LedgerSpec| it.stand_ins_wanted.map_or(0, |it| it.pods as usize);
+        let ordered = |it: &LedgerSpec| it.sets.stand_ins_wanted.map_or(0, |it| it.pods as usize);
         let most = surge_of(context.policy.as_deref(), context.workload.replicas.max(1));
         let is_replaced = |pod: &Arc<Pod>| self.is_replaced(pod, planned);
         let live = planned.seen.pods.iter().filter(|pod| pod.is_live()).count();
@@ -120,7 +121,7 @@ impl World {
         let others = || live.iter().filter(|it| it.meta.uid != pod.meta.uid);
         let in_turn = others()
             .filter(|it| !is_up(it) && it.own_turn().is_some())
-            .filter(|it| !self.is_on_dead_node(it) && !seen.nodes.strands(it))
+            .filter(|it| !self.is_on_dead_node(it) && !seen.nodes.has_lost_node_of(it))
             .count();
         let short = workload
             .replicas

@@ -14,10 +14,9 @@ for_every_subject![
 ];
 
 fn is_granted(script: &Script, pod: &PodState) -> bool {
-    let in_ledger = script
-        .ledgers()
-        .iter()
-        .any(|it| it.turns.contains_key(pod.uid()) || it.sidecar_turns.contains_key(pod.uid()));
+    let in_ledger = script.ledgers().iter().any(|it| {
+        it.grants.turns.contains_key(pod.uid()) || it.grants.sidecar_turns.contains_key(pod.uid())
+    });
     in_ledger || script.sidecar_status().is_some_and(|it| it.turns.contains_key(pod.uid()))
 }
 

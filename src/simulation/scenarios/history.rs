@@ -16,7 +16,7 @@ for_every_subject![each_release_has_its_images_method_outcome_and_time_down];
 fn releases(script: &Script) -> Vec<Release> {
     match script.subject {
         Sidecar => script.sidecar_status().unwrap().history,
-        _ => script.ledgers().remove(0).history,
+        _ => script.ledgers().remove(0).versions.history,
     }
 }
 

@@ -12,9 +12,12 @@ use crate::{
         SidecarStatus, marks,
     },
     rollout::{PodWrite, Write, sidecar},
-    simulation::script::and,
+    simulation::{
+        script::Subject,
+        script::{Script, and},
+    },
     snapshot::{Object, Resource, Server, Snapshot, TrialOutcome, Trials, Tried},
-    view::Sidecar,
+    view::{Kind, Sidecar},
 };
 
 struct Cluster {
@@ -412,4 +415,94 @@ fn other_pull_secrets_are_tried_before_new_pods_get_them() {
     assert_says(&cluster.apply("logs:1", json!({}), secrets("typo")), Blocked, "cannot pull");
     assert_eq!(cluster.create(json!({}))["spec"]["imagePullSecrets"][0]["name"], "registry");
     assert_says(&cluster.apply("logs:1", json!({}), secrets("mirror")), Complete, "");
+}
+
+#[test]
+fn one_tenants_failing_pod_keeps_the_container_from_no_other_namespace() {
+    let crashing = json!({"ready": false, "state": {"running": null, "waiting": {"reason": "CrashLoopBackOff"}}});
+    for image in ["logs:1", "their-own:1"] {
+        let mut cluster = Cluster::new();
+        for name in ["one", "two"] {
+            let containers =
+                json!([{"name": "app", "image": "app:1"}, {"name": "logs", "image": image}]);
+            let metadata = json!({"name": name, "uid": name});
+            cluster.run(
+                cluster.create(json!({"metadata": metadata, "spec": {"containers": containers}})),
+                crashing.clone(),
+            );
+        }
+        let status = cluster.apply("logs:1", json!({}), json!({}));
+        assert_ne!(status.progress.phase, Some(Complete), "{image}");
+        assert_eq!(cluster.new_pods_image("bank"), "logs:1", "{image}");
+    }
+}
+
+#[test]
+fn a_pod_gets_the_annotations_that_it_lacks_and_its_empty_dirs_are_safe_to_evict() {
+    const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    let cluster = Cluster::injecting(
+        json!({"volumeMounts": [{"name": "buffer", "mountPath": "/buffer"}]}),
+        json!({"volumes": [{"name": "buffer", "emptyDir": {}}], "podAnnotations": {"a": "ours", "b": "ours"}}),
+    );
+    let annotations = |own: Value| {
+        let pod = cluster.create(json!({"metadata": {"annotations": own}}));
+        ["a", "b", SAFE].map(|key| pod["metadata"]["annotations"][key].clone())
+    };
+    assert_eq!(annotations(Value::Null), ["ours", "ours", "buffer"]);
+    assert_eq!(annotations(json!({"a": "own", SAFE: "cache"})), ["own", "ours", "cache,buffer"]);
+    // The app's own data may be in a volume that the pod had already.
+    let own = cluster.create(json!({"spec": {"volumes": [{"name": "buffer", "emptyDir": {}}]}}));
+    assert!(own["metadata"]["annotations"][SAFE].is_null());
+}
+
+#[test]
+fn shared_mounts_have_no_token_and_nothing_of_another_injectors() {
+    let mut cluster = Cluster::injecting(json!({"shareVolumeMounts": true}), json!({}));
+    let container = |name: &str, volumes: &[&str]| {
+        let mounts = Vec::from_iter(volumes.iter().map(|it| json!({"name": it, "mountPath": it})));
+        json!({"name": name, "image": "app:1", "volumeMounts": mounts})
+    };
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container("app", &["data"])]}});
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
+    cluster.add(
+        Resource::Workloads(Kind::StatefulSet),
+        json!({"metadata": {"name": "web", "namespace": "shop", "uid": "1"}, "spec": spec}),
+    );
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true}]);
+    let token = json!({"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}});
+    for (other, owner, also) in
+        [("linkerd-proxy", Value::Null, "secrets"), ("any-agent", owner, "data")]
+    {
+        let containers = [
+            container(other, &["identity", "secrets", also]),
+            container("app", &["data", "token", "secrets"]),
+        ];
+        let pod = cluster.create(json!({"metadata": {"ownerReferences": owner}, "spec": {"containers": containers, "volumes": [token]}}));
+        assert_eq!(
+            pod["spec"]["containers"][2]["volumeMounts"],
+            json!([{"name": "data", "mountPath": "data"}]),
+            "{other}"
+        );
+    }
+}
+
+#[test]
+fn a_container_with_no_request_is_said_to_stop_an_autoscaler() {
+    let mut script = Script::start_with(
+        Subject::Deployment,
+        json!({"template": {"metadata": {"labels": {"mesh": "on"}}}}),
+        json!({}),
+    );
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let metrics = json!([{"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization"}}}]);
+    script.apply(json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": {"scaleTargetRef": target, "metrics": metrics}}));
+    let upgrade = |script: &Script, resources: Value| {
+        script.sidecar_upgrade("", json!({"containers": [{"name": "proxy", "image": "v1", "inject": {}, "resources": resources}]}))
+    };
+    let words = "no cpu request, which stops HorizontalPodAutoscaler \"shop/web\"";
+    script.try_apply(upgrade(&script, json!({"requests": {"memory": "1Gi"}}))).assert_warns(words);
+    script.sidecar_says(Complete, words);
+    script.apply(upgrade(&script, json!({"limits": {"cpu": "1"}})));
+    script.wait("1m");
+    assert!(!script.sidecar_says(Complete, "").message.contains(words));
 }

@@ -47,6 +47,7 @@ mod injection;
 mod manual;
 mod new_pods;
 mod newer_kubernetes;
+mod one_path;
 mod overload;
 mod phases;
 mod recreate;

@@ -63,7 +63,7 @@ fn a_canary_that_crashes_in_its_soak_stops_the_rollout_until_an_undo() {
     let canary = script.pod_where("it to be back", |pod| pod.restarts("app") == 2 && pod.is_up());
     script.wait("2h");
     script.says(Blocked, &format!("pod {:?} restarted in step 1", canary.name()));
-    let upgrades = json!(canary.record.as_ref().unwrap().restarts);
+    let upgrades = json!(canary.record.as_ref().unwrap().runs.restarts);
     assert_eq!(upgrades, json!({"app": 1}), "only one of the two restarts was an upgrade");
     assert_eq!(script.tags(), ["v1", "v1", "v2"]);
     script.undo();

@@ -158,7 +158,7 @@ fn one_is_gone_before_a_soak_begins() {
     let steps = json!({"steps": [{"upgrade": 1, "soak": "1m"}], "drain": {"seconds": 45}});
     let mut script = Script::start(Deployment, steps);
     script.set_image("v2");
-    script.until("the soak", |it| it.ledgers()[0].stage.as_ref().unwrap().soak.is_some());
+    script.until("the soak", |it| it.ledgers()[0].versions.stage.as_ref().unwrap().soak.is_some());
     assert_eq!(script.all_pods().len(), 3);
     script.finishes_in_place_on("v2", 1);
 }

@@ -3,7 +3,7 @@ use serde_json::json;
 use crate::{
     api::{Phase::Held, marks},
     simulation::script::{Script, Subject::StatefulSet, and, app_with},
-    view::Record,
+    view::{Record, Remaining},
 };
 
 #[test]
@@ -49,20 +49,20 @@ fn a_pod_that_cannot_be_patched_back_is_created_once() {
 #[test]
 fn a_forged_record_gives_the_ordinal_no_earlier_version() {
     let mut script = Script::start_with(StatefulSet, json!({"replicas": 1}), json!({}));
-    let earlier = script.ledgers().remove(0).completed.unwrap();
+    let earlier = script.ledgers().remove(0).versions.completed.unwrap();
     script.set_image("v2");
     let uid = script.finishes_on("v2")[0].uid().to_owned();
     script.forge_pod("web-0", |pod| {
         let record = Record {
             to: earlier.as_str().into(),
-            images_left: ["app".into()].into(),
+            left: Remaining { images: ["app".into()].into(), ..Remaining::default() },
             ..Record::default()
         };
         pod.record = Some(record.into());
         pod.meta.labels.insert(marks::IN_FLIGHT.into(), "true".into());
     });
     script.until("the pod to be replaced", |it| {
-        assert_ne!(it.ledgers()[0].slots.get("0"), Some(&earlier));
+        assert_ne!(it.ledgers()[0].versions.slots.get("0"), Some(&earlier));
         it.pods().iter().any(|pod| pod.uid() != uid)
     });
     assert_eq!(script.tags(), ["v2"]);

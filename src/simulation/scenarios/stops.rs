@@ -68,7 +68,7 @@ impl Script {
     /// As a program does that knows neither of these fields.
     fn drop_digests(&mut self) {
         let mut ledger = self.world.rollout().context.ledger.unwrap();
-        let stage = Arc::make_mut(&mut ledger).spec.stage.as_mut().unwrap();
+        let stage = Arc::make_mut(&mut ledger).spec.versions.stage.as_mut().unwrap();
         (stage.digest, stage.failed_releases) = Default::default();
         self.world.put(Object::Ledger(ledger));
     }
@@ -133,7 +133,7 @@ fn an_abort_outlasts_a_new_hash(subject: Subject) {
     script.world.put(Object::Revision(renamed.into()));
     assert_stays_taken_back(&mut script);
     // A replica that knows no digest goes by this.
-    assert_eq!(script.ledgers()[0].stage.as_ref().unwrap().target, "collided");
+    assert_eq!(script.ledgers()[0].versions.stage.as_ref().unwrap().target, "collided");
 }
 
 fn a_pause_and_a_promotion_outlast_the_revision(subject: Subject) {

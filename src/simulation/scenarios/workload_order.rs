@@ -182,8 +182,8 @@ fn a_retry_of_the_first_group_leaves_the_later_ones_untouched(subject: Subject) 
     script.wait_at_most("5m", |script| {
         let (own, later): (Vec<_>, Vec<_>) =
             script.ledgers().into_iter().partition(|it| it.workload.name == "a");
-        assert!(own[0].in_line.is_some(), "the first group has left the line");
-        assert!(later.iter().all(|it| it.turns.is_empty()), "a later group has a turn");
+        assert!(own[0].order.in_line.is_some(), "the first group has left the line");
+        assert!(later.iter().all(|it| it.grants.turns.is_empty()), "a later group has a turn");
         false
     });
     let again = first(&script);

@@ -6,12 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Script;
 use crate::{
+    change::claims,
+    driver::RefusalLog,
     report::policy_status,
-    rollout::{PodWrite, Question, Write, plan, sidecar},
-    simulation::replica::{Planned, Step},
-    snapshot::{Answer, Answers, Finding, Object, Refusal, Resource, Rollout},
+    rollout::{Question, plan, sidecar},
+    simulation::replica::{Planned, Step, plan_fleet},
+    snapshot::{Answer, Answers, Finding, Object, Resource, Rollout},
     template::Template,
-    view::{Policy, WATCH_LAG},
+    view::Policy,
 };
 
 type Provider = Box<dyn Fn(&Question) -> Finding>;
@@ -22,17 +24,28 @@ pub struct Driver {
     pub lags: BTreeMap<Resource, SignedDuration>,
     /// The writes of the latest plans.
     outbox: Vec<Planned>,
-    refusals: BTreeMap<String, Refusal>,
+    /// By the UID of the workload or SidecarUpgrade, with the target that they are about.
+    refusals: BTreeMap<String, (Template, RefusalLog)>,
     /// What every provider says.
     provider: Option<Provider>,
     /// The latest plans', and all that have been asked.
     questions: Vec<Question>,
     pub asked: Vec<Question>,
     answers: Answers,
-    /// What the refusals are about.
-    templates: Vec<Template>,
     /// The invariants judge a SidecarUpgrade's writes by a workload, so the last one is kept.
     seen: Option<Arc<Rollout>>,
+}
+
+fn log_for<'a>(
+    logs: &'a mut BTreeMap<String, (Template, RefusalLog)>,
+    uid: &str,
+    target: &Template,
+) -> &'a mut RefusalLog {
+    let entry = logs.entry(uid.into()).or_default();
+    if entry.0 != *target {
+        *entry = (target.clone(), RefusalLog::default());
+    }
+    &mut entry.1
 }
 
 impl Script {
@@ -45,7 +58,6 @@ impl Script {
             return;
         }
         if has_changed || self.driver.wake_at.is_some_and(|at| at <= now) {
-            self.forget_old_refusals();
             self.plan();
         }
     }
@@ -64,7 +76,11 @@ impl Script {
             if !cache.is_managed(&key) {
                 continue;
             }
-            rollout.refusals = driver.refusals.clone();
+            let (context, uid) = (&rollout.context, &rollout.context.workload.meta.uid);
+            let has_turn =
+                |pod: &str| context.stored().is_some_and(|it| it.grants.turns.contains_key(pod));
+            rollout.refusals = log_for(&mut driver.refusals, uid, context.target_template())
+                .current(has_turn, now);
             rollout.answers = driver.answers.clone();
             let mut plan = plan(&rollout, now);
             self.world.staging.has_seen_an_abort |= rollout.context.aborted().is_some();
@@ -81,9 +97,14 @@ impl Script {
         {
             let Some(seen) = &driver.seen else { break };
             let mut fleet = cache.fleet(&upgrade);
-            fleet.refusals = driver.refusals.clone();
+            let log = log_for(
+                &mut driver.refusals,
+                &upgrade.meta.uid,
+                &claims::template(upgrade.containers()),
+            );
+            fleet.refusals = log.current(|pod| upgrade.status.turns.contains_key(pod), now);
             fleet.answers = driver.answers.clone();
-            let sidecar::FleetPlan { status, work, .. } = sidecar::plan(&fleet, now);
+            let sidecar::FleetPlan { status, work, .. } = plan_fleet(fleet, now);
             self.world.staging.has_seen_an_abort |= upgrade.aborted().is_some();
             driver.questions.extend(work.questions);
             let mut steps = Vec::from_iter(work.writes.into_iter().map(Step::Write));
@@ -107,9 +128,7 @@ impl Script {
             if !is_stored {
                 self.driver.wake_at = Some(self.world.now);
             }
-            if let Step::Write(write) = &planned.step {
-                self.remember_outcome(write, is_stored);
-            }
+            self.remember_outcome(&planned, is_stored);
         }
         for question in std::mem::take(&mut self.driver.questions) {
             let finding = self.driver.provider.as_ref().expect("a provider")(&question);
@@ -136,46 +155,17 @@ impl Script {
         self.driver.wake_at = Some(self.world.now);
     }
 
-    fn remember_outcome(&mut self, write: &Write, is_stored: bool) {
-        let (refusal, refusals) = (self.world.staging.refusal.take(), &mut self.driver.refusals);
-        let Some(key) = write.refusal_key() else { return };
-        if let Some((kind, message)) = refusal {
-            let is_hook =
-                matches!(write, Write::Pod(_, it) if matches!(**it, PodWrite::Hook { .. }));
-            let latest = self.world.now;
-            let first = match refusals.get(&key) {
-                Some(earlier) if !is_hook && earlier.kind == kind => earlier.first,
-                _ => latest,
-            };
-            refusals.insert(key, Refusal { kind, message, first, latest });
-        } else if is_stored {
-            refusals.remove(&key);
-        }
-    }
-
-    /// A refusal lasts for one template, and outside a turn only for a moment.
-    fn forget_old_refusals(&mut self) {
-        let watcher = &self.world.replicas[0].watcher;
-        let templates = Vec::from_iter(
-            watcher
-                .workloads()
-                .iter()
-                .map(|key| watcher.cache.workload(key).unwrap().template.clone()),
-        );
-        if templates != self.driver.templates {
-            self.driver.templates = templates;
-            self.driver.refusals.clear();
-        }
-        if self.driver.refusals.is_empty() {
+    fn remember_outcome(&mut self, Planned { seen, upgrade, step, .. }: &Planned, is_stored: bool) {
+        let uid = upgrade.as_ref().map_or(&seen.context.workload.meta.uid, |it| &it.meta.uid);
+        let refusal = self.world.staging.refusal.take();
+        let (Step::Write(write), Some((_, log))) = (step, self.driver.refusals.get_mut(uid)) else {
             return;
+        };
+        if let Some((kind, message)) = refusal {
+            log.note_refusal(write, kind, &message, self.world.now);
+        } else if is_stored {
+            log.note_success(write);
         }
-        let (ledgers, now) = (self.ledgers(), self.world.now);
-        self.driver.refusals.retain(|key, refusal| {
-            ledgers
-                .iter()
-                .any(|it| it.turns.contains_key(key) || it.sidecar_turns.contains_key(key))
-                || now.duration_since(refusal.first) < WATCH_LAG
-        });
     }
 
     fn report(&mut self) {

@@ -89,7 +89,7 @@ impl PodState {
     pub fn is_up(&self) -> bool {
         self.ready
             && !self.is_gated()
-            && self.lasting_containers().all(|it| it.state.image == it.image)
+            && self.long_running_containers().all(|it| it.state.image == it.image)
     }
 }
 
@@ -130,7 +130,7 @@ impl History {
                 Object::Pod(pod) => drop(live.remove(&pod.meta.uid)),
                 Object::Ledger(it) => {
                     stand_ins.retain(|uid: &String| !live.contains(uid));
-                    stand_ins.extend(it.spec.stand_ins.keys().cloned());
+                    stand_ins.extend(it.spec.sets.stand_ins.keys().cloned());
                 }
                 _ => {}
             }

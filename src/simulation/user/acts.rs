@@ -62,7 +62,10 @@ impl World {
             return self.upgrade().map(|it| (it.steering.clone(), it.status.stage.clone()));
         }
         let context = self.stored.context(&self.key)?;
-        Some((self.policy()?.steering.clone(), context.stored().and_then(|it| it.stage.clone())))
+        Some((
+            self.policy()?.steering.clone(),
+            context.stored().and_then(|it| it.versions.stage.clone()),
+        ))
     }
 
     fn edit_workload(&mut self, edit: impl FnOnce(&mut Workload)) {

@@ -226,7 +226,7 @@ impl World {
         for of_fleet in [false, true] {
             if let Some((_, Some(stage))) = self.steering(of_fleet)
                 && picks(&stage)
-                && list(&mut self.user).insert(release_name(&stage.revision).into())
+                && list(&mut self.user).insert(release_name(&stage.name).into())
             {
                 self.note(format_args!(
                     "USER has aborted {:?} and retried {:?}",

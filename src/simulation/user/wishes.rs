@@ -125,7 +125,7 @@ impl Wishes {
             Field::Steps => return self.edit_steps(rng),
             Field::ByHand => {
                 if self.steering.paused.pop_first().is_none() {
-                    self.steering.paused.extend(stage.map(|it| it.revision.clone()));
+                    self.steering.paused.extend(stage.map(|it| it.name.clone()));
                 }
                 return;
             }
@@ -161,7 +161,7 @@ impl Wishes {
         }
         let promotion =
             if rng.u8(..8) == 0 { Promotion::Full } else { Promotion::Past(stage.passed + 1) };
-        self.steering.promoted = [(stage.revision.clone(), promotion)].into();
+        self.steering.promoted = [(stage.name.clone(), promotion)].into();
         true
     }
 

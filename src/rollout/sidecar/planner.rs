@@ -24,12 +24,12 @@ use crate::{
 /// Each costs a puller.
 const MOST_HOSTS: usize = 3;
 
-pub struct Pods<'a> {
+pub struct FleetPlanner<'a> {
     pub input: Input<'a>,
     pub fleet: &'a Fleet,
 }
 
-impl<'a> Pods<'a> {
+impl<'a> FleetPlanner<'a> {
     /// `template` has the containers that the pods are to have.
     pub fn new(fleet: &'a Fleet, template: &'a Template, clock: &'a Clock) -> Self {
         let Sidecar { meta, spec, status, steering, .. } = &*fleet.upgrade;
@@ -107,7 +107,7 @@ impl<'a> Pods<'a> {
 
 /// Pods like those that are to be injected, on whose nodes to pull. Each is in another namespace, so that no one
 /// namespace's quota or pull secret decides for all.
-pub fn future_hosts(fleet: &Fleet) -> Vec<Arc<Pod>> {
+pub fn pods_to_pull_beside(fleet: &Fleet) -> Vec<Arc<Pod>> {
     // No pod on Windows is injected.
     let can_pull =
         |node: &Node| node.ready && node.meta.label("kubernetes.io/os") != Some("windows");
@@ -223,7 +223,9 @@ fn obstacle(
                 "a {kind} controls it; to allow a restart, annotate its workload with pitstop.dev/allow=true"
             ),
         ),
-        _ if member.stranded => (ObstacleKind::ForNow, "its node is missing or not ready".into()),
+        _ if member.is_on_lost_node => {
+            (ObstacleKind::ForNow, "its node is missing or not ready".into())
+        }
         cause => (ObstacleKind::ForNow, cause?.to_string()),
     })
 }
@@ -231,7 +233,7 @@ fn obstacle(
 impl Group {
     /// The pod's entry in its workload's ledger, until that turn has ended on the pod.
     pub(super) fn entry(&self, pod: &Pod) -> Option<&SidecarTurn> {
-        let entry = self.context.as_ref()?.stored()?.sidecar_turns.get(&pod.meta.uid);
+        let entry = self.context.as_ref()?.stored()?.grants.sidecar_turns.get(&pod.meta.uid);
         entry.filter(|entry| !pod.has_ended(entry.serial))
     }
 
@@ -255,9 +257,9 @@ impl Group {
     fn has_turn(&self, pod: &Pod, clock: &Clock) -> bool {
         let in_workload = self.context.as_ref().and_then(|it| Some((it, it.stored()?)));
         let in_workload = in_workload.is_some_and(|(context, ledger)| {
-            ledger.turns.get(&pod.meta.uid).is_some_and(|it| !pod.has_ended(it.serial))
+            ledger.grants.turns.get(&pod.meta.uid).is_some_and(|it| !pod.has_ended(it.serial))
                 // One that is down may need this upgrade before it can pass.
-                || (pod.healthy && owes_after_ready(context, pod, ledger.completed.as_deref(), clock))
+                || (pod.healthy && owes_after_ready(context, pod, ledger.versions.completed.as_deref(), clock))
         });
         in_workload || self.entry(pod).is_some() || pod.open_turn().is_some() || pod.is_in_flight()
     }

@@ -10,7 +10,7 @@ use crate::{
 
 /// It follows from the ledger, so that every replica gives the ReplicaSets the same shares.
 #[derive(Default)]
-pub struct Roster<'a> {
+pub struct StandInList<'a> {
     /// By UID.
     pub duties: BTreeMap<&'a str, Duty>,
     /// How many should be covering.
@@ -19,23 +19,24 @@ pub struct Roster<'a> {
     pub dismissed: usize,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> StandInList<'a> {
     /// Those in the ledger, and the pods that have since arrived to fill its order. One that takes the place of a
     /// pod which was replaced is an ordinary pod from then on.
     pub fn new(context: &WorkloadContext, live: &[&'a Arc<Pod>], vacated: &[&Grant]) -> Self {
         let Some(ledger) = context.stored() else { return Self::default() };
         let (target, replicas) = (context.target(), context.workload.replicas);
         let is_on_target = |pod: &Pod| target.is_some_and(|it| pod.meta.is_owned_by(&it.meta));
-        let ordered = ledger.stand_ins_wanted.map_or(0, |it| it.pods as usize);
+        let ordered = ledger.sets.stand_ins_wanted.map_or(0, |it| it.pods as usize);
         // A driver whose watch was behind may have listed one that has had a turn.
         let untouched = || live.iter().copied().filter(|pod| is_untouched(pod));
-        let listed =
-            |pod: &'a Arc<Pod>| Some((&*pod.meta.uid, ledger.stand_ins.get(&pod.meta.uid)?.duty));
+        let listed = |pod: &'a Arc<Pod>| {
+            Some((&*pod.meta.uid, ledger.sets.stand_ins.get(&pod.meta.uid)?.duty))
+        };
         let mut duties: BTreeMap<_, _> = untouched().filter_map(listed).collect();
-        let leaving = ledger.stand_ins.iter().filter(|(_, it)| it.duty == Duty::Leaving);
+        let leaving = ledger.sets.stand_ins.iter().filter(|(_, it)| it.duty == Duty::Leaving);
         let dismissed = leaving.filter(|(uid, _)| !duties.contains_key(uid.as_str())).count();
         // An order is for one target, whose images have been pulled.
-        if ordered == 0 || ledger.target.as_ref() != target.map(|it| &it.id) {
+        if ordered == 0 || ledger.versions.target.as_ref() != target.map(|it| &it.id) {
             return Self { ordered: ordered.min(duties.len()), duties, dismissed };
         }
         let is_replaced = |it: &Grant| it.replaces && target.is_some_and(|to| to.id == it.revision);
@@ -53,7 +54,7 @@ impl<'a> Roster<'a> {
             pod.meta.labels.contains_key(marks::ADDED)
                 && is_on_target(pod)
                 && !duties.contains_key(&*pod.meta.uid)
-                && !ledger.turns.contains_key(&pod.meta.uid)
+                && !ledger.grants.turns.contains_key(&pod.meta.uid)
         };
         let mut arrivals: Vec<_> = untouched().filter(is_arrival).collect();
         arrivals.sort_by_key(|pod| Reverse(pod.meta.created));

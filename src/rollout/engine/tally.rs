@@ -7,7 +7,7 @@ use super::{
 use crate::view::WATCH_LAG;
 
 #[derive(Default)]
-pub struct Census<'s, 'a> {
+pub struct Tally<'s, 'a> {
     /// The old pods with no obstacle. Those that are `waiting` are in line, the `pinned` ones last.
     pub upgradable: usize,
     pub waiting: usize,
@@ -17,7 +17,7 @@ pub struct Census<'s, 'a> {
     /// Any pod with an obstacle, and those of them whose obstacle is for good. Of those, the `lasting` ones count towards a partition.
     pub left_alone: usize,
     pub left_for_good: usize,
-    pub lasting: usize,
+    pub permanent: usize,
     /// Some old pod may yet get a turn.
     pub has_old: bool,
     pub on_target: usize,
@@ -32,21 +32,20 @@ pub struct Census<'s, 'a> {
     pub largest: usize,
 }
 
-impl<'s, 'a> Census<'s, 'a> {
+impl<'s, 'a> Tally<'s, 'a> {
     pub fn of(input: &'s Input<'a>) -> Self {
-        let mut census = Self::default();
-        input.kept().for_each(|member| census.add(member, input.is_unselected(member)));
-        let counts = census.has_old || input.counts.has_vacancy;
-        let size =
-            if counts { input.counts.wanted.saturating_sub(census.left_for_good) } else { 0 };
-        census.largest = size.max(input.stage.held_size as usize);
+        let mut tally = Self::default();
+        input.kept().for_each(|member| tally.add(member, input.is_unselected(member)));
+        let counts = tally.has_old || input.counts.has_vacancy;
+        let size = if counts { input.counts.wanted.saturating_sub(tally.left_for_good) } else { 0 };
+        tally.largest = size.max(input.stage.held_size as usize);
         if let Some(count) = input.stage.upgraded
-            && count.pods as usize > census.done
+            && count.pods as usize > tally.done
             && !input.clock.elapsed(count.at, WATCH_LAG)
         {
-            census.unseen = count.pods as usize - census.done;
+            tally.unseen = count.pods as usize - tally.done;
         }
-        census
+        tally
     }
 
     fn add(&mut self, member: &'s Member<'a>, is_unselected: bool) {
@@ -54,7 +53,7 @@ impl<'s, 'a> Census<'s, 'a> {
         let is_free = obstacle.is_none();
         self.left_alone += usize::from(!is_free);
         if obstacle == Some(ObstacleKind::ForGood) {
-            self.lasting += 1;
+            self.permanent += 1;
             self.on_target += usize::from(!member.is_old());
             self.not_upgradable += usize::from(member.is_old() && !is_unselected);
         }

@@ -7,9 +7,9 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{input::input, recreate, roster::Roster};
+use super::{input::input, recreate, stand_in_list::StandInList};
 use crate::{
-    api::{DrivenBy, Duty, Grant, Hold, Preview, Setback},
+    api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, Preview},
     change::{Cause, Method, forbidden, strict_budget},
     rollout::engine::{
         Eligibility, Input, Member, Need, Obstacle, ObstacleKind, Presence, StoredGrant, TurnState,
@@ -24,7 +24,7 @@ use crate::{
 pub const DEPARTURE_MEMORY: SignedDuration = SignedDuration::from_mins(2);
 pub const FROM_BOTTOM: &str = "with no spec.updateStrategy.rollingUpdate, a StatefulSet's pods can be replaced only from the highest ordinal down; set its partition to 0";
 
-pub struct Pods<'a> {
+pub struct WorkloadPlanner<'a> {
     pub input: Input<'a>,
     /// By a member's index.
     details: Vec<Detail<'a>>,
@@ -41,7 +41,7 @@ pub struct Pods<'a> {
     pub duplicates: BTreeSet<String>,
     /// The grants whose pods are no longer live, by UID.
     pub vacated: Vec<(&'a String, &'a Grant)>,
-    pub roster: Roster<'a>,
+    pub stand_in_list: StandInList<'a>,
     /// How many stand-ins it may have.
     pub surge: usize,
     /// How many pods may be down with no stand-in to cover for them.
@@ -61,13 +61,13 @@ pub struct Detail<'a> {
     fit: Fit,
 }
 
-impl<'a> Pods<'a> {
+impl<'a> WorkloadPlanner<'a> {
     pub fn new(rollout: &'a Rollout, clock: &'a Clock) -> Self {
         let context = &rollout.context;
         let is_there = |pod: &&Arc<Pod>| pod.is_live() && !has_departed(context, pod, clock);
         let live: Vec<_> = rollout.pods.iter().filter(is_there).collect();
         let stored = context.stored();
-        let completed = stored.and_then(|it| it.completed.as_deref());
+        let completed = stored.and_then(|it| it.versions.completed.as_deref());
         let completed = completed.or_else(|| infer_completed(context, &live));
         let balancer = if live.is_empty() {
             stored.and_then(|ledger| ledger.balancer.as_deref())
@@ -75,8 +75,9 @@ impl<'a> Pods<'a> {
             live.iter().find_map(|pod| pod.balancer.as_deref())
         };
         let vacated = find_vacated(context, &live);
-        let roster = Roster::new(context, &live, &Vec::from_iter(vacated.iter().map(|it| it.1)));
-        let mut pods = Self {
+        let stand_in_list =
+            StandInList::new(context, &live, &Vec::from_iter(vacated.iter().map(|it| it.1)));
+        let mut planner = Self {
             input: input(rollout, &live, completed, clock),
             details: Vec::with_capacity(live.len()),
             rollout,
@@ -87,7 +88,7 @@ impl<'a> Pods<'a> {
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
             vacated,
-            roster,
+            stand_in_list,
             surge: 0,
             budget: 0,
             placement: (context.workload.kind == Kind::DaemonSet)
@@ -95,28 +96,28 @@ impl<'a> Pods<'a> {
         };
         // A Service may select one pod by a label of its own.
         let by_routes = || live.iter().find_map(|pod| context.balancer_of(&pod.meta.labels));
-        pods.obstacle = match balancer.map(Cause::balancer_gate).or_else(by_routes) {
+        planner.obstacle = match balancer.map(Cause::balancer_gate).or_else(by_routes) {
             Some(cause) if !context.runs_before_stop() => Some(cause),
             _ => strict_budget(
-                &pods.input.budget.disruption,
+                &planner.input.budget.disruption,
                 &context.workload.meta.namespace,
                 &context.workload.pod_labels,
             ),
         };
-        live.into_iter().for_each(|pod| pods.add(pod));
-        pods.add_empty_sets();
-        if pods.goes_in_place() {
-            pods.input.own_holds.retain(|hold| *hold != Hold::Whole);
+        live.into_iter().for_each(|pod| planner.add(pod));
+        planner.add_empty_sets();
+        if planner.goes_in_place() {
+            planner.input.own_holds.retain(|hold| *hold != Hold::Whole);
         }
-        if pods.placement.is_some() {
-            pods.mark_duplicates();
+        if planner.placement.is_some() {
+            planner.mark_duplicates();
         }
         if context.workload.counts_from_bottom {
-            pods.mark_low_ordinals();
+            planner.mark_low_ordinals();
         }
-        pods.count();
-        pods.find_budget();
-        pods
+        planner.count();
+        planner.find_budget();
+        planner
     }
 
     pub fn target_id(&self) -> Option<&'a str> {
@@ -137,11 +138,14 @@ impl<'a> Pods<'a> {
     }
 
     pub fn is_condemned(&self, pod: &Pod) -> bool {
-        self.input.goal.ledger().is_some_and(|ledger| ledger.condemned.contains(&pod.meta.uid))
+        self.input
+            .goal
+            .ledger()
+            .is_some_and(|ledger| ledger.findings.condemned.contains(&pod.meta.uid))
     }
 
-    pub fn setback(&self) -> Option<&'a Setback> {
-        self.input.goal.ledger()?.setback.as_ref()
+    pub fn setback(&self) -> Option<&'a InPlaceFailure> {
+        self.input.goal.ledger()?.findings.setback.as_ref()
     }
 
     /// Why the release is bad, unless a pod has since come to serve on it.
@@ -173,13 +177,14 @@ impl<'a> Pods<'a> {
     fn add(&mut self, pod: &'a Arc<Pod>) {
         let (context, clock, uid) = (self.context, self.input.clock, &pod.meta.uid);
         let (workload, stored, target) = (&context.workload, context.stored(), self.target_id());
-        let duty = self.roster.duties.get(&**uid).copied();
+        let duty = self.stand_in_list.duties.get(&**uid).copied();
         let (revision, fit) =
             (context.revision_of(pod), duty.map_or(self.fit(pod), |_| Fit::Unwanted));
         let need = if fit == Fit::Unwanted { Need::Nothing } else { self.need(pod, revision) };
         let is_old = !matches!(need, Need::Nothing);
 
-        let grant = stored.and_then(|it| it.turns.get(uid)).filter(|it| !pod.has_ended(it.serial));
+        let grant =
+            stored.and_then(|it| it.grants.turns.get(uid)).filter(|it| !pod.has_ended(it.serial));
         let stored_grant = grant.map(|it| StoredGrant {
             serial: it.serial,
             is_for_target: Some(&*it.revision) == target,
@@ -203,7 +208,7 @@ impl<'a> Pods<'a> {
             Fit::Unwanted => Presence::Extra,
             _ => Presence::Kept,
         };
-        let sidecar_turn = stored.and_then(|ledger| ledger.sidecar_turns.get(uid));
+        let sidecar_turn = stored.and_then(|ledger| ledger.grants.sidecar_turns.get(uid));
         let is_busy = sidecar_turn.is_some_and(|it| !pod.has_ended(it.serial))
             || pod.open_turn() != pod.own_turn();
         let mut member = Member { need, turn, presence, is_busy, is_proven, ..member };
@@ -217,7 +222,7 @@ impl<'a> Pods<'a> {
         let index = || member.pod.ordinal().and_then(|ordinal| workload.index_of(ordinal));
         let why = match member.need.cause() {
             _ if !member.is_old() => return Eligibility::Free,
-            _ if member.stranded => "its node is missing or not ready".into(),
+            _ if member.is_on_lost_node => "its node is missing or not ready".into(),
             _ if revision.is_some_and(|id| {
                 self.input.goal.is_rollback() && context.lacks_only_configuration(id)
             }) =>
@@ -316,7 +321,7 @@ impl<'a> Pods<'a> {
     /// How many more pods may be created on the target, which is as many as Kubernetes would have unavailable on it.
     pub(super) fn room_on_target(&self, surge: usize) -> usize {
         let is_at_risk = |it: &&Member| {
-            !it.stranded
+            !it.is_on_lost_node
                 && if it.is_old() {
                     it.is_granted_target() && !it.is_replaced()
                 } else {
@@ -398,7 +403,7 @@ impl<'a> Pods<'a> {
             let nodes: BTreeSet<_> = input.kept().map(|member| &member.pod.node).collect();
             input.counts.wanted = input.counts.wanted.max(nodes.len());
         }
-        let slots = context.stored().into_iter().flat_map(|ledger| &ledger.slots);
+        let slots = context.stored().into_iter().flat_map(|ledger| &ledger.versions.slots);
         let upgraded = slots.filter(|(_, revision)| input.goal.id() == Some(revision));
         let mut returning: BTreeSet<_> = upgraded.map(|(slot, _)| slot).collect();
         returning.retain(|slot| !(is_daemon_set && input.seen.nodes.is_gone(slot)));
@@ -426,13 +431,13 @@ fn find_vacated<'a>(
 ) -> Vec<(&'a String, &'a Grant)> {
     let Some(ledger) = context.stored() else { return Vec::new() };
     let uids = live.iter().map(|pod| &pod.meta.uid);
-    let live: BTreeSet<_> = uids.filter(|uid| ledger.turns.contains_key(*uid)).collect();
-    ledger.turns.iter().filter(|(uid, _)| !live.contains(uid)).collect()
+    let live: BTreeSet<_> = uids.filter(|uid| ledger.grants.turns.contains_key(*uid)).collect();
+    ledger.grants.turns.iter().filter(|(uid, _)| !live.contains(uid)).collect()
 }
 
 /// Another driver has seen the pod go.
 pub fn has_departed(context: &WorkloadContext, pod: &Pod, clock: &Clock) -> bool {
-    let at = context.stored().and_then(|ledger| ledger.departed.get(&pod.meta.uid));
+    let at = context.stored().and_then(|ledger| ledger.grants.departed.get(&pod.meta.uid));
     at.is_some_and(|at| !clock.elapsed(*at, DEPARTURE_MEMORY))
 }
 
