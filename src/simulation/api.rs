@@ -176,7 +176,9 @@ impl World {
             Step::Status(status) => {
                 let seen = planned.upgrade.as_ref()?.meta.version;
                 let mut stored = self.upgrade().filter(|it| it.meta.version == seen)?;
-                self.note_status(&stored.status, status, planned);
+                if self.is_checked() {
+                    self.note_status(&stored.status, status, planned);
+                }
                 Arc::make_mut(&mut stored).status = *status.clone();
                 self.note(format_args!(
                     "{replica}: fleet {:?} {}",

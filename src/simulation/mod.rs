@@ -61,8 +61,7 @@ type Evaluated = BTreeMap<Check, u64>;
 
 fn run(seed: u64, without: Option<Guard>, verbose: bool) -> Result<Evaluated, String> {
     let mut world = World::new(seed, without, verbose);
-    (world.books.has_aborts, world.books.allows_recreates) =
-        (seed >= WITH_ABORTS, seed >= WITH_ABORTS);
+    world.books.has_aborts = seed >= WITH_ABORTS;
     world.set_up();
     world.step_while(World::unrest)?;
     world.is_eventful = true;

@@ -170,9 +170,8 @@ impl World {
     /// The invariants know of one workload.
     pub fn is_checked(&self) -> bool {
         let count = |kind| self.stored.list(Resource::Workloads(kind), None).count();
-        !self.staging.is_scripted
-            || (self.stored.workload(&self.key).is_some()
-                && Kind::NATIVE.map(count).iter().sum::<usize>() == 1)
+        self.stored.workload(&self.key).is_some()
+            && Kind::NATIVE.map(count).iter().sum::<usize>() == 1
     }
 
     /// A toss of a coin, which in a script always fails.
@@ -231,6 +230,9 @@ impl World {
         }
         if !matches!(object, Object::Pod(_) | Object::Revision(_) | Object::Node(_)) {
             self.extend_history();
+        }
+        if matches!(object, Object::Workload(_) | Object::Node(_)) && self.is_checked() {
+            self.count_scaling();
         }
         let event = Event { at: self.now, object: object.clone(), exists };
         for watcher in self

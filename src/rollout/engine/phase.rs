@@ -114,13 +114,13 @@ fn running(
     if let Some(wait) = hooks.max_by_key(|(phase, _)| *phase == Phase::Blocked) {
         return wait;
     }
+    let replaces = queue.candidates().iter().any(|member| member.is_replaced());
+    let busy = if replaces { Phase::Recreating } else { Phase::Upgrading };
     if let Some(Wait::For(what)) = wait
         && queue.cleared == 0
     {
-        return (Phase::Upgrading, what.clone());
+        return (busy, what.clone());
     }
-    let replaces = queue.candidates().iter().any(|member| member.is_replaced());
-    let busy = if replaces { Phase::Recreating } else { Phase::Upgrading };
     moving(input, queue, busy)
         .or_else(|| stalled(input, source, queue, busy))
         .unwrap_or_else(|| held(input, holds, queue))

@@ -162,8 +162,7 @@ impl World {
 
     pub(super) fn new_revision(&mut self, view: &Rollout) -> Revision {
         let workload = &view.context.workload;
-        let template = &workload.template;
-        let id = if self.staging.is_scripted { template.fingerprint() } else { name_of(template) };
+        let id = name_of(&workload.template);
         let mut meta = Meta {
             owner: owner(workload.kind.name(), &workload.meta),
             labels: workload.pod_labels.clone(),

@@ -1,10 +1,13 @@
-//! From when an abort is stored until it is retried, its release reaches no pod that did not hold a grant by then.
+//! From when an abort is stored until it is retried or its policy is deleted, its release reaches no pod that did not hold a grant by then.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Check, asked::Subject};
+use super::{
+    Check,
+    asked::{Subject, proxy_of},
+};
 use crate::{
     api::{Stage, release_name},
     simulation::{user::INJECTED, world::World},
@@ -32,7 +35,7 @@ impl World {
                 )
             }
             Object::Sidecar(it) => {
-                let image = it.aborted().and(it.spec.containers[0].image.clone());
+                let image = it.aborted().and(proxy_of(&it.spec.containers)).map(Into::into);
                 (Subject::Fleet, image, it.status.turns.keys().cloned().collect())
             }
             _ => return,
@@ -58,6 +61,10 @@ impl World {
     /// `before` is absent for a new pod, which a controller may have been about to create.
     pub(super) fn check_against_aborts(&mut self, before: Option<&Pod>, after: &Pod) {
         for subject in Vec::from_iter(self.books.aborts.keys().copied()) {
+            let is_governed = self.lately(self.aftermath()).all(|it| it.asked.policy.is_some());
+            if subject == Subject::Workload && !is_governed {
+                continue;
+            }
             let abort = &self.books.aborts[&subject];
             let has_it = |pod: &Pod| subject.version_of(pod) == abort.version;
             let is_excused = match before {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    api::{DrivenBy, RolloutSpec, SidecarStatus, Stage, Steering},
+    api::{DrivenBy, RolloutSpec, SidecarContainer, SidecarStatus, Stage, Steering, marks},
     simulation::{controllers::ENV, replica::Planned, user::name_of, world::World},
     snapshot::{Rollout, WorkloadContext},
     template::plain_image,
@@ -22,16 +22,24 @@ pub enum Subject {
 impl Subject {
     /// What the pod has been given, whatever its controller takes it for.
     pub fn version_of(self, pod: &Pod) -> String {
-        if self == Self::Fleet {
-            return plain_image(&pod.containers[1].image).into();
+        let image = |name| pod.container(name).map(|it| plain_image(&it.image)).unwrap_or_default();
+        let label = |key| pod.meta.label(key).unwrap_or_default();
+        match (self, &pod.record) {
+            (Self::Fleet, _) => image("proxy").into(),
+            _ if !label(ENV).is_empty() => [&image("app"), label("version"), label(ENV)].concat(),
+            // A script's templates are of any shape, so only the pod's marks can tell.
+            (_, Some(record)) if pod.is_in_flight() => record.to.to_string(),
+            _ => pod.meta.label(marks::REVISION_HASH).unwrap_or(label(marks::TEMPLATE_HASH)).into(),
         }
-        let label = |key| pod.meta.label(key).unwrap();
-        [&plain_image(&pod.containers[0].image), label("version"), label(ENV)].concat()
     }
 }
 
+pub fn proxy_of(containers: &[SidecarContainer]) -> Option<&str> {
+    containers.iter().find(|it| it.name == "proxy")?.image.as_deref()
+}
+
 pub fn completed_proxy(status: &SidecarStatus) -> Option<&str> {
-    status.completed.as_ref()?.first()?.image.as_deref()
+    proxy_of(status.completed.as_ref()?)
 }
 
 #[derive(Clone)]
@@ -41,6 +49,8 @@ pub struct Asked {
     pub completed: Option<String>,
     pub size: usize,
     pub is_paused_by_hand: bool,
+    /// The target was completed lately, and `rollbackWindow` covers it.
+    pub is_in_window: bool,
     /// Their UIDs.
     pub stand_ins: BTreeSet<String>,
     pub workload: Arc<Workload>,
@@ -59,14 +69,15 @@ impl Asked {
         };
         Self {
             subject: Subject::Fleet,
-            target: upgrade.spec.containers[0].image.clone().unwrap(),
+            target: proxy_of(upgrade.containers()).unwrap_or_default().into(),
             completed: completed_proxy(&upgrade.status).map(Into::into),
             size: seen.pods.iter().filter(|pod| pod.is_live()).count(),
-            is_paused_by_hand: is_paused(
-                &upgrade.steering,
-                upgrade.status.stage.as_ref(),
-                &upgrade.target(),
-            ),
+            is_paused_by_hand: upgrade.aborted().is_none()
+                && is_paused(&upgrade.steering, upgrade.status.stage.as_ref(), &upgrade.target()),
+            is_in_window: upgrade
+                .spec
+                .rollback_window
+                .covers(&upgrade.status.earlier, &upgrade.target()),
             upgrade: Some(upgrade.clone()),
             ..own
         }
@@ -74,7 +85,7 @@ impl Asked {
 
     pub fn of_workload(context: &WorkloadContext) -> Self {
         let (workload, policy, ledger) = (&context.workload, &context.policy, context.stored());
-        let target = name_of(&workload.template);
+        let target = name_of(context.target_template());
         let stage = ledger.and_then(|it| it.versions.stage.as_ref());
         Self {
             subject: Subject::Workload,
@@ -83,6 +94,7 @@ impl Asked {
             is_paused_by_hand: policy
                 .as_ref()
                 .is_some_and(|it| is_paused(&it.steering, stage, &target)),
+            is_in_window: context.is_in_rollback_window(),
             stand_ins: ledger.iter().flat_map(|it| it.sets.stand_ins.keys().cloned()).collect(),
             workload: workload.clone(),
             policy: policy.clone(),
@@ -107,8 +119,9 @@ impl Asked {
     /// The spec, unless this is a rollback, which passes its holds.
     pub fn holding_spec(&self) -> Option<RolloutSpec<'_>> {
         let is_release = self.completed.as_ref().is_some_and(|it| *it != self.target);
-        let is_first = self.subject == Subject::Fleet && self.completed.is_none();
-        if is_release || is_first { self.spec() } else { None }
+        let is_first = self.completed.is_none()
+            && self.upgrade.as_ref().is_some_and(|it| it.aborted().is_none());
+        self.spec().filter(|_| (is_release || is_first) && !self.is_in_window)
     }
 
     pub fn is_selected(&self, pod: &Pod) -> bool {
@@ -199,7 +212,7 @@ pub struct Stored {
 impl World {
     /// After a change to anything but pods and revisions.
     pub fn extend_history(&mut self) {
-        if !self.is_random() {
+        if !self.is_checked() {
             return;
         }
         let Some(context) = self.stored.context(&self.key) else { return };
@@ -208,9 +221,11 @@ impl World {
         {
             self.forget_holds();
         }
+        let mut asked = Asked::of_workload(&context);
+        asked.policy.take_if(|_| self.staging.is_down);
         let stored = Stored {
             since: self.now,
-            asked: Asked::of_workload(&context),
+            asked,
             is_native: context.stored_driven_by() == DrivenBy::Kubernetes,
             is_strict: self.budget().is_some_and(|budget| budget.allows_none()),
             is_unwatched: self.replicas.iter().map(|it| &it.watcher.cache).any(|cache| {

@@ -34,7 +34,7 @@ fn workload_budget(seen: &Rollout, can_cover: bool) -> usize {
         return if seen.budgets.is_empty() { 1 } else { workload.replicas };
     };
     let own = policy.spec.update_strategy.max_unavailable;
-    let is_covered = can_cover && surge_of(Some(policy), workload.replicas.max(1)) > 0;
+    let is_covered = can_cover && surge_of(&seen.context) > 0;
     let budget = own.map_or(workload.max_unavailable(), |it| pods_of(Some(it), workload.replicas));
     budget.max(usize::from(!is_covered))
 }
@@ -96,8 +96,7 @@ impl World {
         let down = wanted.saturating_sub(up + missed);
 
         // A lower budget is sure to hold only once the turns of the higher one are over.
-        let can_cover =
-            self.is_random() && planned.upgrade.is_none() && !self.is_replaced(pod, planned);
+        let can_cover = planned.upgrade.is_none() && !self.is_replaced(pod, planned);
         let budgets = open.iter().map(|it| &it.seen).chain([seen]);
         let budget = budgets.map(|it| workload_budget(it, can_cover)).max().unwrap();
         let of_fleet =

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::DrivenBy,
-    simulation::{controllers::ENV, replica::Planned, user::INJECTED, world::World},
+    simulation::{replica::Planned, user::INJECTED, world::World},
     view::{Kind, Pod, Revision, Version},
 };
 
@@ -208,7 +208,7 @@ impl World {
             it.versions.slots.get(slot.as_ref()?).or(it.versions.completed.as_ref())
         });
         let is_unpatchable =
-            slot.is_some() && fallback.is_none_or(|it| !it.ends_with(pod.meta.label(ENV).unwrap()));
+            slot.is_some() && fallback.is_none_or(|it| self.needs_new_pod(it, &version));
         // Kubernetes had given the version to every pod before a hold could keep one back.
         let is_too_late = peers.len() == self.live_pods().len()
             && context.stored().is_some_and(|it| {

@@ -6,7 +6,7 @@ use super::{
     is_up,
 };
 use crate::{
-    api::DrivenBy,
+    api::{DrivenBy, Hook},
     rollout::{PodWrite, Write},
     simulation::{
         replica::{Planned, Step},
@@ -36,11 +36,21 @@ impl Debt {
     }
 }
 
+fn hook(asked: &Asked, moment: Moment) -> Option<&Hook> {
+    match moment {
+        Moment::BeforeStop => asked.spec()?.hooks.before_stop.as_ref(),
+        Moment::AfterReady => asked.spec()?.hooks.after_ready.as_ref(),
+    }
+}
+
 fn asks_for(asked: &Asked, moment: Moment) -> bool {
-    asked.spec().is_some_and(|spec| match moment {
-        Moment::BeforeStop => spec.hooks.before_stop.is_some(),
-        Moment::AfterReady => spec.hooks.after_ready.is_some(),
-    })
+    hook(asked, moment).is_some()
+}
+
+/// The hook waits for a condition, which the pod has.
+fn meets(pod: &Pod, asked: &Asked, moment: Moment) -> bool {
+    let condition = hook(asked, moment).and_then(|it| it.condition.as_ref());
+    condition.is_some_and(|name| pod.true_conditions.iter().any(|it| it.name == **name))
 }
 
 impl World {
@@ -67,6 +77,7 @@ impl World {
         };
         let owed =
             self.books.debts.get(uid).filter(|it| it.subject == asked.subject).map(|it| it.moment);
+        let owed = owed.filter(|it| !meets(before, asked, *it));
         let opens = before.open_turn().is_none() && after.open_turn().is_some();
         let ends = before.open_turn().is_some() && after.open_turn().is_none();
         let images = |pod: &Pod| Vec::from_iter(pod.containers.iter().map(|it| it.image.clone()));
@@ -136,13 +147,13 @@ impl World {
     }
 
     pub(super) fn awaits_after_ready(&self, planned: &Planned) -> bool {
-        self.is_random() && asks_for(&Asked::of(planned), Moment::AfterReady)
+        asks_for(&Asked::of(planned), Moment::AfterReady)
     }
 
     /// As far as that driver could tell. A fleet waits for the workload's hook too.
     pub(super) fn owes_after_ready(&self, pod: &Pod, planned: &Planned) -> bool {
         let Some(debt) = self.books.debts.get(&pod.meta.uid) else { return false };
-        if debt.moment != Moment::AfterReady {
+        if debt.moment != Moment::AfterReady || meets(pod, &Asked::of(planned), debt.moment) {
             return false;
         }
         let context = &planned.seen.context;

@@ -46,8 +46,6 @@ pub struct Books {
     pub restarts_for_version: bool,
     /// By pod UID, its version when `app` last started.
     pub started_on: BTreeMap<String, String>,
-    /// A script replaces pods for reasons that the invariants do not know, so they are not counted.
-    pub allows_recreates: bool,
     /// What scaling, evictions and replacements have asked for.
     pub may_create: usize,
     pub may_delete: usize,
@@ -55,8 +53,12 @@ pub struct Books {
     pub releases: Vec<i64>,
     /// How often each check had something to judge.
     pub evaluated: BTreeMap<Check, u64>,
-    /// Releases are aborted. The holds, the order and the hooks are then left to the scripts.
+    /// The user aborts and retries releases.
     pub has_aborts: bool,
+    /// The size when it was last noted.
+    wanted: usize,
+    /// A script's targets for which a plan has said that pods are replaced.
+    said_to_replace: BTreeSet<String>,
     aborts: BTreeMap<Subject, Abort>,
     history: History,
     progress: BTreeMap<Subject, Progress>,
@@ -157,12 +159,10 @@ impl World {
     }
 
     pub fn note_change(&mut self, object: &Object) {
-        if self.books.has_aborts {
-            self.note_abort(object);
-        }
-        if !self.is_random() {
+        if !self.is_checked() {
             return;
         }
+        self.note_abort(object);
         match object {
             Object::Policy(policy) => {
                 self.note_promotions(Subject::Workload, &policy.steering, &policy.spec.steps)
@@ -189,8 +189,7 @@ impl World {
             let version = self.next_version();
             self.books.engagements.insert(version, self.now);
         }
-        let is_own = planned.upgrade.is_none();
-        if !self.is_random() || !is_own {
+        if planned.upgrade.is_some() {
             return;
         }
         self.check_order_of_stand_ins(after, planned);
@@ -217,9 +216,6 @@ impl World {
         after: &SidecarStatus,
         planned: &Planned,
     ) {
-        if !self.is_random() {
-            return;
-        }
         let asked = Asked::of(planned);
         self.forgive(&asked, true);
         self.check_progress(&asked, planned, asked::completed_proxy(after));
@@ -240,19 +236,17 @@ impl World {
             });
             return self.check_cover(planned, before);
         }
-        if before.is_live() && !after.is_live() {
+        if (before.is_live() && !after.is_live()) || before.has_deadline != after.has_deadline {
             if self.books.stand_ins.contains(&before.meta.uid) {
                 return self.check_dismissal(planned, before);
             }
             self.check_own_delete(planned, before);
         }
-        if self.is_random() {
-            let asked = Asked::of(planned);
-            self.forgive(&asked, true);
-            self.check_hooks(&asked, planned, before, after);
-            self.check_patch_against_holds(&asked, planned, before, after);
-            self.check_domains(&asked, planned, before, after);
-        }
+        let asked = Asked::of(planned);
+        self.forgive(&asked, true);
+        self.check_hooks(&asked, planned, before, after);
+        self.check_patch_against_holds(&asked, planned, before, after);
+        self.check_domains(&asked, planned, before, after);
         if before.open_turn().is_some()
             && after.open_turn().is_none()
             && self.is_on_dead_node(before)
@@ -270,10 +264,8 @@ impl World {
         if !self.books.releases.is_empty() {
             self.books.added.insert(pod.meta.uid.clone());
         }
-        if self.is_random() {
-            self.check_new_pod_against_holds(pod);
-            self.note_successor(pod);
-        }
+        self.check_new_pod_against_holds(pod);
+        self.note_successor(pod);
     }
 
     pub fn check_delete(&mut self, pod: &Pod) {
@@ -284,9 +276,7 @@ impl World {
 
     pub fn check_scale(&mut self, planned: &Planned, set: &Revision) {
         let Planned { at, seen, .. } = planned;
-        if self.is_random() {
-            self.note_surge(planned, set);
-        }
+        self.note_surge(planned, set);
         let Meta { generation, created, .. } = seen.context.workload.meta;
         // A Deployment that was made anew counts its generations from the start.
         let is_current = set
@@ -303,11 +293,6 @@ impl World {
         self.require(Check::Sizing, is_known, || {
             "a set was sized before every replica knew of the rollout".into()
         });
-    }
-
-    /// A script states its own expectations of holds, order and hooks, for workloads of any shape.
-    fn is_random(&self) -> bool {
-        !self.staging.is_scripted && !self.books.has_aborts
     }
 
     fn count(&mut self, check: Check) {

@@ -9,21 +9,50 @@ use super::{
     asked::{Stored, Subject},
 };
 use crate::{
-    simulation::{controllers::ENV, replica::Planned, user::MISSPELT, world::World},
+    api::Phase,
+    change::Method,
+    rollout::{Plan, Write},
+    simulation::{
+        replica::Planned,
+        user::{MISSPELT, name_of},
+        world::World,
+    },
+    snapshot::WorkloadContext,
     template::Role,
-    view::{Gate, Kind, Pod, WATCH_LAG},
+    view::{Gate, Kind, OwnStrategy, Pod, WATCH_LAG},
 };
 
-impl Stored {
-    /// Whether a pod of that version has to be replaced: its change cannot go in place, or nobody asks for that.
-    fn replaces(&self, version: &str) -> bool {
-        let env = self.asked.workload.template.label(ENV).unwrap();
-        let is_ungoverned = self.asked.policy.is_none() || self.is_unwatched;
-        version != self.asked.target && (is_ungoverned || self.is_strict || !version.ends_with(env))
-    }
-}
-
 impl World {
+    /// A script's templates are of any shape, so there a release may replace pods once a plan has said that it will.
+    pub fn note_plan(&mut self, context: &WorkloadContext, plan: &Plan) {
+        let grants_it = |write: &Write| matches!(write, Write::Ledger { spec, .. } if spec.grants.turns.values().any(|it| it.replaces) || !spec.findings.condemned.is_empty());
+        if plan.report.progress.phase == Some(Phase::Recreating)
+            || plan.admission.methods.values().any(|it| matches!(it, Method::Replace(_)))
+            || plan.work.writes.iter().any(grants_it)
+        {
+            self.books.said_to_replace.insert(name_of(context.target_template()));
+        }
+    }
+
+    /// The change cannot go in place.
+    pub(super) fn needs_new_pod(&self, version: &str, target: &str) -> bool {
+        if self.staging.is_scripted {
+            return self.books.said_to_replace.contains(target);
+        }
+        version.chars().last() != target.chars().last()
+    }
+
+    /// Whether a pod of that version has to be replaced: its change cannot go in place, or nobody asks for that.
+    fn replaces(
+        &self,
+        Stored { asked, is_unwatched, is_strict, .. }: &Stored,
+        version: &str,
+    ) -> bool {
+        let is_ungoverned = asked.policy.is_none() || *is_unwatched;
+        version != asked.target
+            && (is_ungoverned || *is_strict || self.needs_new_pod(version, &asked.target))
+    }
+
     /// From a request to the last of what it causes: a review lags, and so does the controller that it admits.
     pub(super) fn aftermath(&self) -> SignedDuration {
         self.lag * 2 + WATCH_LAG
@@ -32,7 +61,8 @@ impl World {
     fn was_replaced_lately(&self, version: &str) -> bool {
         // A review can pair an older budget with a newer release.
         let is_old = self.lately(self.aftermath()).any(|it| it.asked.target != version);
-        self.lately(self.aftermath()).any(|it| it.replaces(version) || (is_old && it.is_strict))
+        self.lately(self.aftermath())
+            .any(|it| self.replaces(it, version) || (is_old && it.is_strict))
     }
 
     /// Also a pod that Kubernetes' own rollout made too late for a review of the next release to know of it.
@@ -42,14 +72,18 @@ impl World {
         let is_overlooked =
             |it: &Stored| it.is_native && it.since <= seen_by && it.asked.target != version;
         // With no policy, a pod in flight is left for its controller.
-        let is_given_up = |it: &Stored| it.asked.policy.is_none() && pod.is_in_flight();
+        let is_given_up = |Stored { asked, .. }: &Stored| {
+            let is_recreated =
+                asked.workload.strategy == OwnStrategy::Recreate && pod.record.is_some();
+            asked.policy.is_none() && (pod.is_in_flight() || is_recreated)
+        };
         self.was_replaced_lately(&version)
             || self.lately(self.aftermath()).any(|it| is_overlooked(it) || is_given_up(it))
     }
 
-    /// A Deployment's successors come first.
+    /// Successors come first.
     pub(super) fn is_surging(&self) -> bool {
-        if !self.is_random() || self.key.kind != Kind::Deployment {
+        if self.key.kind != Kind::Deployment && !self.workload().surges_per_node() {
             return false;
         }
         let revisions = self.stored.context(&self.key).unwrap().revisions;
@@ -81,7 +115,10 @@ impl World {
         });
         context.policy.is_none()
             || would_back_off
-            || pod.meta.label(ENV) != context.workload.template.label(ENV)
+            || self.needs_new_pod(
+                &Subject::Workload.version_of(pod),
+                &name_of(context.target_template()),
+            )
             || seen.budgets.iter().any(|budget| budget.allows_none())
     }
 
@@ -91,13 +128,18 @@ impl World {
         Some(slot.trim_start_matches("node").parse::<usize>().ok()? < self.wanted())
     }
 
+    /// After a change to the workload or to the nodes.
+    pub fn count_scaling(&mut self) {
+        let wanted = self.wanted();
+        let before = std::mem::replace(&mut self.books.wanted, wanted);
+        self.books.may_create += wanted.saturating_sub(before);
+        self.books.may_delete += before.saturating_sub(wanted);
+    }
+
     pub(super) fn count_creation(&mut self, pod: &Pod) {
         // A controller that has not seen a scale-down yet refills a slot that is gone, and must empty it again.
         if self.has_wanted_slot(pod) == Some(false) {
             self.books.may_delete += 1;
-            return;
-        }
-        if self.books.allows_recreates {
             return;
         }
         if self.books.may_create == 0
@@ -115,11 +157,8 @@ impl World {
     }
 
     pub(super) fn count_deletion(&mut self, pod: &Pod) {
-        if self.books.allows_recreates {
-            return;
-        }
-        let is_replaced = self.is_random()
-            && (self.may_be_replaced(pod) || self.is_set_unguarded(pod, Ordering::Greater));
+        let is_replaced =
+            self.may_be_replaced(pod) || self.is_set_unguarded(pod, Ordering::Greater);
         // With a scale-down pending, this may be a late delete for a size that has been raised again.
         let is_scaling = self.books.may_delete > 0;
         if is_replaced && (!is_scaling || self.has_wanted_slot(pod) == Some(true)) {
@@ -136,11 +175,7 @@ impl World {
     }
 
     pub(super) fn check_own_delete(&mut self, planned: &Planned, pod: &Pod) {
-        if self.books.allows_recreates {
-            return;
-        }
-        let is_explained =
-            self.is_random() && planned.upgrade.is_none() && self.is_replaced(pod, planned);
+        let is_explained = planned.upgrade.is_none() && self.is_replaced(pod, planned);
         self.require(Check::Deletion, is_explained, || {
             format!("Pitstop deleted {}", pod.meta.name)
         });

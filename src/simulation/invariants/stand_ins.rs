@@ -11,12 +11,20 @@ use super::{
 use crate::{
     api::{Duty, LedgerSpec},
     simulation::{replica::Planned, world::World},
-    snapshot::Rollout,
-    view::{Gate, Pod, Policy},
+    snapshot::{Rollout, WorkloadContext},
+    view::{Gate, Kind, OwnStrategy, Pod},
 };
 
-pub fn surge_of(policy: Option<&Policy>, size: usize) -> usize {
-    pods_of(policy.and_then(|it| it.spec.update_strategy.max_surge), size)
+/// A Deployment that lets no pod go down has its own, unless the policy sets a budget.
+pub fn surge_of(WorkloadContext { policy, workload, .. }: &WorkloadContext) -> usize {
+    let Some(strategy) = policy.as_ref().map(|it| &it.spec.update_strategy) else { return 0 };
+    match (strategy.max_surge, strategy.max_unavailable) {
+        _ if workload.kind != Kind::Deployment || workload.strategy == OwnStrategy::Recreate => 0,
+        (None, None) if workload.replicas > 1 && workload.max_unavailable() == 0 => {
+            workload.max_surge()
+        }
+        (surge, _) => pods_of(surge, workload.replicas.max(1)),
+    }
 }
 
 impl World {
@@ -34,7 +42,7 @@ impl World {
                 format!("the stand-in {} has a turn", stand_in.pod)
             });
             let is_new = self.books.stand_ins.insert(uid.clone());
-            if !is_new || !self.is_random() {
+            if !is_new {
                 continue;
             }
             let pod = planned.seen.pods.iter().find(|it| it.meta.uid == *uid).unwrap();
@@ -85,7 +93,7 @@ impl World {
     pub(super) fn check_order_of_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         let context = &planned.seen.context;
         let ordered = |it: &LedgerSpec| it.sets.stand_ins_wanted.map_or(0, |it| it.pods as usize);
-        let most = surge_of(context.policy.as_deref(), context.workload.replicas.max(1));
+        let most = surge_of(context);
         let is_replaced = |pod: &Arc<Pod>| self.is_replaced(pod, planned);
         let live = planned.seen.pods.iter().filter(|pod| pod.is_live()).count();
         let replaces =

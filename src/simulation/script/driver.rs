@@ -66,7 +66,7 @@ impl Script {
         let (now, driver, replica) =
             (self.world.now, &mut self.driver, &mut self.world.replicas[0]);
         let cache = &replica.watcher.cache;
-        let mut wakes = Vec::new();
+        let (mut wakes, mut planned) = (Vec::new(), Vec::new());
         driver.outbox.clear();
         driver.questions.clear();
         replica.plans.clear();
@@ -86,11 +86,13 @@ impl Script {
             self.world.staging.has_seen_an_abort |= rollout.context.aborted().is_some();
             driver.questions.append(&mut plan.work.questions);
             plan.basis.note_governor(cache.policies(&key).first());
-            for step in plan.work.writes.drain(..).map(Step::Write) {
+            for step in plan.work.writes.iter().cloned().map(Step::Write) {
                 driver.outbox.push(Planned { at: now, seen: seen.clone(), upgrade: None, step });
             }
             wakes.extend(plan.work.wake_at);
-            replica.plans.insert(key, plan.into());
+            let plan = Arc::new(plan);
+            replica.plans.insert(key, plan.clone());
+            planned.push((seen.clone(), plan));
         }
         for upgrade in
             cache.list(Resource::Sidecars, None).cloned().filter_map(Object::into_sidecar)
@@ -118,6 +120,7 @@ impl Script {
             wakes.extend(work.wake_at);
         }
         driver.wake_at = wakes.into_iter().min();
+        planned.iter().for_each(|(seen, plan)| self.world.note_plan(&seen.context, plan));
     }
 
     pub(super) fn drive(&mut self) {

@@ -69,8 +69,6 @@ impl Script {
         let mut world = World::empty(0, subject.kind(), 1, None, verbose);
         world.staging.is_scripted = true;
         world.books.gates_pods = true;
-        // A script says for itself which pods may come and go.
-        world.books.allows_recreates = true;
         (0..3).for_each(|index| world.add_node(index));
         let mut script = Self {
             subject,
@@ -146,9 +144,11 @@ impl Script {
     pub fn in_an_outage(&mut self, steps: impl FnOnce(&mut Self)) {
         self.world.note(format_args!("Pitstop dies"));
         self.world.staging.is_down = true;
+        self.world.extend_history();
         self.world.controllers.retries_at = Some(self.world.now + SignedDuration::from_secs(1));
         self.without(Actor::Driver, steps);
         self.world.staging.is_down = false;
+        self.world.extend_history();
         self.world.note(format_args!("Pitstop is back"));
     }
 

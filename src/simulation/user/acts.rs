@@ -34,10 +34,12 @@ fn template(image: &str, version: &str, env: &str, annotations: Value) -> Templa
     }))
 }
 
+/// Its revision's name, which in a random run can be read.
 pub fn name_of(template: &Template) -> String {
-    [template.image("app"), template.label("version"), template.label(ENV)]
-        .map(Option::unwrap)
-        .concat()
+    match [template.image("app"), template.label("version"), template.label(ENV)] {
+        [Some(image), Some(version), Some(env)] => [image, version, env].concat(),
+        _ => template.fingerprint(),
+    }
 }
 
 impl World {
@@ -201,8 +203,6 @@ impl World {
     pub(super) fn scale(&mut self, replicas: usize) {
         self.note(format_args!("USER scales {:?} to {replicas}", self.key.kind));
         let before = self.wanted();
-        self.books.may_create += replicas.saturating_sub(before);
-        self.books.may_delete += before.saturating_sub(replicas);
         self.disturb();
         if self.key.kind != Kind::DaemonSet {
             return self.edit_workload(|workload| workload.replicas = replicas);

@@ -140,7 +140,6 @@ impl World {
         self.put(Object::Workload(workload.into()));
         let nodes = if self.key.kind == Kind::DaemonSet { 1 } else { NODES };
         (0..nodes).for_each(|index| self.add_node(index));
-        self.books.may_create = usize::from(self.key.kind == Kind::DaemonSet);
         let replicas = self.rng.usize(2..=MOST_PODS);
         self.scale(replicas);
         self.write_policy();
