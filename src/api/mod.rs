@@ -28,7 +28,7 @@ pub use hold::Hold;
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
     DrivenBy, Duty, Grant, InLine, InPlaceFailure, LedgerSpec, LedgerWorkload, OrderGroup,
-    OrderState, Pull, PullFailure, Pulls, SetState, SidecarTurn, StandIn,
+    OrderState, Pull, PullFailure, Pulls, SidecarTurn, StandIn,
 };
 pub use policy::{PrePull, RolloutSpec, *};
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     actions::{Change, ChangeMode},
     classify::classify,
+    difference::{ADDED, CHANGES, Difference, REMOVED},
 };
 use crate::{
     api::{ChangeRule, SidecarContainer, Treatment},
@@ -139,8 +140,19 @@ fn compare(
     );
     let [old, new] = sides.map(Template::new);
     let mut change = classify(&old, &new, &rules, features);
+    change.reasons.iter_mut().for_each(name_only_the_variable);
+    change.reasons.dedup();
     wanted.iter().filter(|it| awaits_restart(pod, it)).for_each(|it| change.reread(&it.name));
     change
+}
+
+/// Of the pod's own variable, nothing is known but that it is not the wanted one.
+fn name_only_the_variable(Difference { path, message }: &mut Difference) {
+    let Some((list, rest)) = path.split_once(".env[") else { return };
+    let Some((name, _)) = rest.split_once("].value") else { return };
+    *path = format!("{list}.env[{name}]");
+    let detail = [ADDED, CHANGES, REMOVED].iter().find_map(|it| message.strip_prefix(it));
+    *message = detail.map_or(message.clone(), |it| format!("differs{it}"));
 }
 
 /// Gives `old` and `new` the values that differ.

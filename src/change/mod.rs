@@ -36,7 +36,7 @@ pub mod spelling;
 mod tests;
 mod values;
 
-pub use actions::{Action, ActionKind, Change, ChangeMode, Entries, NewValue};
+pub use actions::{Action, Change, ChangeMode, Entries, NewValue};
 pub use bounds::is_too_large;
 pub use classify::classify;
 pub use configuration::readers_left_running;

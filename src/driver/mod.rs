@@ -43,6 +43,7 @@ use tokio::sync::watch;
 
 pub use hand_back::{HandedBack, Installation, foresee, hand_back};
 pub use lease::Lease;
+#[cfg(test)]
 pub use refusals::RefusalLog;
 
 use crate::cluster::Cache;

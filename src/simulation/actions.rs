@@ -11,7 +11,7 @@ use crate::{
 impl World {
     pub fn store_workload(&mut self, workload: Arc<Workload>) {
         if let Some(old) = self.stored.workload(&workload.key()).cloned() {
-            if old.template != workload.template {
+            if old.template != workload.template && self.checks(&workload.meta) {
                 self.books.releases.push(workload.meta.generation);
             }
             if old.replicas != workload.replicas {

@@ -211,7 +211,7 @@ impl World {
                 };
                 touched.map(|object| self.put(object));
                 ledger_is(stored).then_some(())?;
-                if self.is_checked() {
+                if self.checks(&workload.meta) {
                     self.note_ledger(ledger.as_deref(), spec, planned);
                 }
                 let turns: Vec<_> = spec
@@ -249,7 +249,7 @@ impl World {
                 revision.meta.generation += i64::from(counts.size != *size);
                 (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));
                 self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
-                if self.is_checked() {
+                if self.checks(&workload.meta) {
                     self.check_scale(planned, set);
                 }
                 Some(self.put(Object::Revision(stored)))
@@ -348,7 +348,8 @@ impl World {
                 let stored = self.pod(&pod.meta.name).filter(is_unchanged)?;
                 let written = self.write_pod(stored.clone(), write)?;
                 self.note(format_args!("{replica}: {}", describe(&written)));
-                if self.is_checked() {
+                self.check_groups(planned, &stored, &written);
+                if self.checks(&pod.meta) {
                     self.check_own_write(planned, &stored, &written);
                 }
                 Some(self.put(Object::Pod(written)))

@@ -35,7 +35,7 @@ use std::{
 
 use jiff::SignedDuration;
 
-use self::{invariants::Check, world::World};
+use self::{invariants::Check, user::Feature, world::World};
 
 /// A run allocates all the time.
 #[global_allocator]
@@ -44,6 +44,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const DEFAULT_SEEDS: Range<u64> = 0..1500;
 /// From this seed on, releases are aborted and retried too.
 const WITH_ABORTS: u64 = 1_000_000_000;
+/// From this seed on, each run has one more feature, and every other round of those has aborts.
+const WITH_FEATURES: u64 = 2_000_000_000;
 const EVENTFUL: SignedDuration = SignedDuration::from_secs(40);
 const LONGEST: SignedDuration = SignedDuration::from_mins(10);
 
@@ -61,9 +63,12 @@ type Evaluated = BTreeMap<Check, u64>;
 
 fn run(seed: u64, without: Option<Guard>, verbose: bool) -> Result<Evaluated, String> {
     let mut world = World::new(seed, without, verbose);
-    world.books.has_aborts = seed >= WITH_ABORTS;
+    world.books.has_aborts = seed >= WITH_ABORTS && (seed < WITH_FEATURES || seed / 6 % 2 == 1);
     world.set_up();
     world.step_while(World::unrest)?;
+    if world.books.feature == Feature::Injection {
+        world.inject_proxy()?;
+    }
     world.is_eventful = true;
     world.begin();
     let calm_from = world.now + EVENTFUL;
@@ -172,7 +177,13 @@ fn search(seeds: &[u64], without: Option<Guard>, most: usize) -> Search {
 #[test]
 fn the_invariants_hold_for_every_seed() {
     let asked = seeds_in("SEEDS");
-    let all = || Vec::from_iter(DEFAULT_SEEDS.chain(WITH_ABORTS..WITH_ABORTS + 300));
+    let all = || {
+        Vec::from_iter(
+            DEFAULT_SEEDS
+                .chain(WITH_ABORTS..WITH_ABORTS + 300)
+                .chain(WITH_FEATURES..WITH_FEATURES + 300),
+        )
+    };
     let seeds = asked.clone().unwrap_or_else(all);
     let Search { failures, evaluated } = search(&seeds, None, 20);
     println!("evaluated: {evaluated:#?}");

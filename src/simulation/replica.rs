@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::user::OTHER;
 use super::world::{Watcher, World};
 use crate::{
     api::SidecarStatus,
     rollout::{Plans, Write, plan, sidecar},
     snapshot::{Fleet, Object, Resource, Rollout, Snapshot, TrialOutcome, Tried},
-    view::Sidecar,
+    view::{Sidecar, WorkloadKey},
 };
 
 pub const DRIVER: &str = "pitstop";
@@ -132,14 +133,24 @@ impl World {
         }
         replica.stale_from = Timestamp::MAX;
         let cache = &replica.watcher.cache;
-        let Some(rollout) = cache.rollout(&self.key) else { return };
+        let Some(rollout) = cache.rollout(&self.key).map(Arc::new) else { return };
+        let other = cache.rollout(&WorkloadKey { name: OTHER.into(), ..self.key.clone() });
         let (mut steps, mut wakes) = (Vec::new(), Vec::new());
         replica.plans.clear();
-        if cache.is_managed(&self.key) {
-            let mut plan = plan(&rollout, now);
-            steps.extend(plan.work.writes.drain(..).map(|write| (None, Step::Write(write))));
-            wakes.extend(plan.work.wake_at);
-            replica.plans.insert(self.key.clone(), plan.into());
+        for seen in [rollout.clone()].into_iter().chain(other.map(Arc::new)) {
+            let key = seen.context.workload.key();
+            if cache.is_managed(&key) {
+                let mut plan = plan(&seen, now);
+                let writes = plan.work.writes.drain(..).map(Step::Write);
+                steps.extend(writes.map(|step| Planned {
+                    at: now,
+                    seen: seen.clone(),
+                    upgrade: None,
+                    step,
+                }));
+                wakes.extend(plan.work.wake_at);
+                replica.plans.insert(key, plan.into());
+            }
         }
         // Each write that is still to be sent has it plan again.
         if !replica.outbox.is_empty() {
@@ -152,23 +163,13 @@ impl World {
         for upgrade in &rollout.context.sidecars {
             let sidecar::FleetPlan { status, work, .. } = plan_fleet(cache.fleet(upgrade), now);
             let status = (status != upgrade.status).then(|| Step::Status(status.into()));
-            steps.extend(
-                work.writes
-                    .into_iter()
-                    .map(Step::Write)
-                    .chain(status)
-                    .map(|step| (Some(upgrade.clone()), step)),
-            );
+            steps.extend(work.writes.into_iter().map(Step::Write).chain(status).map(|step| {
+                Planned { at: now, seen: rollout.clone(), upgrade: Some(upgrade.clone()), step }
+            }));
             wakes.extend(work.wake_at);
         }
         replica.stale_from = wakes.into_iter().min().unwrap_or(Timestamp::MAX);
-        let seen = Arc::new(rollout);
-        replica.outbox.extend(steps.into_iter().map(|(upgrade, step)| Planned {
-            at: now,
-            seen: seen.clone(),
-            upgrade,
-            step,
-        }));
+        replica.outbox = steps;
     }
 
     pub fn send_write(&mut self, index: usize) {

@@ -10,8 +10,12 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Guard, controllers::Controllers, invariants::Books, replica::Replica, staging::Staging,
-    user::User,
+    Guard, WITH_FEATURES,
+    controllers::Controllers,
+    invariants::Books,
+    replica::Replica,
+    staging::Staging,
+    user::{Feature, OTHER, User},
 };
 use crate::{
     api::Rights,
@@ -126,10 +130,21 @@ impl World {
         let kind = *rng
             .choice(&[Kind::Deployment, Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet])
             .unwrap();
+        let feature = match seed {
+            WITH_FEATURES.. => {
+                Feature::WITH_MANIFESTS[seed as usize % Feature::WITH_MANIFESTS.len()]
+            }
+            _ if seed % 8 == 5 => Feature::Checksum,
+            _ => Feature::None,
+        };
+        let kind = if feature == Feature::Recreate { Kind::Deployment } else { kind };
         let replicas = rng.usize(2..=3);
         let mut world = Self::empty(rng.get_seed(), kind, replicas, without, verbose);
         world.lag = *world.rng.choice(&LAGS).unwrap();
-        world.books.restarts_for_version = seed % 8 == 5;
+        world.books.feature = feature;
+        if world.has_manifests() {
+            world.grant(Rights::ALL);
+        }
         world
     }
 
@@ -167,11 +182,35 @@ impl World {
         }
     }
 
-    /// The invariants know of one workload.
+    /// As the chart's values do. Only before the first workload.
+    pub fn grant(&mut self, rights: Rights) {
+        let caches = self.replicas.iter_mut().map(|it| &mut it.watcher.cache);
+        for snapshot in caches.chain([&mut self.stored]) {
+            snapshot.server.as_mut().unwrap().rights = Some(rights);
+        }
+    }
+
+    pub fn has_manifests(&self) -> bool {
+        self.staging.is_scripted || Feature::WITH_MANIFESTS.contains(&self.books.feature)
+    }
+
+    /// The invariants know of one workload: `web` in a random run, and a script's if it has no other.
     pub fn is_checked(&self) -> bool {
         let count = |kind| self.stored.list(Resource::Workloads(kind), None).count();
-        self.stored.workload(&self.key).is_some()
-            && Kind::NATIVE.map(count).iter().sum::<usize>() == 1
+        let is_known = match self.staging.is_scripted {
+            true => Kind::NATIVE.map(count).iter().sum::<usize>() == 1,
+            false => self.key.name != OTHER,
+        };
+        is_known && self.stored.workload(&self.key).is_some()
+    }
+
+    /// For a workload, a revision or a pod.
+    pub fn checks(&self, meta: &Meta) -> bool {
+        self.is_checked() && !self.is_in_other_group(meta)
+    }
+
+    pub fn is_in_other_group(&self, meta: &Meta) -> bool {
+        !self.staging.is_scripted && meta.name.starts_with(OTHER)
     }
 
     /// A toss of a coin, which in a script always fails.
@@ -272,6 +311,8 @@ impl World {
     }
 
     pub fn live_pods(&self) -> Vec<Arc<Pod>> {
-        self.pods_where(|pod| pod.pulls_for.is_none() && pod.is_live())
+        self.pods_where(|pod| {
+            pod.pulls_for.is_none() && pod.is_live() && !self.is_in_other_group(&pod.meta)
+        })
     }
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::change::actions::ActionKind;
 use crate::template::{Features, RESTARTED_AT, Template};
 
 const LIMIT: &str = "spec.containers[app].resources.limits.memory";

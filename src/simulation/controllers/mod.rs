@@ -10,13 +10,13 @@ use std::{rc::Rc, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     api::Failure,
     invariants::describe,
     kubelet::container,
-    user::{INJECTED, name_of},
+    user::{Feature, INJECTED, name_of},
     world::{Watcher, World},
 };
 use crate::{
@@ -193,16 +193,19 @@ impl World {
         pod.meta = Meta { owner, labels: pod.meta.labels, ..self.new_meta(name) };
         let hash = if revision.set.is_some() { marks::TEMPLATE_HASH } else { marks::REVISION_HASH };
         pod.meta.labels.insert(hash.into(), (&revision.id).into());
-        if self.books.has_proxy {
-            pod.containers = pod
-                .containers
-                .into_iter()
-                .chain([Container { index: 1, ..container("proxy", INJECTED) }])
-                .collect();
-        }
         (pod.node, pod.scheduled) = (Some(node.into()), true);
-        if self.staging.is_scripted {
-            self.staging.specs.insert(pod.meta.uid.clone(), Value::clone(revision.template.json()));
+        let gets_proxy = self.books.has_proxy && self.books.feature != Feature::Injection;
+        if self.has_manifests() {
+            let mut spec = Value::clone(revision.template.json());
+            if gets_proxy {
+                let proxy = json!({"name": "proxy", "image": INJECTED, "readinessProbe": {"tcpSocket": {"port": 90}}});
+                spec["spec"]["containers"].as_array_mut().unwrap().push(proxy);
+            }
+            self.staging.specs.insert(pod.meta.uid.clone(), spec);
+            self.follow_spec(&mut pod);
+        } else if gets_proxy {
+            let proxy = Container { index: 1, ..container("proxy", INJECTED) };
+            pod.containers = pod.containers.into_iter().chain([proxy]).collect();
         }
         let Action::CreatePod(mut pod) =
             self.admit(&account(controller), Action::CreatePod(pod.into()))?
@@ -219,7 +222,7 @@ impl World {
             return Err(Failure::Transient);
         }
         self.note(format_args!("{controller} creates {}", describe(&pod)));
-        if self.is_checked() {
+        if self.checks(&pod.meta) {
             self.check_create(&pod);
         }
         self.controllers.expected = self.put(Object::Pod(pod)).meta().version;
@@ -231,7 +234,7 @@ impl World {
         let pod = self.pod(name).filter(|pod| pod.is_live()).ok_or(Failure::Transient)?;
         self.admit(&account(controller), Action::DeletePod { pod: pod.clone(), plain: true })?;
         self.note(format_args!("{controller} deletes {name}"));
-        if self.is_checked() {
+        if self.checks(&pod.meta) {
             self.check_delete(&pod);
         }
         self.controllers.expected = self.terminate(pod).meta().version;

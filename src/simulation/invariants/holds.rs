@@ -207,8 +207,8 @@ impl World {
         let fallback = context.stored().and_then(|it| {
             it.versions.slots.get(slot.as_ref()?).or(it.versions.completed.as_ref())
         });
-        let is_unpatchable =
-            slot.is_some() && fallback.is_none_or(|it| self.needs_new_pod(it, &version));
+        let is_unpatchable = self.books.fills_with_target
+            || slot.is_some() && fallback.is_none_or(|it| self.needs_new_pod(it, &version));
         // Kubernetes had given the version to every pod before a hold could keep one back.
         let is_too_late = peers.len() == self.live_pods().len()
             && context.stored().is_some_and(|it| {

@@ -80,7 +80,8 @@ impl World {
         let owed = owed.filter(|it| !meets(before, asked, *it));
         let opens = before.open_turn().is_none() && after.open_turn().is_some();
         let ends = before.open_turn().is_some() && after.open_turn().is_none();
-        let images = |pod: &Pod| Vec::from_iter(pod.containers.iter().map(|it| it.image.clone()));
+        let images =
+            |pod: &Pod| Vec::from_iter(pod.long_running_containers().map(|it| it.image.clone()));
         let stops = images(before) != images(after) || !after.is_live();
 
         // Only an answer from the pod counts, whatever else is written on it.

@@ -27,7 +27,7 @@ use self::{
     hooks::Debt,
     progress::Progress,
 };
-use super::{replica::Planned, world::World};
+use super::{replica::Planned, user::Feature, world::World};
 use crate::{
     api::{DrivenBy, LedgerSpec, SidecarStatus},
     snapshot::Object,
@@ -42,8 +42,7 @@ pub struct Books {
     pub pre_pulls: bool,
     /// Pods get a second container, which a SidecarUpgrade manages.
     pub has_proxy: bool,
-    /// The template's version is also a checksum, for which the policy has the container restart.
-    pub restarts_for_version: bool,
+    pub feature: Feature,
     /// By pod UID, its version when `app` last started.
     pub started_on: BTreeMap<String, String>,
     /// What scaling, evictions and replacements have asked for.
@@ -55,10 +54,14 @@ pub struct Books {
     pub evaluated: BTreeMap<Check, u64>,
     /// The user aborts and retries releases.
     pub has_aborts: bool,
+    /// The UIDs of the pods that were up when a turn stopped them, until it ends.
+    stopped: BTreeSet<String>,
     /// The size when it was last noted.
     wanted: usize,
     /// A script's targets for which a plan has said that pods are replaced.
     said_to_replace: BTreeSet<String>,
+    /// A script's last plan found that the old version cannot be created any more.
+    fills_with_target: bool,
     aborts: BTreeMap<Subject, Abort>,
     history: History,
     progress: BTreeMap<Subject, Progress>,
@@ -100,11 +103,14 @@ pub enum Check {
     Ordinal,
     Domain,
     OneDomainDown,
+    OneGroupDown,
+    OneVersion,
     BeforeStop,
     AfterReady,
     Creation,
     Deletion,
     Restart,
+    Rerun,
     Sizing,
     StandIn,
     TurnOnDeadNode,
@@ -159,7 +165,9 @@ impl World {
     }
 
     pub fn note_change(&mut self, object: &Object) {
-        if !self.is_checked() {
+        let is_others =
+            matches!(object, Object::Ledger(it) if it.spec.workload.name != self.key.name);
+        if !self.checks(object.meta()) || is_others {
             return;
         }
         self.note_abort(object);
@@ -227,6 +235,7 @@ impl World {
 
     pub fn check_own_write(&mut self, planned: &Planned, before: &Pod, after: &Pod) {
         self.check_restarts(planned, before, after);
+        self.check_one_version(after);
         self.check_against_aborts(Some(before), after);
         let is_drained = before.gate != Gate::Closed && after.gate == Gate::Closed;
         if is_drained && after.open_turn().is_none() && !after.is_in_flight() {
@@ -260,6 +269,7 @@ impl World {
 
     pub fn check_create(&mut self, pod: &Pod) {
         self.count_creation(pod);
+        self.check_one_version(pod);
         self.check_against_aborts(None, pod);
         if !self.books.releases.is_empty() {
             self.books.added.insert(pod.meta.uid.clone());

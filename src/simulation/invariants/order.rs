@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{PriorityStrategy, Topology},
-    simulation::{replica::Planned, world::World},
+    simulation::{replica::Planned, user::Feature, world::World},
     snapshot::Rollout,
     view::{Kind, Pod},
 };
@@ -93,6 +93,26 @@ impl World {
                     self.require(Check::Ordinal, pod.ordinal() > other.ordinal(), why);
                 }
             }
+        }
+    }
+
+    /// No serving pod stops while a turn has one down in the other group.
+    pub fn check_groups(&mut self, planned: &Planned, before: &Pod, after: &Pod) {
+        if self.books.feature != Feature::WorkloadOrder {
+            return;
+        }
+        if after.open_turn().is_none() {
+            self.books.stopped.remove(&after.meta.uid);
+        } else if is_up(before) && !is_up(after) && planned.seen.context.policy.is_some() {
+            let mut down = self.pods();
+            down.retain(|it| self.books.stopped.contains(&it.meta.uid) && !is_up(it));
+            down.retain(|it| {
+                it.meta.label("app") != after.meta.label("app") && !self.is_on_dead_node(it)
+            });
+            self.require(Check::OneGroupDown, down.is_empty(), || {
+                format!("{} stops while {} is down", after.meta.name, down[0].meta.name)
+            });
+            self.books.stopped.insert(after.meta.uid.clone());
         }
     }
 

@@ -14,18 +14,20 @@ use crate::{
     rollout::{Plan, Write},
     simulation::{
         replica::Planned,
-        user::{MISSPELT, name_of},
+        user::{Feature, MISSPELT, name_of},
         world::World,
     },
     snapshot::WorkloadContext,
+    strategy::PodPhase,
     template::Role,
-    view::{Gate, Kind, OwnStrategy, Pod, WATCH_LAG},
+    view::{Container, Gate, Kind, OwnStrategy, Pod, WATCH_LAG},
 };
 
 impl World {
     /// A script's templates are of any shape, so there a release may replace pods once a plan has said that it will.
     pub fn note_plan(&mut self, context: &WorkloadContext, plan: &Plan) {
         let grants_it = |write: &Write| matches!(write, Write::Ledger { spec, .. } if spec.grants.turns.values().any(|it| it.replaces) || !spec.findings.condemned.is_empty());
+        self.books.fills_with_target = plan.admission.fills_with_target;
         if plan.report.progress.phase == Some(Phase::Recreating)
             || plan.admission.methods.values().any(|it| matches!(it, Method::Replace(_)))
             || plan.work.writes.iter().any(grants_it)
@@ -113,8 +115,11 @@ impl World {
             let image = context.target_template().image(&it.name).unwrap_or_default();
             self.books.restarted_on.contains(&(pod.meta.uid.clone(), image.into()))
         });
+        let cannot_rerun = self.books.feature == Feature::Rerun
+            && (pod.phase != PodPhase::Running || pod.reruns.iter().any(|it| it.exit.is_none()));
         context.policy.is_none()
             || would_back_off
+            || cannot_rerun
             || self.needs_new_pod(
                 &Subject::Workload.version_of(pod),
                 &name_of(context.target_template()),
@@ -156,6 +161,21 @@ impl World {
         self.books.may_create = self.books.may_create.saturating_sub(1);
     }
 
+    /// Under `Recreate` no pod has another version, even one that is terminating.
+    pub(super) fn check_one_version(&mut self, pod: &Pod) {
+        if self.books.feature != Feature::Recreate {
+            return;
+        }
+        let version = Subject::Workload.version_of(pod);
+        let mut others = self.pods();
+        others.retain(|it| {
+            it.meta.uid != pod.meta.uid && Subject::Workload.version_of(it) != version
+        });
+        self.require(Check::OneVersion, others.is_empty(), || {
+            format!("{} has {version} beside {}", pod.meta.name, others[0].meta.name)
+        });
+    }
+
     pub(super) fn count_deletion(&mut self, pod: &Pod) {
         let is_replaced =
             self.may_be_replaced(pod) || self.is_set_unguarded(pod, Ordering::Greater);
@@ -191,6 +211,16 @@ impl World {
         }
     }
 
+    /// An init container gets a new image only once that has run.
+    fn check_rerun(&mut self, pod: &Pod, Container { name, image, .. }: &Container) {
+        if self.books.feature == Feature::Rerun {
+            let has_run = self.last_start(pod, name).is_some_and(|it| it.image == **image);
+            self.require(Check::Rerun, has_run, || {
+                format!("{} gets {image} for {name}, which has not run last", pod.meta.name)
+            });
+        }
+    }
+
     pub(super) fn check_restarts(
         &mut self,
         Planned { seen, upgrade, .. }: &Planned,
@@ -199,7 +229,11 @@ impl World {
     ) {
         let (context, name) = (&seen.context, &before.meta.name);
         for (index, container) in after.containers.iter().enumerate() {
-            if container.image == before.containers[index].image || container.role == Role::Init {
+            if container.image == before.containers[index].image {
+                continue;
+            }
+            if container.role == Role::Init {
+                self.check_rerun(after, container);
                 continue;
             }
             let earlier = &before.containers[index];

@@ -220,11 +220,7 @@ fn a_secret_that_was_moved_under_another_rule_goes_on_working_and_gets_no_succes
 #[test]
 fn a_sidecar_upgrade_leaves_a_pod_alone_that_would_show_a_secret_or_miss_a_pull() {
     let cases = [
-        (
-            "IfNotPresent",
-            "https://app:hunter2@logs",
-            "env[TARGET].value changes, and looks like a secret",
-        ),
+        ("IfNotPresent", "https://app:hunter2@logs", "env[TARGET] differs"),
         ("Always", "b", "is Always"),
     ];
     for (pull_policy, value, why) in cases {

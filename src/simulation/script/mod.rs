@@ -154,9 +154,7 @@ impl Script {
 
     /// As the chart's values do. Only before the first workload.
     pub fn grant(&mut self, rights: Rights) {
-        for snapshot in [&mut self.world.stored, &mut self.world.replicas[0].watcher.cache] {
-            snapshot.server.as_mut().unwrap().rights = Some(rights);
-        }
+        self.world.grant(rights);
     }
 
     /// The policy is there before the pods, so they are prepared by its rules. Pitstop has every right.

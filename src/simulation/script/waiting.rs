@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Actor, History, PodState, Script, Subject};
 use crate::{
-    api::{Phase, PolicyStatus, Progress, SetState, SidecarStatus, marks},
+    api::{Phase, PolicyStatus, Progress, SidecarStatus, marks},
     rollout::{Plan, Report, plan},
     simulation::world::NAMESPACE,
     snapshot::{Object, Resource},
@@ -142,7 +142,8 @@ impl Script {
     fn is_stand_in(&self, pod: &PodState) -> bool {
         let ledger = self.world.stored.ledgers(&self.world.key).next().cloned();
         let Some(ledger) = ledger.and_then(Object::into_ledger) else { return false };
-        let SetState { stand_ins, stand_ins_wanted, .. } = &ledger.spec.sets;
+        let (stand_ins, stand_ins_wanted) =
+            (&ledger.spec.sets.stand_ins, ledger.spec.sets.stand_ins_wanted);
         // The next plan lists one that has only just arrived.
         let is_awaited = stand_ins_wanted.is_some_and(|it| it.pods as usize > stand_ins.len());
         stand_ins.contains_key(pod.uid())

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::wishes::TIER;
+use super::{Feature, OTHER, wishes::TIER};
 use crate::{
     api::{Amount, Stage, Steering},
     simulation::{
         controllers::ENV,
-        specs::CHECKSUM,
+        script::and,
         world::{NAMESPACE, World},
     },
     snapshot::{Object, Resource},
@@ -19,20 +19,6 @@ use crate::{
     template::Template,
     view::{DisruptionBudget, Kind, Meta, Pod, Policy, Sidecar, Workload},
 };
-
-fn template(image: &str, version: &str, env: &str, annotations: Value) -> Template {
-    let app = json!({
-        "name": "app",
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "ports": [{"containerPort": 80}],
-        "readinessProbe": {"tcpSocket": {"port": 80}},
-    });
-    Template::new(json!({
-        "metadata": {"labels": {"app": "web", "version": version, ENV: env}, "annotations": annotations},
-        "spec": {"terminationGracePeriodSeconds": 0, "containers": [app]},
-    }))
-}
 
 /// Its revision's name, which in a random run can be read.
 pub fn name_of(template: &Template) -> String {
@@ -44,8 +30,7 @@ pub fn name_of(template: &Template) -> String {
 
 impl World {
     pub(super) fn template(&self, image: &str, version: &str, env: &str) -> Template {
-        let checksum = self.books.restarts_for_version.then(|| json!({CHECKSUM: version}));
-        template(image, version, env, checksum.into())
+        self.books.feature.template(&self.key.name, image, version, env)
     }
 
     pub fn revive_nodes(&mut self) {
@@ -81,12 +66,20 @@ impl World {
     }
 
     pub(super) fn release(&mut self, image: &str, env: &str) {
-        let version = if self.rng.u8(..4) == 0 { "2" } else { "1" };
+        let one_in = if self.has_manifests() { 2 } else { 4 };
+        let version = if self.rng.u8(..one_in) == 0 { "2" } else { "1" };
         let template = self.template(image, version, env);
         if template != self.workload().template {
             self.note(format_args!("USER releases {}", name_of(&template)));
             self.edit_workload(|workload| workload.template = template);
         }
+    }
+
+    /// Does `act` to the workload of the other group. The invariants of one workload are not about that one.
+    pub(super) fn in_other_group(&mut self, act: impl FnOnce(&mut Self)) {
+        self.key.name = OTHER.into();
+        act(self);
+        self.key.name = "web".into();
     }
 
     /// Only Pitstop and the kubelets go on meanwhile: the model's controllers cannot tell the two workloads apart.
@@ -119,7 +112,7 @@ impl World {
         self.note(format_args!("USER lets the PodDisruptionBudget allow {most}"));
         let earlier = self.budget().map(Arc::unwrap_or_clone).unwrap_or_else(|| DisruptionBudget {
             meta: self.new_meta("web"),
-            selector: Some(Default::default()),
+            selector: serde_json::from_value(json!({"matchLabels": {"app": "web"}})).unwrap(),
             ..DisruptionBudget::default()
         });
         let max_unavailable = Some(Amount::Count(most));
@@ -136,9 +129,13 @@ impl World {
     }
 
     pub(super) fn upgrade_proxy(&mut self, image: &str) {
+        let mut proxy = json!({"name": "proxy", "image": image});
+        if self.books.feature == Feature::Injection {
+            proxy["inject"] = json!({"readinessProbe": {"tcpSocket": {"port": 90}}});
+        }
         let manifest = self.user.upgrade.manifest(json!({
             "selector": {"matchExpressions": [{"key": ENV, "operator": "Exists"}]},
-            "containers": [{"name": "proxy", "image": image}],
+            "containers": [proxy],
             "prePull": {"enabled": self.books.pre_pulls},
         }));
         self.note(format_args!("USER applies the SidecarUpgrade {manifest}"));
@@ -157,11 +154,11 @@ impl World {
     }
 
     pub(super) fn write_policy(&mut self) {
-        let manifest = self.user.policy.manifest(json!({
+        let spec = json!({
             "targetRef": {"apiVersion": "apps/v1", "kind": self.key.kind.name(), "name": "web"},
-            "changeRules": [{"field": "metadata.annotations", "names": [CHECKSUM], "treatAs": "Restart"}],
             "prePull": {"enabled": self.books.pre_pulls},
-        }));
+        });
+        let manifest = self.user.policy.manifest(and(spec, self.books.feature.policy()));
         self.note(format_args!("USER applies the policy {manifest}"));
         let mut policy = Policy::deserialize(manifest).unwrap();
         assert_eq!(policy.violations, []);

@@ -1,13 +1,14 @@
 //! What people do to the workload, at any moment.
 
 mod acts;
+mod feature;
 mod wishes;
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use self::wishes::Wishes;
+use self::{feature::GROUP, wishes::Wishes};
 use super::{
     controllers::ENV,
     nodes::NODES,
@@ -19,12 +20,14 @@ use crate::{
     view::{Kind, Meta, Namespace, Workload},
 };
 
-pub use self::acts::name_of;
+pub use self::{acts::name_of, feature::Feature};
 
 pub const CRASHING: &str = "crash";
 pub const MISSPELT: &str = "typo";
 /// The proxy that a pod has until a SidecarUpgrade completes.
 pub const INJECTED: &str = "p";
+/// The workload of the other group.
+pub const OTHER: &str = "db";
 const MOST_PODS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +50,7 @@ enum Act {
     PromoteUpgrade,
     Abort,
     Retry,
+    ReleaseInOtherGroup,
 }
 
 /// Each with the percentage of runs that have it, and how often it then comes up.
@@ -83,8 +87,13 @@ pub struct User {
 impl World {
     pub fn set_up(&mut self) {
         self.books.gates_pods = self.rng.u8(..4) > 0;
-        self.books.pre_pulls = self.rng.bool();
-        self.books.has_proxy = self.rng.u8(..5) < 2;
+        let feature = self.books.feature;
+        self.books.pre_pulls = self.rng.bool() || feature == Feature::Injection;
+        self.books.has_proxy = match feature {
+            Feature::Injection => true,
+            Feature::WorkloadOrder | Feature::Recreate => false,
+            _ => self.rng.u8(..5) < 2,
+        };
         if self.rng.u8(..3) == 0 {
             self.write_budget(1);
         }
@@ -95,9 +104,11 @@ impl World {
                 Act::ChangeEnv | Act::DeletePolicy | Act::Recreate if self.books.has_aborts => {
                     false
                 }
+                // The invariants take every pod for prepared.
+                Act::DeletePolicy => feature != Feature::Value,
                 Act::TightenOrRelaxBudget => has_budget,
                 // To a SidecarUpgrade, orphans share no budget.
-                Act::Recreate => !self.books.has_proxy,
+                Act::Recreate => !self.books.has_proxy && feature != Feature::WorkloadOrder,
                 Act::UpgradeProxy | Act::EditUpgrade | Act::PromoteUpgrade => self.books.has_proxy,
                 _ => true,
             };
@@ -105,7 +116,11 @@ impl World {
                 habits.extend(std::iter::repeat_n(act, weight));
             }
         }
-        let policy = Wishes::new(&mut self.rng, self.key.kind == Kind::Deployment);
+        if feature == Feature::WorkloadOrder {
+            habits.extend([Act::ReleaseInOtherGroup; 4]);
+        }
+        let takes_surge = self.key.kind == Kind::Deployment && feature != Feature::Recreate;
+        let policy = Wishes::new(&mut self.rng, takes_surge);
         let upgrade = Wishes::new(&mut self.rng, false);
         self.user = User { habits, policy, upgrade, ..User::default() };
         if self.books.has_aborts {
@@ -118,31 +133,71 @@ impl World {
             Namespace { meta: Meta { name: NAMESPACE.into(), labels, ..Meta::default() } }.into(),
         ));
 
+        if feature == Feature::Value {
+            // Every replica has to know of the rule before the first pod.
+            self.write_policy();
+            self.now += self.lag;
+            self.deliver_overdue();
+        }
+        self.create_workload();
+        let nodes = if self.key.kind == Kind::DaemonSet { 1 } else { NODES };
+        (0..nodes).for_each(|index| self.add_node(index));
+        let replicas = self.rng.usize(2..=MOST_PODS);
+        self.scale(replicas.min(self.most_pods()));
+        if feature == Feature::WorkloadOrder {
+            self.in_other_group(|world| {
+                world.create_workload();
+                if world.key.kind != Kind::DaemonSet {
+                    world.scale(2);
+                }
+            });
+        }
+        self.write_policy();
+    }
+
+    fn most_pods(&self) -> usize {
+        if self.books.feature == Feature::Recreate { 1 } else { MOST_PODS }
+    }
+
+    /// With no pods yet.
+    fn create_workload(&mut self) {
+        let name = self.key.name.clone();
         let strategy = match self.key.kind {
+            _ if self.books.feature == Feature::Recreate => json!({"type": "Recreate"}),
             Kind::Deployment => {
                 json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": self.rng.usize(0..=2)}})
             }
             _ => json!({}),
         };
         let spec = json!({"spec": {
-            "selector": {"matchLabels": {"app": "web"}},
-            "template": {"metadata": {"labels": {"app": "web"}}},
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}},
             "strategy": strategy,
             "minReadySeconds": self.rng.usize(0..=1),
         }});
         let workload = Workload::read(self.key.kind, spec).unwrap();
-        let workload = Workload {
-            meta: self.new_meta("web"),
-            template: self.template("a", "1", "e"),
-            replicas: 0,
-            ..workload
-        };
-        self.put(Object::Workload(workload.into()));
-        let nodes = if self.key.kind == Kind::DaemonSet { 1 } else { NODES };
-        (0..nodes).for_each(|index| self.add_node(index));
-        let replicas = self.rng.usize(2..=MOST_PODS);
-        self.scale(replicas);
-        self.write_policy();
+        let mut meta = self.new_meta(&name);
+        if self.books.feature == Feature::WorkloadOrder {
+            let group = if name == OTHER { *self.rng.choice(&["1", "3"]).unwrap() } else { "2" };
+            meta.labels.insert(GROUP.into(), group.into());
+        }
+        let template = self.template("a", "1", "e");
+        self.put(Object::Workload(Workload { meta, template, replicas: 0, ..workload }.into()));
+    }
+
+    /// Applies the first SidecarUpgrade with no hold, and has every pod made again with its container.
+    pub fn inject_proxy(&mut self) -> Result<(), String> {
+        let wishes = std::mem::take(&mut self.user.upgrade);
+        self.upgrade_proxy(INJECTED);
+        self.step_while(|world| {
+            let mut caches = world.replicas.iter().map(|it| &it.watcher.cache);
+            let is_known = caches
+                .all(|it| it.sidecars(NAMESPACE).iter().any(|it| it.status.completed.is_some()));
+            (!is_known).then(|| "the first injection is not complete".into())
+        })?;
+        self.live_pods().into_iter().for_each(|pod| self.remove_pod(pod));
+        self.user.upgrade = wishes;
+        self.step_while(World::unrest)
     }
 
     /// Most runs begin with a release, so that whatever else happens meets one.
@@ -170,6 +225,10 @@ impl World {
         match (*self.rng.choice(&self.user.habits).unwrap(), pod) {
             (Act::Release, _) => self.release(image, &env),
             (Act::ChangeEnv, _) => self.release(image, if env == "e" { "f" } else { "e" }),
+            (Act::ReleaseInOtherGroup, _) => {
+                let image = *self.rng.choice(&["a", "b", "c"]).unwrap();
+                self.in_other_group(|world| world.release(image, "e"));
+            }
             (Act::EditPolicy, _) => {
                 let stage = self.steering(false).and_then(|(_, stage)| stage);
                 self.user.policy.edit(&mut self.rng, stage.as_ref());
@@ -188,7 +247,7 @@ impl World {
             }
             (Act::DeletePolicy, _) => self.delete_policy(),
             (Act::Scale, _) => {
-                let replicas = self.rng.usize(0..=MOST_PODS);
+                let replicas = self.rng.usize(0..=self.most_pods());
                 self.scale(replicas);
             }
             (Act::Recreate, _) => self.recreate(),
@@ -251,7 +310,7 @@ impl World {
             self.write_budget(1);
         }
         if self.wanted() == 0 {
-            self.scale(2);
+            self.scale(self.most_pods().min(2));
         }
         if self.books.has_proxy {
             self.upgrade_proxy("q");
