@@ -23,6 +23,7 @@ mod report;
 
 mod admission;
 
+mod inject;
 mod manifests;
 
 mod cluster;

@@ -36,7 +36,7 @@ pub struct LiveRead {
 
 #[derive(Clone, Copy, Debug)]
 pub enum FreshPods {
-    /// Those created in mid-rollout, with a later stamp.
+    /// The pods created in mid-rollout, with a later stamp.
     AddedAfter(i64),
     InFlight,
 }

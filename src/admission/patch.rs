@@ -9,7 +9,8 @@ use super::{request::Action, verdict::Patch};
 use crate::{
     api::{Position, marks},
     change::Entries,
-    rollout::{Addition, PartitionEdit, PodEdit, ResourceEdit, SettingEdit},
+    inject::Addition,
+    rollout::{PartitionEdit, PodEdit, ResourceEdit, SettingEdit},
     view::{Container, Custom, Pod},
 };
 

@@ -70,7 +70,7 @@ pub struct Inject {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<AsInAPod>")]
     pub lifecycle: Option<Lifecycle>,
-    // These three are filled in from the spec's, so that a stored definition is whole.
+    // The volumes, pull secrets and annotations are filled in from the spec's, so that a stored definition is whole.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub volumes: Vec<Volume>,

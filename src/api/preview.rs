@@ -21,9 +21,9 @@ pub struct Preview {
     pub message: String,
     /// How the two pods differ beyond what goes in place, as by an injector's doing.
     pub differences: Vec<String>,
-    /// Those of the target's pod.
+    /// The pull secrets of the target's pod.
     pub pull_secrets: Vec<String>,
-    /// That of the target's pod.
+    /// The QoS class of the target's pod.
     // Kubernetes refuses a null for an enum, even a nullable one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub qos_class: Option<QosClass>,

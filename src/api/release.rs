@@ -16,7 +16,7 @@ pub struct Step {
     /// How long they must then stay ready, with no restart.
     #[serde(skip_serializing_if = "is_default")]
     pub soak: Option<Duration>,
-    /// Then waits for pitstop promote.
+    /// Waits for pitstop promote, after any soak.
     #[serde(skip_serializing_if = "is_default")]
     pub approval: bool,
 }
@@ -56,7 +56,7 @@ pub struct Hook {
     /// Waits for a 2xx from the pod.
     #[serde(skip_serializing_if = "is_default")]
     pub http_get: Option<HttpGet>,
-    /// Or waits for this pod condition to turn True.
+    /// Waits for this pod condition to turn True, in place of httpGet.
     #[serde(skip_serializing_if = "is_default")]
     pub condition: Option<String>,
     /// After this the rollout is Blocked, and goes on waiting. 10m by default.

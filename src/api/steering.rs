@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Labels, Progress, Reason, marks};
 
+/// A release that is paused, aborted or retried is listed by its [`release_name`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Steering {
-    /// These three are by [`release_name`].
     pub paused: BTreeSet<String>,
     pub aborted: BTreeSet<String>,
     pub retried: BTreeSet<String>,

@@ -58,7 +58,7 @@ impl Judge<'_> {
     fn cause(&self, pod: &Pod, change: &Change) -> Option<Cause> {
         let Self { goal, spec, clock, .. } = self;
         let restarts = !change.restarts.is_empty();
-        // These two are reasons only where the pod may be replaced. Elsewhere it waits for its pull or its start.
+        // A missing pull or a back-off is a reason only where the pod may be replaced. Elsewhere it waits for its pull or its start.
         let may_replace = |cause: &Cause| goal.workload.is_some_and(|it| !it.forbids(cause));
         let unpulled = || unpulled_digest(goal, pod, change).filter(may_replace);
         let backs_off = || back_off::wait(goal, spec.pre_pull, pod, change, clock.now);

@@ -184,7 +184,7 @@ impl Governor {
         }
     }
 
-    /// The same, of the workloads that are picked by their kind and name.
+    /// Whether the status is up to date for the workloads that are picked by their kind and name.
     pub async fn is_current(
         &self,
         client: &Client,

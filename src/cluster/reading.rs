@@ -27,9 +27,9 @@ pub struct Lists(Vec<(Resource, &'static str, String)>);
 pub enum Reach {
     /// What the namespace's policies need.
     Policies,
-    /// Also what spans namespaces: a SidecarUpgrade's order and budget, and a SidecarSet's pods.
+    /// What the policies need, and what spans namespaces: a SidecarUpgrade's order and budget, and a SidecarSet's pods.
     Everything,
-    /// Also the namespaces that have no policy yet.
+    /// Everything, even in the namespaces that have no policy yet.
     EveryNamespace,
 }
 

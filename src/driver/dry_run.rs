@@ -24,7 +24,7 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// Stands in for a pod's controller.
 pub(super) struct Controller {
     pods: Api<Raw>,
-    /// That pod, which shows what the controller adds to a template.
+    /// A running pod, which shows what the controller adds to a template.
     like: Value,
 }
 

@@ -14,7 +14,7 @@ const MOST_NAMED: usize = 20;
 /// So that the policy stays far below what etcd takes.
 const MOST_LISTED: usize = 500;
 
-/// But for its conditions. `None` until every plan has been made under the policy as it is now.
+/// The status without its conditions. `None` until every plan has been made under the policy as it is now.
 pub fn policy_status(policy: &Policy, snapshot: &Snapshot, plans: &Plans) -> Option<PolicyStatus> {
     let (progress, mut workloads) = progress(policy, snapshot, plans)?;
     let unlisted = workloads.len().saturating_sub(MOST_LISTED) as u32;

@@ -17,7 +17,7 @@ mod write;
 pub use engine::{PULLER_CONTAINER, Place, QueueReport, Report};
 pub use workload::{Admission, Plan, Plans, Share};
 pub use write::{
-    Addition, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,
+    Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,
 };
 
 use crate::snapshot::Rollout;

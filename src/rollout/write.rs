@@ -10,8 +10,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 
 use crate::{
-    api::{Check, LedgerSpec, Position, marks},
+    api::{Check, LedgerSpec, marks},
     change::{Change, Entries, Images, ReloadTarget, runs::Run},
+    inject::Addition,
     snapshot::{Object, WorkloadContext},
     template::{ResourceKey, Template},
     view::{
@@ -126,7 +127,7 @@ pub enum Nudge {
 
 #[derive(Clone, Debug)]
 pub enum PodWrite {
-    /// Sets Pitstop's conditions, if a dry run of `rehearsal` passes.
+    /// Sets Pitstop's conditions, if a dry run of the edit passes.
     Mark {
         turn: Option<Turn>,
         gate_open: Option<bool>,
@@ -209,18 +210,8 @@ pub struct PodEdit {
     pub add_gate: bool,
     /// Only for a pod that is being created. Of two that set the same, the later one counts.
     pub settings: Vec<SettingEdit>,
-    /// The same. They come last, since they move the entries of their lists.
+    /// Only for a pod that is being created. They come last, since they move the entries of their lists.
     pub additions: Vec<Addition>,
-}
-
-/// A new entry in one of the lists of a pod's spec.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Addition {
-    pub list: &'static str,
-    pub position: Position,
-    /// The list does not exist yet.
-    pub starts_list: bool,
-    pub entry: Value,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -110,7 +110,7 @@ pub async fn serve(
     listen(&options, tls, reviewer, ready, tasks, farewell).await
 }
 
-/// The same webhooks, over a fixed state and with no cluster.
+/// Serves the webhooks over a fixed state and with no cluster.
 pub async fn serve_standalone(
     snapshot: Snapshot,
     ca_out: Option<PathBuf>,

@@ -9,7 +9,7 @@ impl WorkloadContext {
         self.max_unavailable_with_surge().max(1)
     }
 
-    /// The same where a new pod comes first, so it may be 0.
+    /// How many pods may be down where a new pod comes first, so it may be 0.
     pub fn max_unavailable_with_surge(&self) -> usize {
         let (policy, workload) = (self.policy.as_ref(), &self.workload);
         let own = policy.and_then(|it| it.spec.update_strategy.max_unavailable);

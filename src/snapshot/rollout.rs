@@ -40,8 +40,9 @@ pub type Answers = BTreeMap<String, Answer>;
 
 #[derive(Clone, Debug)]
 pub struct Answer {
-    /// These two are the question's.
+    /// What the question was about.
     pub about: String,
+    /// When it was asked.
     pub at: Timestamp,
     pub finding: Finding,
 }

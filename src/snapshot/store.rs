@@ -51,7 +51,7 @@ pub struct Server {
 #[derive(Clone, Debug)]
 pub struct Nodes {
     by_name: Arc<BTreeMap<String, Arc<Node>>>,
-    /// Otherwise a node that is not here may still exist.
+    /// Without this, a node that is not here may still exist.
     is_complete: bool,
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    rollout::sidecar::Host,
+    inject::Host,
     snapshot::Snapshot,
     template::Role,
     view::{Sidecar, WorkloadKey},

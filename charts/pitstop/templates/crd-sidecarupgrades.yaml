@@ -436,7 +436,7 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Or waits for this pod condition to turn True.
+                        description: Waits for this pod condition to turn True, in place of httpGet.
                         nullable: true
                         type: string
                       httpGet:
@@ -461,7 +461,7 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Or waits for this pod condition to turn True.
+                        description: Waits for this pod condition to turn True, in place of httpGet.
                         nullable: true
                         type: string
                       httpGet:
@@ -605,7 +605,7 @@ spec:
                 items:
                   properties:
                     approval:
-                      description: Then waits for pitstop promote.
+                      description: Waits for pitstop promote, after any soak.
                       type: boolean
                     soak:
                       description: How long they must then stay ready, with no restart.
@@ -1223,7 +1223,7 @@ spec:
                     items:
                       properties:
                         approval:
-                          description: Then waits for pitstop promote.
+                          description: Waits for pitstop promote, after any soak.
                           type: boolean
                         soak:
                           description: How long they must then stay ready, with no restart.

@@ -261,12 +261,12 @@ spec:
                       type: boolean
                     pullSecrets:
                       default: []
-                      description: Those of the target's pod.
+                      description: The pull secrets of the target's pod.
                       items:
                         type: string
                       type: array
                     qosClass:
-                      description: That of the target's pod.
+                      description: The QoS class of the target's pod.
                       enum:
                       - BestEffort
                       - Burstable
@@ -591,7 +591,7 @@ spec:
                     items:
                       properties:
                         approval:
-                          description: Then waits for pitstop promote.
+                          description: Waits for pitstop promote, after any soak.
                           type: boolean
                         soak:
                           description: How long they must then stay ready, with no restart.

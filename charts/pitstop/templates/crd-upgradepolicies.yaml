@@ -236,7 +236,7 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Or waits for this pod condition to turn True.
+                        description: Waits for this pod condition to turn True, in place of httpGet.
                         nullable: true
                         type: string
                       httpGet:
@@ -261,7 +261,7 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Or waits for this pod condition to turn True.
+                        description: Waits for this pod condition to turn True, in place of httpGet.
                         nullable: true
                         type: string
                       httpGet:
@@ -328,7 +328,7 @@ spec:
                 items:
                   properties:
                     approval:
-                      description: Then waits for pitstop promote.
+                      description: Waits for pitstop promote, after any soak.
                       type: boolean
                     soak:
                       description: How long they must then stay ready, with no restart.

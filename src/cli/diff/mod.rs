@@ -38,7 +38,7 @@ use crate::{
 pub(super) struct Arguments {
     /// A file or folder with Deployments, StatefulSets, DaemonSets or Pods, such as the output of helm template, or -
     old: PathBuf,
-    /// The same, after the change
+    /// The file or folder after the change, or -
     new: PathBuf,
     /// A file with the policies whose change rules and budgets apply, besides those in NEW
     #[arg(long, value_name = "FILE")]

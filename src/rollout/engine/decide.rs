@@ -47,9 +47,11 @@ pub fn decide<'s, 'a>(
 ) -> Decision<'s, 'a> {
     let is_running = mode == Mode::Running;
     let mut reservations = Reservations::new(&input.budget.disruption, input.clock);
-    let mut queue = Queue::default();
+    let (mut queue, mut without_room) = (Queue::default(), Vec::new());
     if is_running {
-        queue = Queue::new(input, source.room(), holds, &mut reservations);
+        let room = source.room();
+        without_room = grants::without_room(input, room.all);
+        queue = Queue::new(input, room, holds, &mut reservations);
     }
     let mut pulling = pre_pull(input, &source.pulls(), &mut queue);
     let aborted = if mode == Mode::Stopped { None } else { abort::cause(input, source, holds) };
@@ -73,8 +75,10 @@ pub fn decide<'s, 'a>(
         if member.in_turn() {
             reservations.renew(member.pod);
         }
-        let may_write = intent != Some(Intent::Start)
-            || (source.is_grant_stored(member) && reservations.secure(member));
+        let may_write = match intent {
+            Some(Intent::Start) => source.is_grant_stored(member) && reservations.secure(member),
+            _ => without_room.binary_search(&member.index).is_err(),
+        };
         let write = may_write.then(|| turn::advance(input, source, member, intent, mode)).flatten();
         let write =
             write.or_else(|| member.turn.copy().and_then(|_| input.hooks().rearm(member.pod)));

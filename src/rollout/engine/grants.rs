@@ -38,6 +38,19 @@ pub fn intents(input: &Input, queue: &Queue) -> Vec<Option<Intent>> {
     input.members.iter().map(intent).collect()
 }
 
+/// The indexes of the pods that may not stop yet, because others have gone down while their resize was landing.
+pub fn without_room(input: &Input, room: i64) -> Vec<usize> {
+    let (waiting, others): (Vec<_>, Vec<_>) =
+        input.kept().filter(|it| it.uses_budget()).partition(|it| it.awaits_restart());
+    let has_room = |(place, member): &(usize, &Member)| {
+        let down = others.iter().filter(|it| !it.is_on_lost_node).map(|it| &**it.pod);
+        let limit = input.domains().limit([&**member.pod].into_iter(), down, false);
+        room + (waiting.len() - place) as i64 > 0
+            && limit.obstacle(member.pod, true, true).is_none()
+    };
+    waiting.iter().copied().enumerate().filter(|it| !has_room(it)).map(|(_, it)| it.index).collect()
+}
+
 /// Takes back the new grants for a change in place beyond the `places` that a hold has left.
 pub fn limit(grants: &mut Vec<(&Member, Intent)>, places: i64) {
     let goes_in_place = |it: &Member, intent| intent != Intent::Finish && !it.is_replaced();

@@ -8,7 +8,7 @@ use crate::{
     change::{Cause, Change, Method},
     snapshot::Nodes,
     strategy::{Ranked, Vitals},
-    view::{Clock, Pod, health},
+    view::{Clock, Gate, Pod, health},
 };
 
 /// It has all that is asked of every pod in line, because in that order each look at a pod is a cache miss.
@@ -212,6 +212,13 @@ impl<'a> Member<'a> {
     /// The change of its current turn restarts a container.
     pub fn is_restarting(&self) -> bool {
         self.is_changed() && self.pod.record.as_ref().is_some_and(|it| it.disruptive)
+    }
+
+    /// Its change began with a resize, and it is still in service until the restart that follows.
+    pub fn awaits_restart(&self) -> bool {
+        let Pod { record, ready, gate, .. } = &**self.pod;
+        let restarts = record.as_ref().is_some_and(|it| !it.left.images.is_empty());
+        self.is_changing() && self.pod.is_in_flight() && restarts && *ready && *gate != Gate::Closed
     }
 
     pub fn uses_budget(&self) -> bool {

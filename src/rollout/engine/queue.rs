@@ -24,7 +24,7 @@ pub struct Queue<'s, 'a> {
     pub next: Vec<&'s Member<'a>>,
     /// Broken pods that go ahead of their place, because they use up the budget that the line is waiting for.
     pub overtaking: Vec<&'s Member<'a>>,
-    /// Both, in the order in which they are cleared.
+    /// `next` and `overtaking`, in the order in which they are cleared.
     chosen: Vec<&'s Member<'a>>,
     pub unselected: Vec<&'s Member<'a>>,
     pub not_upgradable: Vec<&'s Member<'a>>,
@@ -174,7 +174,9 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     /// A step says how many pods go, not which, so a broken one among the first `unheld` can take a place in it.
     fn overtake(&mut self, input: &Input, eligible: Vec<&'s Member<'a>>, unheld: usize) {
-        let is_coming_back = |it: &Member| it.in_turn() && !it.is_old() && !it.is_on_lost_node;
+        let is_coming_back = |it: &Member| {
+            it.in_turn() && !it.is_old() && !it.is_on_lost_node && !it.awaits_restart()
+        };
         let is_stalled = self.next.is_empty() && !input.kept().any(is_coming_back);
         let next = input.places_in(self.next.iter().copied());
         let behind = eligible.into_iter().filter(|it| next[it.index].is_none());

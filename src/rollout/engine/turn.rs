@@ -127,7 +127,7 @@ impl PodTurn<'_> {
         self.next_write(steps::to_finish(self.input, self.record))
     }
 
-    /// That of the first step which is not done.
+    /// The write of the first step which is not done.
     fn next_write(self, steps: Vec<TurnStep>) -> Option<PodWrite> {
         steps.into_iter().try_for_each(|step| self.take(step)).break_value().flatten()
     }

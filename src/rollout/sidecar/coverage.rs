@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::SignedDuration;
 
-use super::{definition::Definitions, trial::Candidate};
+use super::trial::Candidate;
 use crate::{
     api::{SidecarContainer, Withheld, clipped},
     change::claims,
+    inject::Definitions,
     rollout::engine::{
         Place,
         failure::{self, Failure, Since},
@@ -124,6 +125,8 @@ fn health<'a>(
     let has_them = |pod: &&Arc<Pod>| {
         pod.is_live()
             && pod.injected.is_some()
+            // Until its turn ends, the status may be that of the version before.
+            && pod.open_turn().is_none()
             && !injected(pod, completed).is_empty()
             && !completed.iter().any(|it| claims::lacks_anything(pod, it))
             && definitions.first_difference(pod, completed.iter()).is_none()

@@ -4,16 +4,12 @@
 //! workload's ledger, for the budget that it shares with every other rollout. From there the turn goes as any other.
 
 mod coverage;
-mod definition;
-mod inject;
 mod new_pod;
 mod plan;
 mod planner;
-mod sharing;
 mod source;
 mod trial;
 
-pub use inject::{Host, inject};
-pub use new_pod::for_new_pod;
+pub use new_pod::{for_new_pod, inject};
 pub use plan::{FleetPlan, plan};
 pub use trial::{Trial, TrialPod};

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::definition::Definitions;
 use crate::{
     api::{SidecarContainer, SidecarTurn},
     change::{
         Cause, Direction, Goal, Method,
         claims::{self, Claims},
     },
+    inject::Definitions,
     rollout::{
         engine::{
             self, Budget, Counts, Eligibility, Input, Member, Obstacle, ObstacleKind, Presence,

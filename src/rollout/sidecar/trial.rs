@@ -3,9 +3,9 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::inject::{Host, is_restricted};
 use crate::{
     api::{SidecarContainer, marks},
+    inject::{Host, is_restricted},
     rollout::engine::Wait,
     snapshot::{Covered, Fleet, Resource, TrialOutcome},
     template::{fingerprint, items},

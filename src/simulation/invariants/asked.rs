@@ -26,6 +26,9 @@ impl Subject {
         let label = |key| pod.meta.label(key).unwrap_or_default();
         match (self, &pod.record) {
             (Self::Fleet, _) => image("proxy").into(),
+            (_, Some(record)) if pod.is_in_flight() && !record.left.images.is_empty() => {
+                record.to.to_string()
+            }
             _ if !label(ENV).is_empty() => [&image("app"), label("version"), label(ENV)].concat(),
             // A script's templates are of any shape, so only the pod's marks can tell.
             (_, Some(record)) if pod.is_in_flight() => record.to.to_string(),

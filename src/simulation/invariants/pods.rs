@@ -244,10 +244,11 @@ impl World {
             let generation = context.workload.meta.generation;
             let release = self.books.releases.partition_point(|it| *it <= generation) as i64;
             let change = upgrade.as_ref().map_or(release, |upgrade| upgrade.meta.generation);
-            let earlier = self
-                .books
-                .patched_for
-                .insert((before.meta.uid.clone(), index, upgrade.is_some()), change);
+            let is_for_earlier = upgrade.is_none()
+                && Subject::Workload.version_of(after) != name_of(context.target_template());
+            let key = (before.meta.uid.clone(), index, upgrade.is_some());
+            let earlier =
+                if is_for_earlier { None } else { self.books.patched_for.insert(key, change) };
             let drains = match upgrade {
                 Some(upgrade) => upgrade.spec.drain.wait().is_some(),
                 None => context.policy.as_ref().is_some_and(|it| it.spec.drain.wait().is_some()),

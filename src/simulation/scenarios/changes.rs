@@ -11,7 +11,7 @@ use crate::{
     simulation::script::{
         Conduct, PodState, Script,
         Subject::{self, Deployment, StatefulSet},
-        and, app_with, meshed,
+        and, app_with, meshed, one_down,
     },
     template::Resources,
 };
@@ -19,6 +19,7 @@ use crate::{
 for_every_kind![
     a_resize_restarts_nothing_where_that_is_written,
     a_new_limit_restarts_its_container_once_it_has_landed,
+    a_pod_that_goes_down_during_a_resize_keeps_the_restart_waiting,
     an_env_change_keeps_the_order_and_stops_at_the_partition,
     an_env_change_and_a_restart_roll_natively,
     an_undo_that_fails_in_place_replaces_the_pod,
@@ -275,4 +276,20 @@ fn a_crashing_replacement_stops_within_surge_and_budget() {
     let history = script.history();
     let hurt = history.order_of(|pod| pod.tag() == "crash").len();
     assert_eq!((hurt, history.stand_ins(), history.fewest_serving()), (1, 1, 3));
+}
+
+/// The resize restarts nothing, so it lands while the pod still serves.
+fn a_pod_that_goes_down_during_a_resize_keeps_the_restart_waiting(subject: Subject) {
+    let spec = app_with(resources("16Mi", "500m", "64Mi"));
+    let mut script = Script::start_with(subject, spec, one_down(json!({})));
+    script.edit_app(and(resources("16Mi", "500m", "32Mi"), json!({"image": "v2"})));
+    script.until("a change to begin", |it| it.pods().iter().any(|pod| pod.is_in_flight()));
+    let other = script.pods().into_iter().find(|pod| !pod.is_in_flight()).unwrap();
+    let node = other.node.clone().unwrap();
+    script.kill_node(&node);
+    script.wait("1m");
+    assert_eq!(script.history().most_down(), 1);
+
+    script.revive_node(&node);
+    script.finishes_in_place_on("v2", 1);
 }

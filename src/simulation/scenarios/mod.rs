@@ -7,7 +7,7 @@ macro_rules! for_every_kind {
     };
 }
 
-/// The same, and for a SidecarUpgrade.
+/// Makes a test of each function for every kind of workload, and for a SidecarUpgrade.
 macro_rules! for_every_subject {
     ($($name:ident),* $(,)?) => {
         $(for_subjects!($name => deployment: Deployment, stateful_set: StatefulSet, daemon_set: DaemonSet, sidecar: Sidecar);)*

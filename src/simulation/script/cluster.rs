@@ -107,7 +107,7 @@ impl Script {
         self.world.staging.refuses = Some(rule);
     }
 
-    /// The same, for another reason than a rule.
+    /// Has Pitstop's writes to pods refused for another reason than a rule.
     pub fn refuse_as(&mut self, kind: RefusalKind, rule: AdmissionRule) {
         self.world.staging.refusal_kind = Some(kind);
         self.refuse(rule);

@@ -132,7 +132,7 @@ impl Script {
         self.world.staging.is_api_slow = false;
     }
 
-    /// The same, and Pitstop has no time for a new plan either. It still answers.
+    /// While `steps` run, every live read takes too long and Pitstop has no time for a new plan. It still answers.
     pub fn starved(&mut self, steps: impl FnOnce(&mut Self)) {
         self.world.staging.is_starved = true;
         self.with_a_slow_api_server(|it| it.without(Actor::Driver, steps));

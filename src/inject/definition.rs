@@ -26,7 +26,7 @@ pub(super) fn manifest(container: &SidecarContainer) -> Value {
 }
 
 /// By field. The pod itself shows its image, resources and values, but not which of them were asked for.
-pub(super) fn digests(container: &SidecarContainer) -> BTreeMap<String, String> {
+pub fn digests(container: &SidecarContainer) -> BTreeMap<String, String> {
     let mut fields = json!(container.inject).as_object().cloned().unwrap_or_default();
     // It says nothing of how the container runs.
     fields.remove("position");
@@ -37,7 +37,7 @@ pub(super) fn digests(container: &SidecarContainer) -> BTreeMap<String, String> 
 }
 
 /// The digests of each injected container of one version.
-pub(super) struct Definitions<'a>(BTreeMap<&'a str, BTreeMap<String, String>>);
+pub struct Definitions<'a>(BTreeMap<&'a str, BTreeMap<String, String>>);
 
 impl<'a> Definitions<'a> {
     pub fn of(version: &'a [SidecarContainer]) -> Self {

@@ -32,7 +32,6 @@ pub struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    /// `template` is that of the pod's workload, and `injected` has the containers that Pitstop has added before.
     pub fn new(
         spec: &'a Value,
         template: Option<&Template>,

@@ -1,104 +1,32 @@
 //! Adds containers to the spec of a pod that is being created, or says why they do not fit it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    definition::{self, manifest},
-    sharing::Shared,
-};
+use super::{definition::manifest, sharing::Shared};
 use crate::{
-    api::{Inject, Position, SidecarContainer, Withheld, marks},
-    rollout::write::{Addition, PodEdit, SettingEdit},
+    api::{Inject, Position, SidecarContainer},
     template::{Template, items},
-    view::{Injected, Pod, Sidecar},
+    view::Injected,
 };
 
 /// The cluster autoscaler keeps a node whose pod has an `emptyDir` that this does not list.
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-/// Gives the pod the last completed containers that it lacks. `upgrades` cover its namespace, oldest first.
-/// Its whole JSON and its workload's template are asked for only if it lacks any.
-pub fn inject(
-    upgrades: &[Arc<Sidecar>],
-    pod: &Pod,
-    json: impl FnOnce() -> Value,
-    template: impl FnOnce() -> Option<Template>,
-    edit: &mut PodEdit,
-) {
-    let lacked = |upgrade: &Arc<Sidecar>| {
-        let completed = upgrade.status.completed.as_deref().unwrap_or_default();
-        let mut due = upgrade.injected(completed, upgrades, &pod.meta.labels, pod.always_restarts);
-        due.retain(|it| pod.long_running_container(&it.name).is_none());
-        (!due.is_empty()).then(|| {
-            (
-                upgrade.status.withheld.get(&pod.meta.namespace).cloned(),
-                Vec::from_iter(due.into_iter().cloned()),
-            )
-        })
-    };
-    let due = Vec::from_iter(upgrades.iter().filter_map(lacked));
-    if due.is_empty() {
-        return;
-    }
-    let (mut json, mut notes) = (json(), pod.injections());
-    if !json["spec"].is_object() {
-        return;
-    }
-    set_variables(&mut json["spec"], edit);
-    let mut host =
-        Host::of_pod(&json["spec"], Shared::new(&json["spec"], template().as_ref(), &notes));
-    for (withheld, containers) in due {
-        let refusal = withheld.filter(|it| !(it.unless_restricted && is_restricted(&json["spec"])));
-        let outcome = match refusal {
-            Some(Withheld { message, .. }) => Err(message),
-            None => host.take(&Vec::from_iter(&containers)),
-        };
-        for container in &containers {
-            let note = outcome
-                .clone()
-                .map_or_else(Injected::Not, |()| Injected::With(definition::digests(container)));
-            notes.insert(container.name.clone(), note);
-            if outcome.is_ok()
-                && let Some(image) = &container.image
-            {
-                let own = || pod.record.as_deref().cloned().unwrap_or_default();
-                edit.record
-                    .get_or_insert_with(own)
-                    .unlike
-                    .sidecars
-                    .insert(container.name.clone(), image.clone());
-            }
-        }
-    }
-    for (key, value) in host.annotations(&json["metadata"]["annotations"]) {
-        edit.annotations.entry(key).or_insert(Some(value));
-    }
-    if notes != pod.injections() {
-        edit.annotations.insert(marks::INJECTED.into(), Some(json!(notes).to_string()));
-    }
-    edit.additions = host.additions;
-}
-
-/// A pod that is put back to an earlier version is to have that version's values copied.
-fn set_variables(spec: &mut Value, edit: &PodEdit) {
-    let mut edits = edit.last_settings();
-    for own in spec["containers"].as_array_mut().into_iter().flatten() {
-        let Some(edits) = own["name"].as_str().and_then(|name| edits.remove(name)) else {
-            continue;
-        };
-        let variables = edits.into_iter().filter_map(|it| match it {
-            SettingEdit::Env { variable, .. } => Some(variable),
-            _ => None,
-        });
-        own["env"] = items(&own["env"]).chain(variables).cloned().collect();
-    }
+/// A new entry in one of the lists of a pod's spec.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Addition {
+    pub list: &'static str,
+    pub position: Position,
+    /// The list does not exist yet.
+    pub starts_list: bool,
+    pub entry: Value,
 }
 
 /// Its containers inherit what the `restricted` level asks of the pod or of each of them.
-pub(super) fn is_restricted(spec: &Value) -> bool {
+pub fn is_restricted(spec: &Value) -> bool {
     let context = &spec["securityContext"];
     context["runAsNonRoot"] == true && context["seccompProfile"].is_object()
 }
@@ -117,15 +45,20 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     /// For the spec of a template.
     pub fn new(own: &'a Value) -> Self {
-        Self::of_pod(own, Shared::new(own, None, &BTreeMap::new()))
+        Self::of_pod(own, None, &BTreeMap::new())
     }
 
-    fn of_pod(own: &'a Value, shared: Shared<'a>) -> Self {
+    /// `template` is that of the pod's workload, and `injected` has the containers that Pitstop has added before.
+    pub fn of_pod(
+        own: &'a Value,
+        template: Option<&Template>,
+        injected: &BTreeMap<String, Injected>,
+    ) -> Self {
         Self {
             own,
             spec: if own.is_object() { own.clone() } else { json!({}) },
             additions: Vec::new(),
-            shared,
+            shared: Shared::new(own, template, injected),
             annotations: BTreeMap::new(),
         }
     }
@@ -258,7 +191,7 @@ impl<'a> Host<'a> {
     }
 }
 
-/// But for what the API server fills in, and for being optional.
+/// Ignores what the API server fills in, and whether a source is optional.
 fn is_same_volume(own: &Value, wanted: &Value) -> bool {
     let plain = |volume: &Value| {
         let mut volume = volume.clone();
