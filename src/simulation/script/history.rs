@@ -96,7 +96,7 @@ impl PodState {
 pub struct History {
     /// The workload's own live pods by name, after each write to one.
     moments: Vec<Vec<PodState>>,
-    /// The same, with the stand-ins.
+    /// The live pods with the stand-ins, after each write to one.
     all: Vec<Vec<PodState>>,
 }
 

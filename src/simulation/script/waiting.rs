@@ -263,7 +263,7 @@ impl Script {
         self.says(phase, "")
     }
 
-    /// The same of the SidecarUpgrade, whatever the subject is.
+    /// Waits for that status of the SidecarUpgrade, whatever the subject is.
     #[track_caller]
     pub fn sidecar_says(&mut self, phase: Phase, text: &str) -> Progress {
         self.until(&format!("the SidecarUpgrade to be {phase:?} with {text:?}"), |script| {
@@ -320,7 +320,7 @@ impl Script {
         self.pods()
     }
 
-    /// The same, and that no pod came or went and at most `budget` were down at once.
+    /// Waits for the end, and asserts that no pod came or went and at most `budget` were down at once.
     #[track_caller]
     pub fn finishes_in_place_on(&mut self, tag: &str, budget: usize) -> History {
         self.finishes_on(tag);

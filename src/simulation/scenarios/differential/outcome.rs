@@ -60,7 +60,7 @@ pub struct Course {
     pub fewest_serving: usize,
     /// The most pods that were on a bad release at once.
     pub hurt: usize,
-    /// The pods that have had a bad release, without those that were down when it came.
+    /// The most pods on a bad release at once, without those that were down when it came.
     pub newly_hurt: usize,
     pub started: BTreeSet<Started>,
     /// By anyone, of any object.
