@@ -33,10 +33,7 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
     }
 
     let (mut edit, upgrades) = (PodEdit::default(), view.snapshot.sidecars(&pod.meta.namespace));
-    let template = || {
-        let workload = view.snapshot.workload(&view.snapshot.controlling_workload(&pod.meta)?)?;
-        Some(workload.template.clone())
-    };
+    let template = || own_template(pod, view);
     if !pod.always_restarts {
         sidecar::inject(&upgrades, pod, || request.manifest(), template, &mut edit);
         return Ok(Verdict::edit(edit));
@@ -79,6 +76,7 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
     let pod = whole.as_ref().map_or(pod, |(_, pod)| pod);
     let manifest = || whole.as_ref().map_or_else(|| request.manifest(), |(it, _)| it.clone());
     sidecar::for_new_pod(&upgrades, pod, &mut edit);
+    let template = || template().filter(|_| whole.is_none());
     sidecar::inject(&upgrades, pod, manifest, template, &mut edit);
     let preparing = case.as_ref().filter(|it| it.context.rules().iter().any(ChangeRule::prepares));
     let is_gated = pod.meta.labels.contains_key(marks::GATED);
@@ -100,6 +98,14 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
     let Some((manifest, pod)) = whole else { return Ok(Verdict::edit(edit)) };
     let patch = Patch::Restored { manifest, pod: pod.into(), edit: edit.into() };
     Ok(Verdict { patch: Some(patch), ..Verdict::allow() })
+}
+
+/// The template that the pod is made from. Its revision may be too new for the cache.
+fn own_template(pod: &Pod, view: &View) -> Option<Template> {
+    let context = view.snapshot.context(&view.snapshot.controlling_workload(&pod.meta)?)?;
+    let fits = |it: &Template| it.containers().all(|it| pod.container(it.name).is_some());
+    let of_revision = context.known_as(pod).and_then(|id| context.template(id));
+    of_revision.or_else(|| Some(context.workload.template.clone()).filter(fits))
 }
 
 fn restore(request: &Request, given: &Template, source: &Template) -> Option<(Value, Pod)> {

@@ -45,6 +45,10 @@ impl Created {
         }
     }
 
+    pub fn template(&self) -> &Template {
+        &self.pod
+    }
+
     pub fn pull_secrets(&self) -> Vec<String> {
         let secrets = entries(&self.pod.json()["spec"]["imagePullSecrets"]).iter();
         secrets.filter_map(|it| it["name"].as_str()).map(Into::into).collect()

@@ -7,7 +7,6 @@ use serde_json::json;
 use crate::{
     api::{Rights, SeenConfigMap},
     cluster::ErrorKind,
-    template::Template,
     view::{ConfigMapUse, is_object_name},
 };
 
@@ -17,11 +16,10 @@ const MOST_READS: usize = 100;
 pub(super) async fn read(
     client: &Client,
     namespace: &str,
-    template: &Template,
+    uses: &[ConfigMapUse],
     rights: Rights,
 ) -> kube::Result<Vec<SeenConfigMap>> {
     let (api, mut seen) = (Api::<ConfigMap>::namespaced(client.clone(), namespace), Vec::new());
-    let uses = ConfigMapUse::all_in(template);
     for (index, used) in uses.iter().enumerate() {
         if index == MOST_READS {
             // One entry stands for the rest, so that the ledger stays small.

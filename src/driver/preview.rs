@@ -17,7 +17,7 @@ use crate::{
     rollout::{PodEdit, engine::record},
     snapshot::Resource,
     template::Template,
-    view::{Pod, Record, Revision},
+    view::{ConfigMapUse, Pod, Record, Revision},
 };
 
 /// One is enough to decide, and the ledger should stay small.
@@ -32,13 +32,12 @@ pub(super) async fn preview(
     change: &Change,
     rights: Rights,
 ) -> kube::Result<Preview> {
-    let config_maps =
-        config_maps::read(client, &like.meta.namespace, &target.template, rights).await?;
-    let mut preview = Preview { target: target.id.clone(), config_maps, ..Preview::default() };
+    let mut preview = Preview { target: target.id.clone(), ..Preview::default() };
+    let mut uses = ConfigMapUse::all_in(&target.template);
     match Controller::of(client, like).await {
         Ok(controller) => {
             let runs = DryRuns { client, controller, like, old, target: &target.template, change };
-            runs.fill_in(&mut preview).await?;
+            runs.fill_in(&mut preview, &mut uses).await?;
         }
         Err(kube::Error::Api(status)) if !status.is_not_found() => {
             (preview.old, preview.new) = (Creation::Unavailable, Creation::Unavailable);
@@ -46,7 +45,8 @@ pub(super) async fn preview(
         }
         Err(error) => return Err(error),
     }
-    Ok(Preview { at: Timestamp::now(), ..preview })
+    let config_maps = config_maps::read(client, &like.meta.namespace, &uses, rights).await?;
+    Ok(Preview { at: Timestamp::now(), config_maps, ..preview })
 }
 
 struct DryRuns<'a> {
@@ -60,7 +60,11 @@ struct DryRuns<'a> {
 
 impl DryRuns<'_> {
     /// One after the other, so that a time which an injector writes cannot differ for the target alone.
-    async fn fill_in(&self, preview: &mut Preview) -> kube::Result<()> {
+    async fn fill_in(
+        &self,
+        preview: &mut Preview,
+        uses: &mut Vec<ConfigMapUse>,
+    ) -> kube::Result<()> {
         let old = self.controller.create(self.old).await?;
         let new = self.controller.create(self.target).await?;
         preview.old = old.as_ref().map_or_else(|it| it.creation, |_| Creation::Accepted);
@@ -75,6 +79,7 @@ impl DryRuns<'_> {
                 return Ok(());
             }
         };
+        *uses = ConfigMapUse::with_injected(self.target, new.template());
         (preview.pull_secrets, preview.qos_class) = (new.pull_secrets(), new.qos_class);
         let compared = match self.past_quota(old, self.old).await? {
             Ok(old) => self.differences(&old, new).await?,

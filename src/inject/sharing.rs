@@ -12,6 +12,8 @@ use crate::{
 
 /// Each is looked for in all of the pod's containers.
 const MOST_COPIED: usize = 200;
+/// A token may come in a plain Secret, which only its path gives away.
+const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// The containers of common injectors, for a pod whose template is not known.
 const OTHER_INJECTORS: [&str; 7] = [
     "istio-proxy",
@@ -78,8 +80,10 @@ impl<'a> Shared<'a> {
         let mut paths = BTreeSet::from_iter(inject.volume_mounts.iter().map(|it| &*it.mount_path));
         for (app, variables) in apps.iter().filter(|_| inject.share_volume_mounts) {
             for mount in items(&app["volumeMounts"]) {
+                let path = mount["mountPath"].as_str().unwrap_or_default();
                 if mount["name"].as_str().is_none_or(|it| self.private.contains(it))
-                    || !paths.insert(mount["mountPath"].as_str().unwrap_or_default())
+                    || path.starts_with(TOKEN_PATH)
+                    || !paths.insert(path)
                 {
                     continue;
                 }

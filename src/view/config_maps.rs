@@ -54,6 +54,21 @@ impl ConfigMapUse {
         uses.into_values().collect()
     }
 
+    /// The template's ConfigMaps, and those that an injected container of its `pod` reads only at its start.
+    pub fn with_injected(template: &Template, pod: &Template) -> Vec<Self> {
+        let mut uses =
+            BTreeMap::from_iter(Self::all_in(template).into_iter().map(|it| (it.name.clone(), it)));
+        for mut used in Self::all_in(pod) {
+            used.read_once_by.retain(|name| template.container(name).is_none());
+            if let Some(own) = uses.get_mut(&used.name) {
+                own.read_once_by.append(&mut used.read_once_by);
+            } else if !used.read_once_by.is_empty() {
+                uses.insert(used.name.clone(), used);
+            }
+        }
+        uses.into_values().collect()
+    }
+
     /// `object` is the ConfigMap, if it exists.
     pub fn seen(&self, object: Option<&Value>) -> SeenConfigMap {
         let Some(object) = object else {

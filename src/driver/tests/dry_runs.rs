@@ -64,6 +64,19 @@ async fn a_preview_names_what_an_injector_derives_and_not_what_it_draws() {
 }
 
 #[tokio::test]
+async fn a_preview_has_the_config_maps_that_an_injected_container_reads_at_its_start() {
+    let preview = preview_under(|mut pod| {
+        let mounts = json!([{"name": "root", "mountPath": "/root"}]);
+        let agent = json!({"name": "agent", "envFrom": [{"configMapRef": {"name": "agent"}}], "volumeMounts": mounts});
+        pod["spec"]["containers"].as_array_mut().unwrap().push(agent);
+        pod["spec"]["volumes"] = json!([{"name": "root", "configMap": {"name": "root"}}]);
+        Ok(pod)
+    });
+    let seen = preview.await.config_maps.into_iter().map(|it| (it.name, it.read_once_by));
+    assert_eq!(Vec::from_iter(seen), [("agent".into(), ["agent".into()].into())]);
+}
+
+#[tokio::test]
 async fn a_preview_is_made_whatever_the_api_server_answers() {
     use Creation::{Accepted, Refused, Unavailable, Unknown};
     let cases: [(Admission, _, _); 5] = [
@@ -160,7 +173,14 @@ async fn the_config_maps_that_a_pod_needs_are_read_only_with_the_right() {
     ]);
     let template = Template::new(json!({"spec": {"containers": [app], "volumes": volumes}}));
     let read = async |rights| {
-        config_maps::read(&cluster.client(), NAMESPACE, &template, rights).await.unwrap()
+        config_maps::read(
+            &cluster.client(),
+            NAMESPACE,
+            &crate::view::ConfigMapUse::all_in(&template),
+            rights,
+        )
+        .await
+        .unwrap()
     };
 
     let seen = read(Rights::ALL).await;

@@ -50,7 +50,7 @@ pub fn decide<'s, 'a>(
     let (mut queue, mut without_room) = (Queue::default(), Vec::new());
     if is_running {
         let room = source.room();
-        without_room = grants::without_room(input, room.all);
+        without_room = grants::without_room(input, room.all - room.awaited as i64);
         queue = Queue::new(input, room, holds, &mut reservations);
     }
     let mut pulling = pre_pull(input, &source.pulls(), &mut queue);

@@ -86,6 +86,8 @@ pub enum Wait {
 pub struct Room {
     /// Running out of this stops the line.
     pub all: i64,
+    /// How much of `all` rests on stand-ins that are not available yet.
+    pub awaited: usize,
     /// Running out of one of these passes that group's pods over.
     pub groups: Vec<i64>,
     /// How many pods may have a version that has yet to serve.

@@ -39,7 +39,7 @@ impl Source for FleetPlanner<'_> {
             groups[member.group] = groups[member.group].min(0);
         }
         let at_risk = self.input.budget.max_unavailable;
-        Room { all: at_risk as i64 - self.unavailable() as i64, groups, at_risk }
+        Room { all: at_risk as i64 - self.unavailable() as i64, awaited: 0, groups, at_risk }
     }
 
     /// A node has to prove each image before new pods get it.

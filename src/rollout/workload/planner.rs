@@ -132,6 +132,11 @@ impl<'a> WorkloadPlanner<'a> {
         self.input.members.iter().filter(move |member| self.detail(member).duty == Some(duty))
     }
 
+    /// How many stand-ins are available.
+    pub fn covering(&self) -> usize {
+        self.stand_ins(Duty::Covering).filter(|it| !it.uses_budget()).count()
+    }
+
     /// Every pod of its own is still on the last completed revision.
     pub fn are_untouched(&self) -> bool {
         self.details.iter().all(|it| it.revision == self.completed || it.duty.is_some())

@@ -103,7 +103,8 @@ impl Source for WorkloadPlanner<'_> {
         };
         let down = input.kept().filter(|it| it.uses_budget()).count();
         let all = allowed as i64 - (down + input.counts.missing.max(self.vacated.len())) as i64;
-        Room { all, groups: vec![all], at_risk: self.most_at_risk() }
+        let awaited = self.surge.saturating_sub(self.covering());
+        Room { all, awaited, groups: vec![all], at_risk: self.most_at_risk() }
     }
 
     fn new_pods(

@@ -136,8 +136,7 @@ pub fn first_uncovered(planner: &WorkloadPlanner, chosen: &[&Member]) -> Option<
     if planner.surge == 0 {
         return None;
     }
-    let covering = planner.stand_ins(Duty::Covering).filter(|it| !it.uses_budget()).count();
-    let allowed = planner.budget + covering;
+    let allowed = planner.budget + planner.covering();
     // Those that hold a turn pay for it below.
     let in_turn = chosen.iter().filter(|it| it.is_serving() && it.in_turn()).count();
     let up = input.kept().filter(|it| !it.uses_budget()).count() + in_turn;

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use jiff::SignedDuration;
+
 use super::{
     Check,
     asked::{Asked, Stored, Subject},
@@ -10,7 +12,11 @@ use super::{
 };
 use crate::{
     api::DrivenBy,
-    simulation::{replica::Planned, user::INJECTED, world::World},
+    simulation::{
+        replica::Planned,
+        user::{CRASHING, INJECTED},
+        world::World,
+    },
     view::{Kind, Pod, Revision, Version},
 };
 
@@ -173,12 +179,31 @@ impl World {
         progress.gains.insert(before.meta.uid.clone(), gain);
     }
 
+    /// A new pod stays as its controller made it if it differs in what cannot be patched, or its old version cannot be created.
+    pub(super) fn keeps_its_template(&self, pod: &Pod) -> bool {
+        let (context, version) =
+            (self.stored.context(&self.key).unwrap(), Subject::Workload.version_of(pod));
+        let Some(slot) = context.slot(pod) else { return self.books.fills_with_target };
+        let old = context
+            .stored()
+            .and_then(|it| it.versions.slots.get(&slot).or(it.versions.completed.as_ref()));
+        self.books.fills_with_target
+            || old.is_none_or(|old| {
+                self.needs_new_pod(old, &version) || self.needs_new_pod(&version, old)
+            })
+    }
+
     pub(super) fn check_new_pod_against_holds(&mut self, pod: &Pod) {
         if self.upgrade().is_some() {
             let image = Subject::Fleet.version_of(pod);
             let is_completed =
                 self.lately(self.lag).any(|it| it.proxy.as_deref().unwrap_or(INJECTED) == image);
-            self.require(Check::ProxyOfNewPod, is_completed, || {
+            // A namespace goes without a completed container that crashes.
+            let is_withheld = image.is_empty()
+                && self
+                    .lately(SignedDuration::from_mins(10))
+                    .any(|it| it.proxy.as_deref() == Some(CRASHING));
+            self.require(Check::ProxyOfNewPod, is_completed || is_withheld, || {
                 format!(
                     "{} starts on the proxy {image}, which is not the completed one",
                     pod.meta.name
@@ -203,12 +228,7 @@ impl World {
         let count = count.saturating_sub(self.most_stand_ins());
         let context = self.stored.context(&self.key).unwrap();
         let slot = context.slot(pod);
-        // A pod that differs in what cannot be patched stays as its controller made it.
-        let fallback = context.stored().and_then(|it| {
-            it.versions.slots.get(slot.as_ref()?).or(it.versions.completed.as_ref())
-        });
-        let is_unpatchable = self.books.fills_with_target
-            || slot.is_some() && fallback.is_none_or(|it| self.needs_new_pod(it, &version));
+        let is_unpatchable = self.keeps_its_template(pod);
         // Kubernetes had given the version to every pod before a hold could keep one back.
         let is_too_late = peers.len() == self.live_pods().len()
             && context.stored().is_some_and(|it| {

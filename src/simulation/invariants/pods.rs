@@ -9,7 +9,7 @@ use super::{
     asked::{Stored, Subject},
 };
 use crate::{
-    api::Phase,
+    api::{Phase, marks},
     change::Method,
     rollout::{Plan, Write},
     simulation::{
@@ -77,7 +77,10 @@ impl World {
         let is_given_up = |Stored { asked, .. }: &Stored| {
             let is_recreated =
                 asked.workload.strategy == OwnStrategy::Recreate && pod.record.is_some();
-            asked.policy.is_none() && (pod.is_in_flight() || is_recreated)
+            asked.policy.is_none()
+                && (pod.is_in_flight()
+                    || is_recreated
+                    || pod.meta.label(marks::REVISION_HASH) == Some(marks::NO_REVISION))
         };
         self.was_replaced_lately(&version)
             || self.lately(self.aftermath()).any(|it| is_overlooked(it) || is_given_up(it))

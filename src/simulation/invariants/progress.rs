@@ -96,6 +96,11 @@ impl World {
             target = name_of(&self.workload().template);
             self.note_target(subject, &target);
         }
+        // So can one that is retried, while the stored target is still the way back.
+        if subject == Subject::Workload && stage.aborted.is_none() && self.books.has_aborts {
+            target = Some(stage.target.clone()).filter(|it| !it.is_empty()).unwrap_or(target);
+            self.note_target(subject, &target);
+        }
         for (revision, promotion) in &steering.promoted {
             let is_new = earlier.promoted.get(revision) != Some(promotion);
             if !is_new || release_of(revision) != release_of(&stage.name) {

@@ -61,7 +61,7 @@ impl World {
                     .all(|key| pod.meta.labels.get(*key).map(|it| &**it) == template.label(key))
                 && rollout.context.known_as(pod) == Some(&id)
                 && self.upgrade().is_none_or(|it| {
-                    pod.container("proxy").is_some_and(|own| {
+                    pod.container("proxy").is_none_or(|own| {
                         own.has_image(it.spec.containers[0].image.as_ref().unwrap())
                     })
                 })

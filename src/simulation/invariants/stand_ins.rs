@@ -98,8 +98,8 @@ impl World {
         let live = planned.seen.pods.iter().filter(|pod| pod.is_live()).count();
         let replaces =
             live < context.workload.replicas || planned.seen.pods.iter().any(is_replaced);
-        // The phase of an abort is Blocked, so a script's plan does not say that it replaces pods.
-        let replaces = replaces || (self.staging.is_scripted && context.aborted().is_some());
+        // A plan orders the surge for a pod before it says that it replaces that one.
+        let replaces = replaces || self.staging.is_scripted;
         let most = most.max(if replaces { context.workload.max_surge() } else { 0 });
         if ordered(after) > context.stored().map_or(0, ordered) {
             self.require(Check::StandIn, ordered(after) <= most, || {
@@ -113,7 +113,7 @@ impl World {
             Some(left) => self.books.may_delete = left,
             None => self.books.may_create += 1,
         }
-        if pod.gate != Gate::Closed {
+        if pod.gate != Gate::Closed && pod.trouble().is_none() {
             self.check_cover(planned, pod);
         }
     }

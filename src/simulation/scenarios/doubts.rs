@@ -17,7 +17,7 @@ use crate::{
         ConfigKind::ConfigMap,
         PodState, Script,
         Subject::{self, Deployment, StatefulSet},
-        and, app_with,
+        and, app_with, one_down,
     },
 };
 
@@ -330,6 +330,21 @@ fn an_edit_with_no_checksum_reaches_a_container_that_would_not_restart(subject: 
     for pod in script.rolled_out() {
         assert_eq!(script.started_with(&pod, "app").config["web"], "newest");
     }
+}
+
+#[test]
+fn a_pod_that_is_replaced_for_such_an_edit_does_not_come_back_on_the_old_image() {
+    let mut script = Script::empty(Deployment);
+    script.config_map("web", "old");
+    let reader =
+        |name| json!({"name": name, "image": "v1", "envFrom": [{"configMapRef": {"name": "web"}}]});
+    script.deploy(json!({"replicas": 2, "template": {"spec": {"containers": [reader("app"), reader("side")]}}}));
+    script.govern(one_down(json!({})));
+    script.config_map("web", "new");
+    script.set_image("v2");
+    script.finishes_on("v2");
+    let mut starts = script.world.staging.starts.iter().filter(|it| it.container == "app");
+    assert!(starts.all(|it| (it.image == "v2") == (it.config["web"] == "new")));
 }
 
 #[test]

@@ -468,14 +468,17 @@ fn shared_mounts_have_no_token_and_nothing_of_another_injectors() {
         Resource::Workloads(Kind::StatefulSet),
         json!({"metadata": {"name": "web", "namespace": "shop", "uid": "1"}, "spec": spec}),
     );
-    let owner = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true}]);
+    let owners = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true}]);
     let token = json!({"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}});
     for (other, owner, also) in
-        [("linkerd-proxy", Value::Null, "secrets"), ("any-agent", owner, "data")]
+        [("linkerd-proxy", Value::Null, "secrets"), ("any-agent", owners.clone(), "data")]
     {
         let containers = [
             container(other, &["identity", "secrets", also]),
-            container("app", &["data", "token", "secrets"]),
+            container(
+                "app",
+                &["data", "token", "secrets", "/var/run/secrets/kubernetes.io/serviceaccount"],
+            ),
         ];
         let pod = cluster.create(json!({"metadata": {"ownerReferences": owner}, "spec": {"containers": containers, "volumes": [token]}}));
         assert_eq!(
@@ -484,6 +487,11 @@ fn shared_mounts_have_no_token_and_nothing_of_another_injectors() {
             "{other}"
         );
     }
+
+    // The workload's template has since renamed that container.
+    let earlier = json!({"metadata": {"ownerReferences": owners}, "spec": {"containers": [container("server", &["data"])]}});
+    let mounts = &cluster.create(earlier)["spec"]["containers"][1]["volumeMounts"];
+    assert_eq!(*mounts, json!([{"name": "data", "mountPath": "data"}]));
 }
 
 #[test]

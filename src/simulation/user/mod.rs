@@ -105,7 +105,7 @@ impl World {
                     false
                 }
                 // The invariants take every pod for prepared.
-                Act::DeletePolicy => feature != Feature::Value,
+                Act::DeletePolicy | Act::Recreate if feature == Feature::Value => false,
                 Act::TightenOrRelaxBudget => has_budget,
                 // To a SidecarUpgrade, orphans share no budget.
                 Act::Recreate => !self.books.has_proxy && feature != Feature::WorkloadOrder,
