@@ -60,9 +60,14 @@ impl<'a> Sets<'a> {
         })
     }
 
-    /// A pod's place passes to the target through its grant, which must last until the sets have their sizes.
+    /// A pod's place passes to the target through its grant, which must last until the sets have their sizes
+    /// and the successor is there. Otherwise that one is taken for a stand-in, and the old set fills the place.
     pub fn grants_to_keep(&self, planner: &WorkloadPlanner) -> Vec<(String, Grant)> {
-        if !self.are_guarded || self.shares.values().all(Share::is_sized) {
+        let target = planner.input.goal.revision.filter(|it| it.refusal.is_none());
+        let awaits_successor = planner.successors_to_come() > 0
+            && planner.context.policy.is_some()
+            && self.expected(target.map(|it| &*it.id)) > 0;
+        if !self.are_guarded || (!awaits_successor && self.shares.values().all(Share::is_sized)) {
             return Vec::new();
         }
         planner.vacated.iter().copied().map(|(uid, grant)| (uid.clone(), grant.clone())).collect()

@@ -37,6 +37,11 @@ impl Subject {
     }
 }
 
+/// One that was not injected is no part of the fleet.
+fn has_proxy(pod: &Pod) -> bool {
+    pod.container("proxy").is_some()
+}
+
 pub fn proxy_of(containers: &[SidecarContainer]) -> Option<&str> {
     containers.iter().find(|it| it.name == "proxy")?.image.as_deref()
 }
@@ -74,7 +79,7 @@ impl Asked {
             subject: Subject::Fleet,
             target: proxy_of(upgrade.containers()).unwrap_or_default().into(),
             completed: completed_proxy(&upgrade.status).map(Into::into),
-            size: seen.pods.iter().filter(|pod| pod.is_live()).count(),
+            size: seen.pods.iter().filter(|pod| pod.is_live() && has_proxy(pod)).count(),
             is_paused_by_hand: upgrade.aborted().is_none()
                 && is_paused(&upgrade.steering, upgrade.status.stage.as_ref(), &upgrade.target()),
             is_in_window: upgrade
@@ -163,7 +168,7 @@ impl Asked {
     pub fn staying<'a>(&self, seen: &'a Rollout) -> Vec<&'a Arc<Pod>> {
         let departed = seen.context.stored().map(|ledger| &ledger.grants.departed);
         let is_wanted = |pod: &Pod| match self.workload.kind {
-            _ if self.subject == Subject::Fleet => true,
+            _ if self.subject == Subject::Fleet => has_proxy(pod),
             Kind::StatefulSet => !self.is_scaled_away(pod),
             Kind::DaemonSet => pod.node.as_deref().is_some_and(|it| seen.nodes.get(it).is_some()),
             _ => !self.stand_ins.contains(&pod.meta.uid),

@@ -19,6 +19,7 @@ use crate::{
         Subject::{self, Deployment, StatefulSet},
         and, app_with, one_down,
     },
+    snapshot::Resource,
 };
 
 for_every_kind![
@@ -334,17 +335,28 @@ fn an_edit_with_no_checksum_reaches_a_container_that_would_not_restart(subject: 
 
 #[test]
 fn a_pod_that_is_replaced_for_such_an_edit_does_not_come_back_on_the_old_image() {
-    let mut script = Script::empty(Deployment);
-    script.config_map("web", "old");
-    let reader =
-        |name| json!({"name": name, "image": "v1", "envFrom": [{"configMapRef": {"name": "web"}}]});
-    script.deploy(json!({"replicas": 2, "template": {"spec": {"containers": [reader("app"), reader("side")]}}}));
-    script.govern(one_down(json!({})));
-    script.config_map("web", "new");
-    script.set_image("v2");
-    script.finishes_on("v2");
-    let mut starts = script.world.staging.starts.iter().filter(|it| it.container == "app");
-    assert!(starts.all(|it| (it.image == "v2") == (it.config["web"] == "new")));
+    for (termination, pod_lag, set_lag) in [
+        ("0s", "0s", "0s"),
+        ("3s", "0s", "0s"),
+        ("10s", "0s", "0s"),
+        ("0s", "300ms", "0s"),
+        ("0s", "0s", "300ms"),
+        ("3s", "100ms", "100ms"),
+    ] {
+        let mut script = Script::empty(Deployment);
+        script.config_map("web", "old");
+        let reader = |name| json!({"name": name, "image": "v1", "envFrom": [{"configMapRef": {"name": "web"}}]});
+        script.deploy(json!({"replicas": 2, "template": {"spec": {"containers": [reader("app"), reader("side")]}}}));
+        script.govern(one_down(json!({})));
+        script.terminate_slowly(termination);
+        script.lag(Resource::Pods, pod_lag);
+        script.lag(Resource::ReplicaSets, set_lag);
+        script.config_map("web", "new");
+        script.set_image("v2");
+        script.finishes_on("v2");
+        let mut starts = script.world.staging.starts.iter().filter(|it| it.container == "app");
+        assert!(starts.all(|it| (it.image == "v2") == (it.config["web"] == "new")));
+    }
 }
 
 #[test]
