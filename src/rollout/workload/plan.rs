@@ -239,7 +239,7 @@ fn who_should_drive(planner: &WorkloadPlanner, holds: &Holds, complete: bool) ->
         }
     } else if policy.defect.is_some()
         || context.steers_replacements(planner.input.goal.passes_holds())
-        || planner.sources.values().any(|method| needs_pitstop(method))
+        || planner.sources.values().any(needs_pitstop)
         || has_left_a_pod_down(planner)
     {
         DrivenBy::Pitstop
