@@ -9,6 +9,7 @@ mod product {
     #[path = "cluster/cache.rs"]
     pub mod cache;
     pub mod change;
+    pub mod inject;
     pub mod manifests;
     pub mod rollout;
     pub mod snapshot;
@@ -31,7 +32,7 @@ use std::{
 use divan::Bencher;
 use jiff::{SignedDuration, Timestamp};
 use product::{
-    admission, api, cache::Cache, change, manifests, rollout, snapshot, strategy, template,
+    admission, api, cache::Cache, change, inject, manifests, rollout, snapshot, strategy, template,
     validate, view,
 };
 use serde::Deserialize;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     bodies::{self, if_unchanged, params},
+    confirm::{cached_pod, may_write_ledger},
     derived,
     error::ApplyError,
     pod_write::write_pod,
@@ -17,11 +18,8 @@ use super::{
     shared::Driver,
 };
 use crate::{
-    api::{
-        LedgerSpec,
-        marks::{self, FIELD_MANAGER},
-    },
-    cluster::{self, ErrorKind, Raw, api, api_at},
+    api::marks::{self, FIELD_MANAGER},
+    cluster::{ErrorKind, Raw, api, api_at},
     rollout::{Nudge, PartitionEdit, Write},
     snapshot::{Object, Resource},
     view::{Meta, Revision, Workload},
@@ -73,13 +71,11 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
         Write::Pull { pod, name, rollout, images, secrets } => {
             return Puller { target: pod, name, rollout, images, secrets }.create(client).await;
         }
-        Write::Ledger { workload, stored, spec, presumed_gone, nudge: target } => {
+        Write::Ledger { workload, stored, spec, nudge: target, .. } => {
             let namespace = &workload.meta.namespace;
-            if stored.as_ref().is_some_and(|it| it.is_orphan) {
-                confirm_staying(client, workload).await?;
-            }
-            for name in presumed_gone {
-                confirm_seen(driver, namespace, name, spec).await?;
+            let cached = |name: &str| cached_pod(&driver.cache.read().snapshot, namespace, name);
+            if !may_write_ledger(client, cached, write).await? {
+                return Err(ApplyError::Stale);
             }
             if let Some(target) = target {
                 nudge(client, namespace, target).await?;
@@ -172,38 +168,6 @@ async fn scale(client: &Client, set: &Revision, body: Value) -> Result<Raw, Appl
         Err(error) if ErrorKind::of(&error) == ErrorKind::Invalid => Err(ApplyError::Stale),
         outcome => Ok(outcome?),
     }
-}
-
-/// Fails if the workload is being deleted, or has been.
-async fn confirm_staying(client: &Client, workload: &Workload) -> Result<(), ApplyError> {
-    let Meta { namespace, name, uid, .. } = &workload.meta;
-    let live = cluster::get(client, Resource::Workloads(workload.kind), namespace, name).await?;
-    let stays = live.is_some_and(|it| it.meta().uid == *uid && !it.meta().terminating);
-    if stays { Ok(()) } else { Err(ApplyError::Stale) }
-}
-
-/// Fails if the pod lives on in a state that the cache has not seen.
-async fn confirm_seen(
-    driver: &Driver,
-    namespace: &str,
-    name: &str,
-    spec: &LedgerSpec,
-) -> Result<(), ApplyError> {
-    let live = cluster::get(&driver.client, Resource::Pods, namespace, name)
-        .await?
-        .and_then(Object::into_pod);
-    let Some(live) =
-        live.filter(|pod| pod.is_live() && spec.grants.departed.contains_key(&pod.meta.uid))
-    else {
-        return Ok(());
-    };
-    let cached = driver.cache.read().snapshot.get(Resource::Pods, namespace, name).cloned();
-    let is_seen_elsewhere = cached.is_some_and(|cached| {
-        let workload = driver.cache.read().snapshot.workload_behind(&cached);
-        cached.meta().version >= live.meta.version
-            && workload.is_none_or(|it| it.name != spec.workload.name)
-    });
-    if is_seen_elsewhere { Ok(()) } else { Err(ApplyError::Stale) }
 }
 
 /// A label on a ReplicaSet, since `kubectl rollout undo` would copy an annotation to the Deployment.

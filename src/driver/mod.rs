@@ -7,6 +7,7 @@ mod apply;
 mod bodies;
 mod calls;
 mod config_maps;
+mod confirm;
 mod copies;
 mod derived;
 mod dry_run;
@@ -44,7 +45,10 @@ use tokio::sync::watch;
 pub use hand_back::{HandedBack, Installation, foresee, hand_back};
 pub use lease::Lease;
 #[cfg(test)]
-pub use refusals::RefusalLog;
+pub use {
+    confirm::{cached_pod, may_write_ledger},
+    refusals::RefusalLog,
+};
 
 use crate::cluster::Cache;
 use shared::Driver;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use serde_json::json;
 
 use super::{
@@ -16,6 +17,7 @@ use crate::{
     api::{Creation, Preview, marks},
     change::Images,
     change::runs::Run,
+    driver::{cached_pod, may_write_ledger},
     rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
@@ -188,22 +190,10 @@ impl World {
             }
         };
         match write {
-            Write::Ledger { workload, stored, spec, presumed_gone, nudge } => {
-                let mut alive = presumed_gone.iter().filter_map(|name| self.pod(name));
-                if alive
-                    .any(|pod| pod.is_live() && spec.grants.departed.contains_key(&pod.meta.uid))
-                {
-                    return None;
-                }
-                let owner = self
-                    .stored
-                    .workload(&workload.key())
-                    .filter(|it| it.meta.uid == workload.meta.uid);
-                if stored.as_ref().is_some_and(|it| it.is_orphan)
-                    && owner.is_none_or(|it| it.meta.terminating)
-                {
-                    return None;
-                }
+            Write::Ledger { workload, stored, spec, nudge, .. } => {
+                let cached =
+                    |pod: &str| cached_pod(&self.replicas[replica].watcher.cache, NAMESPACE, pod);
+                may_write_ledger(&self.stored, cached, write).now_or_never()?.ok()?.then_some(())?;
                 let touched = match nudge {
                     Some(Nudge::Pod(name)) => self.pod(name).map(Object::Pod),
                     Some(Nudge::ReplicaSet(name)) => self.set(name).map(Object::Revision),
