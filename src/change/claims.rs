@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ChangeRule, SidecarContainer, Treatment},
     template::{Features, Quantity, Resources, Slot, Template, items},
-    view::{Container, Pod, Settings, Variable},
+    view::{Container, Pod, Record, Settings, Variable},
 };
 
 /// Stands for a value of the pod's, of which the cache keeps only a digest.
@@ -61,6 +61,49 @@ pub fn lacks_anything(pod: &Pod, wanted: &SidecarContainer) -> bool {
 fn awaits_restart(pod: &Pod, wanted: &SidecarContainer) -> bool {
     !pod.is_in_flight()
         && pod.record.as_ref().is_some_and(|it| it.left.rereads.contains(&wanted.name))
+}
+
+/// The paths of the amounts and values that it sets, each with whether `container` differs in that.
+fn settings<'a>(
+    wanted: &'a SidecarContainer,
+    container: &'a Container,
+) -> impl Iterator<Item = (String, bool)> {
+    let Container { resources, settings, .. } = container;
+    let amounts = wanted.amounts().map(|(key, amount)| {
+        (
+            format!("resources.{}.{}", key.bound(), key.resource()),
+            resources.get(key) != Quantity::from_json(&amount),
+        )
+    });
+    let env =
+        wanted.env.iter().map(|it| (format!("env[{}]", it.name), !settings.has(Variable::of(it))));
+    amounts
+        .chain(env)
+        .chain(wanted.args.iter().map(|args| ("args".into(), !settings.has_args(args))))
+}
+
+/// Records the amounts and values that the pod is about to get, since nothing else tells them from its own.
+pub fn note_settings(pod: &Pod, wanted: &SidecarContainer, record: &mut Record) {
+    let Some(container) = pod.long_running_container(&wanted.name) else { return };
+    for (path, _) in settings(wanted, container).filter(|(_, differs)| *differs) {
+        record.unlike.sidecar_settings.entry(wanted.name.clone()).or_default().insert(path);
+    }
+}
+
+/// The first amount or value of the container that is from a SidecarUpgrade which no longer sets it. Only a new pod is rid of it.
+pub fn left_over(
+    pod: &Pod,
+    container: &Container,
+    claim: Option<&SidecarContainer>,
+) -> Option<Difference> {
+    let Container { name, role, .. } = container;
+    let is_set = |path: &String| {
+        claim.is_some_and(|it| settings(it, container).any(|(own, _)| own == *path))
+    };
+    let path =
+        pod.record.as_ref()?.unlike.sidecar_settings.get(&**name)?.iter().find(|it| !is_set(it))?;
+    let why = "is from a SidecarUpgrade that no longer sets it";
+    Some(Difference::new(format!("spec.{}[{name}].{path}", role.list()), why))
 }
 
 /// Judges the pods of one fleet. Those of a workload are alike, so it compares their templates once.

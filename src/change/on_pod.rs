@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     actions::{Change, NewValue},
+    claims,
     difference::Difference,
     fixed::restart_rules,
 };
@@ -26,10 +27,18 @@ impl WorkloadContext {
             change.images.push(name.into());
             change.restarts.insert(name.into());
         }
+        if let Some(left_over) = self.left_by_sidecar_upgrade(pod) {
+            Arc::make_mut(&mut change).reasons.push(left_over);
+        }
         if change.refreshes_volumes {
             self.restart_injected(pod, &mut change);
         }
         change
+    }
+
+    pub fn left_by_sidecar_upgrade(&self, pod: &Pod) -> Option<Difference> {
+        pod.record.as_ref().filter(|it| !it.unlike.sidecar_settings.is_empty())?;
+        pod.containers.iter().find_map(|it| claims::left_over(pod, it, self.claim(pod, &it.name)))
     }
 
     /// The containers whose image was set by hand, or by a SidecarUpgrade that no longer claims them.

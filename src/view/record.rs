@@ -160,6 +160,9 @@ pub struct UnlikeTemplate {
     /// By container, the image that a SidecarUpgrade asked for. Another webhook may have rewritten it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sidecars: BTreeMap<String, String>,
+    /// By container, the paths of the amounts and values that a SidecarUpgrade has changed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sidecar_settings: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,12 +4,13 @@
 use std::{collections::BTreeSet, mem};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    api::{ChangeRule, marks},
+    api::{ChangeRule, SidecarContainer, marks},
     change::{
-        Change, Goal, back_off, reload_target,
+        Change, Goal, back_off, claims, reload_target,
         runs::first_runs,
         spelling::{Restart, restart},
     },
@@ -67,6 +68,11 @@ pub fn begin(goal: &Goal, pod: &Pod, change: &Change, pace: Pace, now: Timestamp
     let mut edit = PodEdit { labels, annotations, ..PodEdit::default() };
     if let Some(context) = goal.workload {
         put_in_flight(goal, context, pod, change, &mut record, &mut edit);
+    } else {
+        let wanted = Vec::deserialize(&template.json()["spec"]["containers"]).unwrap_or_default();
+        let changed =
+            wanted.iter().filter(|it: &&SidecarContainer| change.restarts.contains(&it.name));
+        changed.for_each(|it| claims::note_settings(pod, it, &mut record));
     }
     let images = match pace {
         Pace::AtOnce => record.left.images.clone(),

@@ -37,6 +37,12 @@ fn set(pod: &Pod, wanted: &SidecarContainer, edit: &mut PodEdit) {
         edit.record.get_or_insert_with(own).unlike.sidecars.insert(name(), image.clone());
         edit.images.insert(name(), image);
     }
+    let own = || pod.record.as_deref().cloned().unwrap_or_default();
+    let mut record = edit.record.clone().unwrap_or_else(own);
+    claims::note_settings(pod, wanted, &mut record);
+    if record != own() {
+        edit.record = Some(record);
+    }
     let (mut resized, mut resizes) = (*has.resources, Vec::new());
     for (key, amount) in
         wanted.amounts().filter(|(key, it)| has.resources.get(*key) != Quantity::from_json(it))

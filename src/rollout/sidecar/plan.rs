@@ -64,6 +64,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         warnings: undrained
             .into_iter()
             .chain(coverage::warning(&withheld))
+            .chain(left_over(&planner))
             .chain(fleet.stopped_autoscaler.clone())
             .collect(),
         ..Facts::default()
@@ -147,6 +148,16 @@ fn left_alone(decision: &Decision, uninjected: &[Place]) -> Vec<Place> {
     let listed = HashSet::<_>::from_iter(members.iter().map(|it| &*it.name));
     let others = uninjected.iter().filter(|it| !listed.contains(&*it.pod)).cloned();
     others.chain(members.iter().map(|it| Place::left_out(it))).collect()
+}
+
+fn left_over(planner: &FleetPlanner) -> Option<String> {
+    planner.input.kept().find_map(|Member { pod, name, .. }| {
+        pod.record.as_ref().filter(|it| !it.unlike.sidecar_settings.is_empty())?;
+        let mut claimed = planner.fleet.claimed(pod);
+        let what =
+            claimed.find_map(|it| claims::left_over(pod, pod.container(&it.name)?, Some(it)))?;
+        Some(format!("in pod {name:?}, {what}; set it again, or replace the pod"))
+    })
 }
 
 fn earlier(upgrade: &Sidecar, completed: Option<&[SidecarContainer]>) -> Vec<String> {

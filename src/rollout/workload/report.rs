@@ -150,6 +150,11 @@ fn situation(planner: &WorkloadPlanner, wanted: DrivenBy, complete: bool) -> Sit
 /// What the pods run, or which of them runs something else.
 fn summary(planner: &WorkloadPlanner) -> Result<String, String> {
     for Member { pod, name, .. } in planner.input.kept().filter(|member| !member.is_on_lost_node) {
+        if let Some(left_over) = planner.context.left_by_sidecar_upgrade(pod) {
+            return Err(format!(
+                "in pod {name:?}, {left_over}; the next release or `kubectl rollout restart` ends that"
+            ));
+        }
         if let Some(container) = planner.context.with_other_images(pod).next() {
             let how = "set by hand or by a SidecarUpgrade that has let go; the next release or `kubectl rollout restart` ends that";
             return Err(format!(

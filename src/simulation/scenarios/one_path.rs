@@ -227,3 +227,26 @@ fn new_configuration_reaches_an_injected_container_that_reads_it_or_is_named() {
         }
     }
 }
+
+#[test]
+fn what_a_sidecar_upgrade_no_longer_sets_is_named_and_the_next_release_replaces_the_pod() {
+    let words = "spec.containers[proxy].resources.limits.memory is from a SidecarUpgrade";
+    let mut script = Script::start_with(StatefulSet, workload(&json!({}), &json!({})), json!({}));
+    let proxy = and(amounts("64Mi", "128Mi"), json!({"name": "proxy", "image": "v1"}));
+    script.apply(script.sidecar_upgrade("v1", json!({"containers": [proxy]})));
+    script.wait("2m");
+    script.scale(3);
+    script.rolled_out();
+    script.set_image("v2");
+    script.finishes_on("v2");
+    assert!(script.history().deleted().is_empty());
+
+    script.apply(script.sidecar_upgrade("v1", json!({})));
+    script.sidecar_says(Complete, words);
+    script.says(Held, words);
+    script.set_image("v3");
+    for pod in script.finishes_on("v3") {
+        let limit = pod.of("proxy").resources.get(ResourceKey::MemoryLimit);
+        assert_eq!(limit, Quantity::from_json(&json!("256Mi")));
+    }
+}
