@@ -9,6 +9,9 @@ mod product {
     #[path = "cluster/cache.rs"]
     pub mod cache;
     pub mod change;
+    #[path = "cluster/clock.rs"]
+    mod clock;
+    use clock::now;
     pub mod inject;
     pub mod manifests;
     pub mod rollout;
@@ -39,7 +42,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::{
-    admission::{Action, Decision, Envelope, Freshness, Hook, Request, View},
+    admission::{Action, Decision, Envelope, Hook, Request, View},
     snapshot::{Object, Resource, Snapshot},
     strategy::{BaseOrder, Wildcards},
     view::{Pod, Policy, SharedValues, WorkloadKey},
@@ -165,7 +168,7 @@ fn out_of_turn(count: usize) -> (Cache, WorkloadKey, Request) {
     new.containers[0].image = "demo.local/app:next".into();
     let action = Action::UpdatePod { old, new: new.into() };
     let cache = Cache::new(snapshot);
-    cache.publish(&key, Some(plan.into()));
+
     (
         cache,
         key,
@@ -176,9 +179,7 @@ fn out_of_turn(count: usize) -> (Cache, WorkloadKey, Request) {
 fn refuse(bencher: Bencher, cache: &Cache, request: &Request) {
     let decide = || {
         let (state, now) = (cache.read(), Timestamp::now());
-        let (snapshot, plans) = (&state.snapshot, &state.plans);
-        let view =
-            View { snapshot, plans, freshness: Freshness::Cached, driver: Some("pitstop"), now };
+        let view = View::of(&state.snapshot, Some("pitstop"), now);
         admission::review(Hook::Validate, request, &view)
     };
     let Decision::Verdict(verdict) = decide() else { panic!("the cache was not enough") };
@@ -234,9 +235,7 @@ fn review_values(bencher: Bencher, count: usize, hook: Hook, review: &Value) {
     snapshot.insert(Object::Workload(workload));
     snapshot.insert(Object::Revision(set));
     let (now, text) = (Timestamp::now(), review.to_string());
-    let plans = [(key.clone(), rollout::plan(&snapshot.rollout(&key).unwrap(), now).into())].into();
-    let (snapshot, freshness) = (&snapshot, Freshness::Live);
-    let view = View { snapshot, plans: &plans, freshness, driver: Some("pitstop"), now };
+    let view = View::of(&snapshot, Some("pitstop"), now);
     let answer = || {
         let envelope = Envelope::parse(text.as_bytes()).unwrap();
         let request = envelope.request().unwrap();

@@ -1,17 +1,15 @@
 //! Seeded mutations of real reviews. `ROUNDS=1000000 cargo test --lib fuzz` runs every fuzzer for longer.
 
-use std::sync::Arc;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Decision, Envelope, Freshness, Hook, View, review},
+    admission::{Decision, Envelope, Hook, View, review},
     api::Amount,
     manifests,
-    rollout::{Plans, plan},
+    rollout::plan,
     snapshot::{Object, Resource, Snapshot},
     template::{Quantity, names_digest_of, same_image},
 };
@@ -23,7 +21,6 @@ fn rounds(default: u64) -> impl Iterator<Item = (u64, Rng)> {
 
 struct Server {
     snapshot: Snapshot,
-    plans: Plans,
 }
 
 impl Server {
@@ -43,32 +40,16 @@ impl Server {
             documents.push(manifests::Document { origin: origin.clone(), object, json: () });
         }
         let snapshot = manifests::load(documents, "default", Timestamp::UNIX_EPOCH).snapshot;
-        let planned = |key| {
-            Some((
-                snapshot.rollout(&key).map(|it| Arc::new(plan(&it, Timestamp::UNIX_EPOCH)))?,
-                key,
-            ))
-        };
-        let plans = snapshot
-            .managed(None)
-            .into_iter()
-            .filter_map(planned)
-            .map(|(plan, key)| (key, plan))
-            .collect();
-        Self { snapshot, plans }
+        for rollout in snapshot.managed(None).iter().filter_map(|key| snapshot.rollout(key)) {
+            plan(&rollout, Timestamp::UNIX_EPOCH);
+        }
+        Self { snapshot }
     }
 
     /// `None` where the server would answer 400.
     fn answer(&self, hook: Hook, body: &[u8]) -> Option<Value> {
         let envelope = Envelope::parse(body).ok()?;
-        let Self { snapshot, plans } = self;
-        let view = View {
-            snapshot,
-            plans,
-            freshness: Freshness::Live,
-            driver: None,
-            now: Timestamp::UNIX_EPOCH,
-        };
+        let view = View::of(&self.snapshot, None, Timestamp::UNIX_EPOCH);
         let answer = match envelope.request() {
             Err(verdict) => envelope.answer(None, verdict),
             Ok(request) => {

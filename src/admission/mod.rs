@@ -1,4 +1,4 @@
-//! From a review and the last plan to a verdict. A review changes nothing, so a forged or repeated one is harmless.
+//! From a review and a view of the cluster to a verdict. A review changes nothing, so a forged or repeated one is harmless.
 
 mod answer;
 mod custom;
@@ -18,7 +18,7 @@ mod view;
 
 pub use answer::Answer;
 pub use envelope::Envelope;
-pub use freshness::{FreshPods, Freshness, LiveRead};
+pub use freshness::{Freshness, LiveRead};
 #[cfg(test)]
 pub use patch::render;
 pub use request::{Action, Hook, Request};
@@ -82,13 +82,11 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Validate, Action::WriteSidecar { old, new }) => {
             spec::review_sidecar(old.as_deref(), new, view)
         }
-        (Hook::Validate, Action::DeleteReplicaSet(set)) => replica_set::keep(set, view),
+        (Hook::Validate, Action::DeleteReplicaSet(set)) => replica_set::keep(request, set, view),
         (Hook::Validate, Action::WriteTooLarge { kind, meta }) => {
             Ok(spec::review_too_large(*kind, meta, view))
         }
         _ => Ok(Verdict::allow()),
     };
-    let with_pods =
-        |read| LiveRead { pods: FreshPods::needed_for(&request.action, view.now), ..read };
-    outcome.map_err(with_pods).map_or_else(Decision::ReadLive, Decision::Verdict)
+    outcome.map_or_else(Decision::ReadLive, Decision::Verdict)
 }

@@ -22,7 +22,12 @@ pub fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
             operations.edit(pod, edit)
         }
         (Patch::Restored { manifest, pod, edit }, _) => {
-            for path in [&["metadata", "labels"][..], &["metadata", "annotations"], &["spec"]] {
+            for path in [
+                &["metadata", "labels"][..],
+                &["metadata", "annotations"],
+                &["metadata", "finalizers"],
+                &["spec"],
+            ] {
                 let value = path.iter().fold(manifest, |value, key| &value[key]);
                 operations.set(path, (!value.is_null()).then(|| value.clone()));
             }

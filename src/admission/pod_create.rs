@@ -1,12 +1,13 @@
 //! A new pod gets the readiness gate, the sidecars that it lacks and, in the middle of a rollout, the version that is safe for it.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    freshness::{self, Freshness},
+    freshness::Freshness,
+    replica_set::guarded_set,
     request::{Hook, Request},
     verdict::{Patch, Verdict},
     view::{Case, Outcome, View},
@@ -38,37 +39,33 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
         sidecar::inject(&upgrades, pod, || request.manifest(), template, &mut edit);
         return Ok(Verdict::edit(edit));
     }
-    let case = view.controllers_case(request, pod)?;
+    let set = guarded_set(request, pod, view)?;
+    if let Some(set) = set.as_ref().filter(|it| !it.is_open) {
+        return Ok(not_needed(format_args!("Deployment {:?}", set.deployment)));
+    }
+    if set.is_some() && !pod.meta.labels.contains_key(marks::ADDED) {
+        edit.label(marks::ADDED, Some("true"));
+    }
+    let case = match view.managed_owner(&pod.meta) {
+        _ if !pod.is_in_a_set() => view.controllers_case(request, pod)?,
+        Some(key) if request.is_from_pod_controller(key.kind) => view.case(key)?,
+        _ => None,
+    };
     let mut whole = None;
-    if let Some(case) = &case {
-        let has_room = match case.key.kind {
-            Kind::Deployment => set_has_room(case, pod, view)?,
-            _ => node_has_room(case, pod, view)?,
-        };
-        if !has_room {
-            return Ok(Verdict::deny(format!(
-                "no new pod is needed now: Pitstop is upgrading {} under {}. This refusal is expected",
-                case.key,
-                case.context.governor(),
-            )));
+    if let Some(case) = case.as_ref().filter(|it| it.key.kind != Kind::Deployment) {
+        if !node_has_room(case, pod, view)? {
+            return Ok(not_needed(&case.key));
         }
         if let Some(Earlier { revision, source, given, change }) = earlier_version(case, pod) {
             let context = &case.context;
             if let Some(back) = patch_back(context, pod, revision, &source, &given, &change) {
                 edit = back;
-            } else if let Some(restored) = restore(request, &given, &source) {
+            } else if let Some(restored) = restore(request, case.key.kind, &given, &source) {
                 edit::relabel(context, revision, &mut edit);
                 whole = Some(restored);
             }
         }
-        let stamp = freshness::stamp(view.now).to_string();
-        let is_stamped = pod.meta.label(marks::ADDED) == Some(&stamp);
-        if case.key.kind == Kind::Deployment && case.is_engaged() && !is_stamped {
-            edit.label(marks::ADDED, Some(&stamp));
-        }
-        let is_held = case.key.kind != Kind::Deployment
-            && case.context.holds_in_an_outage()
-            && case.context.ledger.is_some();
+        let is_held = case.context.holds_in_an_outage() && case.context.ledger.is_some();
         if is_held && !pod.meta.labels.contains_key(marks::HELD) {
             edit.label(marks::HELD, Some("true"));
         }
@@ -87,7 +84,7 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
             whole.as_ref().and_then(|_| edit.labels.get(marks::REVISION_HASH)?.as_deref());
         let own = restored_to.or(context.known_as(pod)).and_then(|id| context.template(id));
         if own.is_none() {
-            view.require(Freshness::Live, key, None)?;
+            view.require(Freshness::Live, key)?;
         }
         prepare(context, own.as_ref().unwrap_or(&context.workload.template), pod, &mut edit);
     }
@@ -108,42 +105,33 @@ fn own_template(pod: &Pod, view: &View) -> Option<Template> {
     of_revision.or_else(|| Some(context.workload.template.clone()).filter(fits))
 }
 
-fn restore(request: &Request, given: &Template, source: &Template) -> Option<(Value, Pod)> {
-    let manifest = restored(&request.manifest(), given, source);
+fn restore(
+    request: &Request,
+    kind: Kind,
+    given: &Template,
+    source: &Template,
+) -> Option<(Value, Pod)> {
+    let manifest = restored(&request.manifest(), kind, given, source);
     let pod = Pod::deserialize(&manifest).ok()?;
     Some((manifest, pod))
 }
 
-/// A wrong refusal is retried in a moment, but a wrong admission is a pod too many, so only that reads live.
-fn set_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
-    if !case.is_engaged() {
-        return Ok(true);
-    }
-    let share = case.context.known_as(pod).and_then(|id| case.plan.admission.shares.get(id));
-    let is_current = case.plan.is_about(&case.context.workload.meta);
-    if case.plan.admission.driven_by == DrivenBy::Pitstop
-        && is_current
-        && share.is_some_and(|it| it.owned >= it.share || it.awaits_termination)
-    {
-        return Ok(false);
-    }
-    view.require(Freshness::Live, &case.key, None)?;
-    Ok(!case.plan.admission.misses_pods)
+fn not_needed(workload: impl Display) -> Verdict {
+    Verdict::deny(format!(
+        "no new pod is needed now: Pitstop is upgrading {workload}. This refusal is expected"
+    ))
 }
 
 /// Also makes sure that the view is fresh enough to say which version the pod starts on.
 fn node_has_room(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
-    if pod.node.as_ref().is_some_and(|node| case.plan.admission.closed_nodes.contains(node)) {
-        return Ok(false);
+    let (context, revision) = (&case.context, case.context.known_as(pod));
+    let completed = context.stored().and_then(|it| it.versions.completed.as_deref());
+    let is_known = revision.and_then(|id| context.revision(id)).and(context.applied()).is_some();
+    if !is_known || (completed != revision && context.stored_driven_by() == DrivenBy::Nobody) {
+        view.require(Freshness::Live, &case.key)?;
     }
-    let revision = case.context.known_as(pod);
-    let is_native =
-        case.is_left_to_kubernetes() && case.context.target().map(|it| &*it.id) == revision;
-    let is_at_rest = !case.is_engaged() && case.plan.admission.completed.as_deref() == revision;
-    if !is_native && !is_at_rest {
-        view.require(Freshness::Live, &case.key, None)?;
-    }
-    Ok(true)
+    let node = pod.node.as_ref().filter(|_| context.workload.surges_per_node());
+    Ok(node.is_none_or(|node| !case.plan.admission.closed_nodes.contains(node)))
 }
 
 /// The version that a new pod is to start on instead. `change` leads from its template to the `given` one.
@@ -157,10 +145,7 @@ struct Earlier<'a> {
 /// A replacement starts on its predecessor's version, and an added pod on the last completed one.
 fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
     let context = &case.context;
-    let is_exempt = context.workload.strategy == OwnStrategy::OnDelete
-        || case.plan.admission.driven_by == DrivenBy::Kubernetes
-        || case.plan.admission.fills_with_target;
-    if is_exempt || context.policy.is_none() {
+    if context.workload.strategy == OwnStrategy::OnDelete || context.policy.is_none() {
         return None;
     }
     let created_from = context.known_as(pod)?;
@@ -169,21 +154,22 @@ fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
         .stored()
         .filter(|_| context.aborted().is_none())
         .and_then(|it| it.versions.slots.get(&slot));
-    let revision =
-        recorded.or(case.plan.admission.completed.as_ref()).filter(|id| *id != created_from)?;
+    let completed = context.stored().and_then(|it| it.versions.completed.as_deref());
+    let inferred = || case.plan.admission.completed.as_deref();
+    let revision = recorded.or(completed).or_else(inferred).filter(|id| *id != created_from)?;
+    let driven_by = case.driven_by();
+    if driven_by == DrivenBy::Kubernetes {
+        return None;
+    }
     // Not always the workload's template: a StatefulSet creates its lowest ordinals from an earlier one.
     let (source, given) = (context.template(revision)?, context.template(created_from)?);
     let obstacle =
         case.plan.admission.obstacle.clone().or(pod.balancer.as_deref().map(Cause::balancer_gate));
     let change = match context.method(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => change,
-        Method::Replace(cause) if matches!(&*cause, Cause::Differences(it) if !it.can_be_restored()) =>
-        {
-            return None;
-        }
         // What rules out a restart does not rule this out. But only where Pitstop replaces the pods, or the
         // controller would delete this one again at once.
-        Method::Replace(_) if case.plan.admission.driven_by == DrivenBy::Pitstop => {
+        Method::Replace(_) if driven_by == DrivenBy::Pitstop => {
             context.change(&source, &given).into()
         }
         Method::Replace(_) => return None,

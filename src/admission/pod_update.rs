@@ -52,9 +52,7 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
     let Some(case) = case.filter(|case| case.context.policy.is_some()) else { return Ok(None) };
 
     let context = &case.context;
-    if old.open_turn().is_some_and(|turn| turn.workload_version > context.workload.meta.version) {
-        view.require(Freshness::Live, &case.key, None)?;
-    }
+    view.require(Freshness::Live, &case.key)?;
     let wanted = BTreeMap::from_iter(
         context.workload.template.containers().map(|it| (it.name, &it.json["image"])),
     );
@@ -82,8 +80,10 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
 fn method_from(revision: &str, Case { context, plan, .. }: &Case) -> Option<Method> {
     let source = context.template(revision).filter(|it| *it != context.workload.template)?;
     Some(match plan.admission.methods.get(revision) {
-        Some(planned) if plan.is_about(&context.workload.meta) => planned.clone(),
-        _ => context.method(&source, context.target_template(), plan.admission.obstacle.as_ref()),
+        Some(planned) => planned.clone(),
+        None => {
+            context.method(&source, context.target_template(), plan.admission.obstacle.as_ref())
+        }
     })
 }
 
@@ -156,7 +156,7 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
     let Some(Update { case, upgrade, .. }) = read(old, new, view)? else {
         return Ok(Verdict::allow());
     };
-    let (name, governor, plan) = (&old.meta.name, case.context.governor(), case.plan);
+    let (name, governor, plan) = (&old.meta.name, case.context.governor(), &case.plan);
 
     if upgrade.is_none() {
         return Ok(if may_restart || plan.admission.room > 0 {
@@ -175,9 +175,6 @@ pub(super) fn gate(request: &Request, old: &Pod, new: &Pod, view: &View) -> Outc
         || (view.driver.is_none() && plan.report.line.position(name).is_some_and(|it| it.is_next))
     {
         return Ok(Verdict::allow());
-    }
-    if !plan.is_about(&case.context.workload.meta) {
-        view.require(Freshness::Live, &case.key, None)?;
     }
     Ok(Verdict::deny(out_of_turn(name, &governor, &plan.report)))
 }

@@ -1,25 +1,50 @@
 //! Holds a Deployment by keeping its controller from resizing the ReplicaSets. The driver sizes them instead.
 
 use super::{
-    freshness::Freshness,
+    freshness::{Freshness, LiveRead},
     request::Request,
     verdict::{Patch, Verdict},
     view::{Case, Outcome, View},
 };
 use crate::{
     api::DrivenBy,
-    view::{ReplicaSet, Revision},
+    snapshot::{Object, Resource},
+    view::{Clock, Gate, Kind, Pod, ReplicaSet, Revision, health},
 };
 
-fn controllers_case<'a>(
+/// A ReplicaSet while Pitstop drives its Deployment's rollout.
+pub(super) struct GuardedSet {
+    pub deployment: String,
+    /// Its controller may create and delete pods.
+    pub is_open: bool,
+}
+
+/// For a request by the controller of the pod's set.
+pub(super) fn guarded_set(
     request: &Request,
-    set: &Revision,
-    view: &View<'a>,
-) -> Outcome<Option<Case<'a>>> {
-    match view.managed_owner(&set.meta) {
-        Some(key) if request.is_from("deployment-controller") => view.case(key),
-        _ => Ok(None),
+    pod: &Pod,
+    view: &View,
+) -> Outcome<Option<GuardedSet>> {
+    let owner = pod.meta.owner.as_ref().filter(|it| it.kind == "ReplicaSet");
+    let Some(owner) = owner.filter(|_| request.is_from_pod_controller(Kind::Deployment)) else {
+        return Ok(None);
+    };
+    if view.freshness < Freshness::Confirmed {
+        return Err(LiveRead::ReplicaSet(owner.name.clone()));
     }
+    let get = |resource, name| view.snapshot.get(resource, &pod.meta.namespace, name);
+    let Some(Object::Revision(set)) = get(Resource::ReplicaSets, &owner.name) else {
+        return Ok(None);
+    };
+    Ok(match set.meta.owner.as_ref().and_then(|it| get(Resource::Ledgers, &it.uid)) {
+        Some(Object::Ledger(ledger)) if ledger.spec.driven_by == DrivenBy::Pitstop => {
+            Some(GuardedSet {
+                deployment: ledger.spec.workload.name.clone(),
+                is_open: set.is_open(),
+            })
+        }
+        _ => None,
+    })
 }
 
 pub(super) fn review(
@@ -32,22 +57,17 @@ pub(super) fn review(
     let wanted = new.set.unwrap_or_default();
     let resizes = wanted.size != stored.size;
     let promotes = old.is_some_and(|old| new.number > old.number);
-    if !resizes && !promotes {
+    if !(resizes || promotes) || !request.is_from("deployment-controller") {
         return Ok(Verdict::allow());
     }
-    let Some(case) = controllers_case(request, new, view)? else { return Ok(Verdict::allow()) };
+    let Some(case) = view.confirmed_case(request)? else { return Ok(Verdict::allow()) };
 
     // The set has all the pods before and after, so this is plain scaling.
     let has_all = |set: ReplicaSet| set.desired_replicas == Some(set.size);
     if !case.is_engaged() && !promotes && stored.size > 0 && has_all(stored) && has_all(wanted) {
         return Ok(Verdict::allow());
     }
-    // A write let through on a stale view starts a native rollout that nothing stops.
-    view.require(Freshness::Confirmed, &case.key, None)?;
-    let holds = case.plan.admission.driven_by == DrivenBy::Pitstop;
-    if promotes || !(holds || case.is_left_to_kubernetes()) {
-        view.require(Freshness::Live, &case.key, None)?;
-    }
+    let holds = case.is_held(view)?;
     // After a quick undo the controller may still be rolling out the template that was given up.
     let workload = &case.context.workload;
     let is_outdated = match new.template == workload.template {
@@ -55,14 +75,15 @@ pub(super) fn review(
         false => wanted.size > stored.size,
     };
     let is_at_rest =
-        case.plan.admission.driven_by == DrivenBy::Nobody && case.context.policy.is_some();
-    if !(holds || (is_at_rest && is_outdated)) {
+        || case.plan.admission.driven_by == DrivenBy::Nobody && case.context.policy.is_some();
+    if !(holds || (is_outdated && is_at_rest())) {
         return Ok(Verdict::allow());
     }
+    if promotes {
+        view.require(Freshness::Live, &case.key)?;
+    }
     // Once this set is the newest, `kubectl rollout status` takes its Ready pods for done.
-    if promotes
-        && case.plan.admission.shares.get(&new.id).is_some_and(|share| share.has_misleading_pod)
-    {
+    if promotes && holds && has_misleading_pod(&case, new, view) {
         return Ok(Verdict::deny(format!(
             "ReplicaSet {:?} has a pod that Pitstop is still changing under {}. This refusal is expected",
             new.meta.name,
@@ -70,6 +91,18 @@ pub(super) fn review(
         )));
     }
     Ok(Verdict { patch: resizes.then_some(Patch::SetSize(stored.size)), ..Verdict::allow() })
+}
+
+/// One that is Ready, or could turn so, while it runs another template or configuration. After two patches in a row
+/// the kubelet may start the first one's image, which can pass its probe before it is stopped.
+fn has_misleading_pod(case: &Case, set: &Revision, view: &View) -> bool {
+    let pods = view.rollout(&case.key).map(|it| it.pods).unwrap_or_default();
+    pods.iter().filter(|pod| pod.is_live() && pod.meta.is_owned_by(&set.meta)).any(|pod| {
+        let may_turn_ready =
+            pod.gate != Gate::Closed && !health::old_containers_gone(pod, &Clock::new(view.now));
+        (pod.is_in_flight() && (pod.ready || may_turn_ready))
+            || case.context.stale_template(pod).is_some()
+    })
 }
 
 /// For a held set. A write that still needs the patch has slipped past the mutating webhook, which fails open.
@@ -91,17 +124,15 @@ pub(super) fn confirm(
 
 /// Once the last completed version's set is empty, the Deployment's controller or a clean-up job may prune it. Pods
 /// can go back, or be added, only to a set that exists.
-pub(super) fn keep(set: &Revision, view: &View) -> Outcome {
-    let Some(key) = view.managed_owner(&set.meta) else { return Ok(Verdict::allow()) };
-    let Some(case) = view.case(key)? else { return Ok(Verdict::allow()) };
+pub(super) fn keep(request: &Request, set: &Revision, view: &View) -> Outcome {
+    let Some(case) = view.confirmed_case(request)? else { return Ok(Verdict::allow()) };
     let context = &case.context;
     let is_needed = context.policy.is_some()
-        && case.is_engaged()
         && context
             .stored()
             .is_some_and(|ledger| ledger.versions.completed.as_ref() == Some(&set.id))
         && context.applied().is_none_or(|applied| applied.id != set.id);
-    if !is_needed {
+    if !is_needed || !case.is_held(view)? {
         return Ok(Verdict::allow());
     }
     Ok(Verdict::deny(format!(

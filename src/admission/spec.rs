@@ -1,6 +1,6 @@
 //! Validates what people apply: policies, and the workloads that they name.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use super::{
     freshness::Freshness,
@@ -25,7 +25,7 @@ pub(super) fn review_policy(old: Option<&Policy>, new: &Arc<Policy>, view: &View
         return Ok(Verdict::allow());
     }
     match new.target() {
-        Some(key) => view.require(Freshness::Live, &key, None)?,
+        Some(key) => view.require(Freshness::Live, &key)?,
         None => view.require_policies()?,
     }
     let mut found = check_policy(new, view.snapshot, view.now);
@@ -56,22 +56,26 @@ pub(super) fn review_workload(old: Option<&Workload>, new: &Arc<Workload>, view:
     if context.policy.is_none() {
         return Ok(Verdict { warnings: claims, ..Verdict::allow() });
     }
-    let plan = view.plans.get(&key).map(|plan| &plan.admission);
+    let plan = LazyCell::new(|| view.snapshot.workload(&key).map(|_| view.plan(&key)));
     let mut found = Findings::default();
     if old.is_none_or(|old| old.strategy != new.strategy || old.unknown != new.unknown) {
-        found = check_workload(&context, plan);
+        found = check_workload(&context, plan.as_ref().map(|it| &it.admission));
     }
     let is_new_template = old.is_none_or(|old| old.template != new.template);
     if is_new_template && let Some(warning) = check_failed_release(&context) {
         found.warnings.push(warning);
     } else if let Some(old) = old.filter(|old| is_new_template && old.replicas > 0) {
-        found.add(check_template_change(&context, &old.template, plan));
+        found.add(check_template_change(
+            &context,
+            &old.template,
+            plan.as_ref().map(|it| &it.admission),
+        ));
         found.add(check_new_values(&context, &view.snapshot.pods_to_prepare(&context)));
     }
     found.warnings.extend(claims);
     if !found.violations.is_empty() {
         // The same apply may have just relaxed the policy.
-        view.require(Freshness::Live, &key, None)?;
+        view.require(Freshness::Live, &key)?;
     }
     Ok(verdict(format!("{key} is refused"), found))
 }

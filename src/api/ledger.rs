@@ -9,9 +9,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Count, Preview, Release, Stage, is_default};
+use super::{Count, Preview, Release, Slots, Stage, is_default};
 
-/// Every change to a ledger is a compare-and-swap, which is what keeps any number of drivers within one budget.
+/// Every change to a ledger is a compare-and-swap, so a write that a former leader sends late spends no budget twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "pitstop.dev",
@@ -25,10 +25,12 @@ use super::{Count, Preview, Release, Stage, is_default};
     printcolumn = r#"{"name":"Completed","type":"string","jsonPath":".spec.completed"}"#
 )]
 #[serde(rename_all = "camelCase")]
+// An earlier release that leads during an upgrade would write a field again and again if that were pruned.
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct LedgerSpec {
     /// The workload that this ledger is for.
     pub workload: LedgerWorkload,
-    /// The workload's generation at the last write. A driver that sees an older one waits.
+    /// The workload's generation at the last write.
     pub generation: i64,
     #[serde(rename = "stance")]
     pub driven_by: DrivenBy,
@@ -79,7 +81,7 @@ pub struct Versions {
     pub stage: Option<Stage>,
     /// The revision of each ordinal or node that last ran another than the completed one.
     #[serde(default)]
-    pub slots: BTreeMap<String, String>,
+    pub slots: Slots,
 }
 
 // The pods' shares of the budget.
@@ -92,10 +94,6 @@ pub struct Grants {
     /// The turns that SidecarUpgrades hold in the same budget, by pod UID.
     #[serde(default)]
     pub sidecar_turns: BTreeMap<String, SidecarTurn>,
-    /// When each pod that went away in its turn did so, by UID, for a driver that still sees it.
-    #[serde(default)]
-    #[schemars(with = "BTreeMap<String, String>")]
-    pub departed: BTreeMap<String, Timestamp>,
 }
 
 // What has been found out about the target.
@@ -120,12 +118,9 @@ pub struct TargetFindings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SetState {
-    /// When a driver first saw this ledger Engaged, for a Deployment.
+    /// When the driver took a Deployment's rollout up.
     #[schemars(with = "Option<String>")]
     pub seen_engaged: Option<Timestamp>,
-    /// Since when a Deployment's ReplicaSets have been in order, with nothing left to do but let go.
-    #[schemars(with = "Option<String>")]
-    pub quiet_since: Option<Timestamp>,
     /// Since when Pitstop has been trying to create a Recreate Deployment's ReplicaSet.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
@@ -164,7 +159,7 @@ pub struct LedgerWorkload {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InLine {
-    /// It waits some seconds from then, until every other workload's driver must have seen this.
+    /// It waits some seconds from then, for the other groups' templates.
     #[schemars(with = "String")]
     pub since: Timestamp,
     /// It is a rollback, and goes ahead of the others.

@@ -36,7 +36,7 @@ pub const GATED: &str = "pitstop.dev/gated";
 pub const TURN: &str = "pitstop.dev/turn";
 /// Pod label: the pod's spec has left the revision that its controller knows it by.
 pub const IN_FLIGHT: &str = "pitstop.dev/in-flight";
-/// Pod label: when its ReplicaSet created it in mid-rollout, in tens of seconds of Unix time.
+/// Pod label: its ReplicaSet created it in mid-rollout.
 pub const ADDED: &str = "pitstop.dev/added";
 /// Annotation on a Deployment and its sets, or label on another workload's pods: its hold outlasts an outage.
 pub const HELD: &str = "pitstop.dev/held";
@@ -46,8 +46,8 @@ pub const RECORD: &str = "pitstop.dev/upgrade";
 pub const RELOAD_PREFIX: &str = "reload.pitstop.dev/";
 /// Pod annotation or ReplicaSet label, written only to wake a controller that has backed off.
 pub const NUDGE: &str = "pitstop.dev/nudge";
-/// ReplicaSet label: the newest pod version that the driver had seen when it sized the set, and when that was.
-pub const SIZED: &str = "pitstop.dev/sized";
+/// ReplicaSet label: the generation at which its controller may create and delete pods in mid-rollout.
+pub const OPEN: &str = "pitstop.dev/open";
 /// Custom workload annotation: Pitstop has the partition, and this is what to give back.
 pub const PARTITION_HOLD: &str = "pitstop.dev/partition";
 /// Put before the name of the webhook configuration that is to be called first. They are called in the order of their names.

@@ -17,6 +17,7 @@ mod rights;
 mod rules;
 mod selector;
 mod sidecar;
+mod slots;
 mod status;
 mod steering;
 mod violation;
@@ -45,3 +46,4 @@ pub use violation::{Lenient, Violation, clipped, likeness, nearest, read_lenient
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+pub use slots::Slots;

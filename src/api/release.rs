@@ -117,6 +117,7 @@ impl Hook {
 /// How far the rollout of one target has come through the steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct Stage {
     /// The version that is being released.
     pub target: String,
@@ -136,18 +137,12 @@ pub struct Stage {
     /// The steps that it counts, so that an edit of the list loses none and passes none.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
-    /// The resourceVersion that they were read at. A driver with an older policy goes by them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub steps_version: i64,
     /// The most pods that there were while a pause, a partition or a step kept one back.
     #[serde(skip_serializing_if = "is_default")]
     pub held_size: u32,
     /// As things stood when a hold that picks its pods, such as a selector, last kept one back.
     #[serde(skip_serializing_if = "is_default")]
     pub picked: Option<Picked>,
-    /// The upgraded pods that are out of their turn, as last counted under a hold, for a driver that does not see them all yet.
-    #[serde(skip_serializing_if = "is_default")]
-    pub upgraded: Option<Count>,
     /// The analysis so far.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckResult>,

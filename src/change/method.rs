@@ -148,7 +148,7 @@ impl WorkloadContext {
     /// Why a pod that was replaced for that cause could not be taken back.
     pub fn no_way_back(&self, cause: &Cause) -> Option<&'static str> {
         let workload = &self.workload;
-        let is_fixed = matches!(cause, Cause::Differences(change) if !change.can_be_restored())
+        let is_fixed = matches!(cause, Cause::Differences(change) if !change.can_be_restored(workload.kind))
             || *cause == Cause::UnknownRevision
             || workload.surges_per_node()
             || workload.strategy == OwnStrategy::OnDelete;

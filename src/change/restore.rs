@@ -5,36 +5,82 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Change;
-use crate::template::{Template, items};
+use crate::{
+    template::{Template, items},
+    view::Kind,
+};
 
-/// Admission derives nothing from these, as it does a priority from its class.
-const RESTORABLE: [&str; 4] =
-    ["spec.containers", "spec.initContainers", "spec.volumes", "metadata.annotations"];
+/// What admission derives from a field. It runs again after a webhook's patch.
+const DERIVED: [(&str, &[&str]); 3] = [
+    ("priorityClassName", &["priority", "preemptionPolicy"]),
+    ("runtimeClassName", &["overhead", "nodeSelector", "tolerations"]),
+    ("serviceAccountName", &["imagePullSecrets"]),
+];
+const TOKEN_VOLUME: &str = "kube-api-access-";
+
+/// The pod's controller has set these for its ordinal or its node.
+fn left_alone(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::DaemonSet => &["affinity", "nodeName", "nodeSelector", "tolerations"],
+        _ => &["hostname", "subdomain"],
+    }
+}
 
 impl Change {
-    /// Whether [`restored`] undoes it.
-    pub fn can_be_restored(&self) -> bool {
-        self.reasons.iter().all(|it| RESTORABLE.iter().any(|path| it.path.starts_with(path)))
+    /// Whether [`restored`] undoes all of it.
+    pub fn can_be_restored(&self, kind: Kind) -> bool {
+        let mut fields = self.reasons.iter().filter_map(|it| it.path.strip_prefix("spec."));
+        !fields.any(|path| left_alone(kind).iter().any(|field| path.starts_with(field)))
     }
 }
 
 /// `pod` was made from `given`.
-pub fn restored(pod: &Value, given: &Template, wanted: &Template) -> Value {
+pub fn restored(pod: &Value, kind: Kind, given: &Template, wanted: &Template) -> Value {
     let (given, wanted, mut restored) = (given.json(), wanted.json(), pod.clone());
-    let parts = [
-        ("metadata", &["labels", "annotations"][..]),
-        ("spec", &["containers", "initContainers", "volumes"]),
-    ];
-    for (part, fields) in parts {
-        let Some(own) = restored.get_mut(part).and_then(Value::as_object_mut) else { continue };
-        for &field in fields {
-            match merge(field, &pod[part][field], &given[part][field], &wanted[part][field]) {
-                Value::Null => own.remove(field),
-                value => own.insert(field.into(), value),
+    let differs = |field: &str| given["spec"][field] != wanted["spec"][field];
+    let mut set = |part: &str, field: &str, value: Value| {
+        if let Some(own) = restored.get_mut(part).and_then(Value::as_object_mut)
+            && !left_alone(kind).contains(&field)
+        {
+            if value.is_null() {
+                own.remove(field)
+            } else {
+                own.insert(field.into(), value)
             };
         }
+    };
+    let specs = [given, wanted].map(|it| it["spec"].as_object()).into_iter().flatten();
+    let fields = specs.flat_map(|it| it.keys()).map(|field| ("spec", field.as_str()));
+    for (part, field) in
+        fields.chain(["labels", "annotations", "finalizers"].map(|it| ("metadata", it)))
+    {
+        set(
+            part,
+            field,
+            merge(field, &pod[part][field], &given[part][field], &wanted[part][field]),
+        );
+    }
+    for field in DERIVED.into_iter().filter(|(from, _)| differs(from)).flat_map(|(_, it)| it) {
+        set("spec", field, wanted["spec"][field].clone());
+    }
+    if differs("serviceAccountName") || differs("automountServiceAccountToken") {
+        restored.get_mut("spec").into_iter().for_each(remove_token);
     }
     restored
+}
+
+/// Admission mounts one again if the other ServiceAccount is to have it.
+fn remove_token(spec: &mut Value) {
+    let remove_from = |owner: &mut Value, list| {
+        if let Some(list) = owner.get_mut(list).and_then(Value::as_array_mut) {
+            list.retain(|it| !it["name"].as_str().is_some_and(|it| it.starts_with(TOKEN_VOLUME)));
+        }
+    };
+    remove_from(spec, "volumes");
+    for list in ["containers", "initContainers"] {
+        let containers = spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        containers.for_each(|it| remove_from(it, "volumeMounts"));
+    }
 }
 
 /// `Null` stands for absent.
@@ -107,6 +153,29 @@ mod tests {
             json!({"name": "app", "env": [variable("OLD"), variable("ROLE")], "resources": {"limits": {"cpu": 1}}, "tty": true}),
             json!([volume("config", "a"), volume("token", "t")]),
         );
-        assert_eq!(restored(&admitted, &Template::new(given), &Template::new(wanted)), expected);
+        assert_eq!(
+            restored(&admitted, Kind::StatefulSet, &Template::new(given), &Template::new(wanted)),
+            expected
+        );
+    }
+
+    #[test]
+    fn what_admission_derived_goes_and_what_the_controller_set_stays() {
+        let template = |name: &str| {
+            let spec = json!({"serviceAccountName": name, "priorityClassName": name, "nodeSelector": {"pool": name}});
+            Template::new(json!({"spec": spec}))
+        };
+        let token = json!([{"name": "kube-api-access-x"}]);
+        let admitted = json!({"spec": {
+            "serviceAccountName": "new", "priorityClassName": "new", "nodeSelector": {"pool": "new"},
+            "priority": 7, "imagePullSecrets": [{"name": "new"}], "volumes": token, "containers": [{"volumeMounts": token}],
+        }});
+        for (kind, pool) in [(Kind::StatefulSet, "old"), (Kind::DaemonSet, "new")] {
+            let expected = json!({"spec": {
+                "serviceAccountName": "old", "priorityClassName": "old", "nodeSelector": {"pool": pool},
+                "volumes": [], "containers": [{"volumeMounts": []}],
+            }});
+            assert_eq!(restored(&admitted, kind, &template("new"), &template("old")), expected);
+        }
     }
 }

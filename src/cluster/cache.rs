@@ -2,11 +2,14 @@ use std::{
     collections::{BTreeSet, HashSet},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
-use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::Notify;
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 
 use crate::{
     rollout::{Plan, Plans},
@@ -14,7 +17,7 @@ use crate::{
     view::{Meta, SharedValues, WorkloadKey},
 };
 
-/// The snapshot that the watches keep up, and the last plan for each workload.
+/// The snapshot that the watches keep up, and in the leader the last plan for each workload.
 #[derive(Default)]
 pub struct Cache {
     state: RwLock<State>,
@@ -28,6 +31,8 @@ pub struct Cache {
     pub policies_changed: Notify,
     /// The set of namespaces to watch may have changed.
     pub(super) scope_changed: Notify,
+    /// Every watch is to start over with a list.
+    pub(super) restarts: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -37,6 +42,8 @@ pub struct State {
     values: SharedValues,
     /// The watches whose list is complete. The namespace is empty for one across the cluster.
     listed: HashSet<(Resource, String)>,
+    /// Those of them that have yet to list again.
+    restarting: HashSet<(Resource, String)>,
 }
 
 impl State {
@@ -95,7 +102,7 @@ impl Cache {
         self.store_in(state, object);
     }
 
-    /// Stores the answer to our own write ahead of its watch event, unless the object has gone meanwhile.
+    /// Stores the answer to our own write or read ahead of its watch event, unless the object has gone meanwhile.
     pub fn refresh(&self, object: Object) {
         let (state, meta) = (&mut *self.state.write(), object.meta());
         let earlier = state.snapshot.get(object.resource(), &meta.namespace, &meta.name);
@@ -113,7 +120,7 @@ impl Cache {
             }
             (Object::Pod(pod), _) => {
                 let earlier = earlier.clone().and_then(Object::into_pod);
-                Arc::make_mut(pod).observe(earlier.as_deref(), Timestamp::now());
+                Arc::make_mut(pod).observe(earlier.as_deref(), super::now());
             }
             _ => {}
         }
@@ -202,10 +209,30 @@ impl Cache {
         });
     }
 
+    pub async fn until_filled(&self) {
+        while !self.read().is_filled() || !self.read().restarting.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Ends once the cache has all that was stored when it began. Reviews go on from what it has meanwhile.
+    pub async fn list_again(&self) {
+        {
+            let state = &mut *self.state.write();
+            // A custom workload's rollout rests on that one object, which is confirmed.
+            let is_custom =
+                |resource| matches!(resource, Resource::Workloads(kind) if !kind.is_native());
+            state.restarting = state.listed.iter().filter(|it| !is_custom(it.0)).cloned().collect();
+            self.restarts.send_replace(());
+        }
+        self.until_filled().await;
+    }
+
     pub fn set_listed(&self, resource: Resource, namespace: &str, listed: bool) {
         let mut state = self.state.write();
         if listed {
             state.listed.insert((resource, namespace.into()));
+            state.restarting.remove(&(resource, namespace.into()));
             self.replanned.notify_one();
             self.policies_changed.notify_one();
             self.changed.notify_one();
@@ -213,7 +240,6 @@ impl Cache {
             self.review_scope(resource);
         } else {
             state.listed.remove(&(resource, namespace.into()));
-            state.snapshot.forget_newest(resource, namespace);
         }
     }
 
@@ -221,6 +247,7 @@ impl Cache {
         let mut state = self.state.write();
         for resource in Resource::in_a_namespace() {
             state.listed.remove(&(resource, namespace.into()));
+            state.restarting.remove(&(resource, namespace.into()));
             state.snapshot.clear(resource, namespace);
         }
         self.mark(state.snapshot.managed(Some(namespace)));

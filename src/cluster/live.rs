@@ -5,8 +5,8 @@ use kube::{Api, Client, Result, api::ListParams};
 
 use super::{Raw, api, api_at, error::ErrorKind};
 use crate::{
-    snapshot::{Object, Resource, Server, Snapshot},
-    view::{Workload, WorkloadKey, minor_version},
+    snapshot::{Object, Resource, Server},
+    view::minor_version,
 };
 
 const PAGE_SIZE: u32 = 500;
@@ -83,7 +83,7 @@ async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result
     }
 }
 
-/// What a review needs of the API server. The simulation has one of its own.
+/// What reviews and the driver read of the API server. The simulation has one of its own.
 pub trait Reader {
     async fn read_one(
         &self,
@@ -97,8 +97,14 @@ pub trait Reader {
         namespace: &str,
         selector: &str,
     ) -> Result<Vec<Object>>;
-    /// Enough of a workload's pods to warn about.
-    async fn sample_pods(&self, workload: &Workload) -> Result<Vec<Object>>;
+    /// The first page of a list, for what may be too many to read.
+    async fn read_some(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+        node: Option<&str>,
+    ) -> Result<Vec<Object>>;
 }
 
 impl Reader for Client {
@@ -120,64 +126,16 @@ impl Reader for Client {
         list(self, resource, namespace, selector).await
     }
 
-    async fn sample_pods(&self, workload: &Workload) -> Result<Vec<Object>> {
-        let params =
-            ListParams::default().labels(&workload.selector.to_string()).limit(SAMPLE_SIZE);
-        let page = api(self, Resource::Pods, &workload.meta.namespace).list(&params).await?;
-        Ok(page.items.iter().filter_map(|raw| raw.read(Resource::Pods)).collect())
+    async fn read_some(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+        node: Option<&str>,
+    ) -> Result<Vec<Object>> {
+        let mut params = ListParams::default().labels(selector).limit(SAMPLE_SIZE);
+        params.field_selector = node.map(|name| format!("spec.nodeName={name}"));
+        let page = api(self, resource, namespace).list(&params).await?;
+        Ok(page.items.iter().filter_map(|raw| raw.read(resource)).collect())
     }
-}
-
-/// The workload, and the node if one is named.
-pub async fn read_workload_only(
-    client: &impl Reader,
-    key: &WorkloadKey,
-    node: Option<&str>,
-) -> Result<[Option<Object>; 2]> {
-    let node = async {
-        match node {
-            Some(name) => client.read_one(Resource::Nodes, "", name).await,
-            None => Ok(None),
-        }
-    };
-    Ok(try_join!(client.read_one(Resource::Workloads(key.kind), &key.namespace, &key.name), node)?
-        .into())
-}
-
-/// Adds all but the pods to a snapshot that has the workload itself, if it exists. Returns those of its pods that
-/// also match `pods`, a label selector.
-pub async fn read_workload(
-    client: &impl Reader,
-    key: &WorkloadKey,
-    pods: Option<String>,
-    snapshot: &mut Snapshot,
-) -> Result<Vec<Object>> {
-    let namespace = &key.namespace;
-    let workload = snapshot.workload(key).cloned();
-    let owned = async {
-        let Some(workload) = &workload else { return Ok(Default::default()) };
-        let selector = workload.selector.to_string();
-        // Pods first: a grant is stored, and a set exists, before any pod shows it.
-        let pods = match pods {
-            Some(few) => {
-                client.read_all(Resource::Pods, namespace, &format!("{selector},{few}")).await?
-            }
-            None => Vec::new(),
-        };
-        let (revisions, ledger) = try_join!(
-            client.read_all(Resource::revisions_of(key.kind), namespace, &selector),
-            client.read_one(Resource::Ledgers, namespace, &workload.meta.uid),
-        )?;
-        Ok((pods, revisions, ledger))
-    };
-    let ((pods, revisions, ledger), budgets, policies, namespace) = try_join!(
-        owned,
-        client.read_all(Resource::Budgets, namespace, ""),
-        client.read_all(Resource::Policies, namespace, ""),
-        client.read_one(Resource::Namespaces, "", namespace),
-    )?;
-    let objects =
-        revisions.into_iter().chain(ledger).chain(budgets).chain(policies).chain(namespace);
-    objects.for_each(|object| snapshot.insert(object));
-    Ok(pods)
 }

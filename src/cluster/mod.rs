@@ -5,6 +5,7 @@
 
 mod cache;
 mod client;
+mod clock;
 mod custom;
 mod error;
 mod follow;
@@ -17,11 +18,12 @@ mod watch;
 
 pub use cache::Cache;
 pub use client::connect;
+pub use clock::{follow_clock, now, set_clock};
 pub use error::{
     ErrorKind, creation, first_line, is_impossible, is_over_quota, lacks_service_account,
 };
 pub use follow::follow;
-pub use live::{Reader, describe_server, get, list, read_workload, read_workload_only};
+pub use live::{Reader, describe_server, get, list};
 pub use raw::{Raw, api, api_at};
 pub use reading::{Reach, Reading};
 pub use watch::events;

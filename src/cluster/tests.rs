@@ -95,13 +95,10 @@ async fn after_a_restore_of_etcd_the_cache_has_what_was_restored() {
     let known = || {
         let snapshot = &cache.read().snapshot;
         let pods = snapshot.list(Resource::Pods, None).map(|it| it.meta());
-        (
-            Vec::from_iter(pods.map(|it| (it.name.clone(), it.version.0))),
-            snapshot.newest_pod("shop").0,
-        )
+        Vec::from_iter(pods.map(|it| (it.name.clone(), it.version.0)))
     };
     let restored = async {
-        while known() != (vec![("kept".into(), 100)], 100) {
+        while known() != [("kept".into(), 100)] {
             sleep(Duration::from_millis(5)).await;
         }
     };

@@ -51,8 +51,20 @@ fn is_outage(error: &watcher::Error) -> bool {
 }
 
 pub(super) async fn mirror(api: Api<Raw>, cache: &Cache, resource: Resource, namespace: &str) {
+    let mut restarts = cache.restarts.subscribe();
+    loop {
+        tokio::select! {
+            // First, so that no list which began earlier is taken for the new one.
+            biased;
+            Ok(()) = restarts.changed() => {}
+            () = list_and_watch(api.clone(), cache, resource, namespace) => return,
+        }
+    }
+}
+
+async fn list_and_watch(api: Api<Raw>, cache: &Cache, resource: Resource, namespace: &str) {
     let mut events = pin!(events(api, Config::default()));
-    let mut unlisted = HashSet::new();
+    let (mut unlisted, mut has_listed) = (HashSet::new(), false);
     let take = |raw: &Raw, store: fn(&Cache, Object)| match raw.read(resource) {
         Some(object) => store(cache, object),
         None => cache.forget(resource, raw.namespace(), raw.name()),
@@ -60,7 +72,9 @@ pub(super) async fn mirror(api: Api<Raw>, cache: &Cache, resource: Resource, nam
     while let Some(event) = events.next().await {
         match event {
             Event::Init => {
-                cache.set_listed(resource, namespace, false);
+                if has_listed {
+                    cache.set_listed(resource, namespace, false);
+                }
                 let state = cache.read();
                 let known =
                     state.snapshot.list(resource, Some(namespace).filter(|it| !it.is_empty()));
@@ -77,6 +91,7 @@ pub(super) async fn mirror(api: Api<Raw>, cache: &Cache, resource: Resource, nam
                     cache.forget(resource, &namespace, &name);
                 }
                 cache.set_listed(resource, namespace, true);
+                has_listed = true;
             }
             Event::Delete(raw) => cache.forget(resource, raw.namespace(), raw.name()),
         }

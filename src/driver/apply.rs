@@ -1,6 +1,5 @@
 //! Sends a plan's writes to the API server.
 
-use jiff::Timestamp;
 use kube::{
     Client,
     api::{Patch, PostParams},
@@ -9,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::{
     bodies::{self, if_unchanged, params},
-    confirm::{cached_pod, may_write_ledger},
     derived,
     error::ApplyError,
     pod_write::write_pod,
@@ -19,10 +17,10 @@ use super::{
 };
 use crate::{
     api::marks::{self, FIELD_MANAGER},
-    cluster::{ErrorKind, Raw, api, api_at},
+    cluster::{self, ErrorKind, Raw, api, api_at},
     rollout::{Nudge, PartitionEdit, Write},
     snapshot::{Object, Resource},
-    view::{Meta, Revision, Workload},
+    view::{Meta, Revision, Version, Workload},
 };
 
 pub(super) fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
@@ -42,15 +40,15 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
     };
     let (resource, answer) = match write {
         Write::Pod(pod, write) => (Resource::Pods, write_pod(client, pod, write).await?),
-        Write::Scale { workload, set, size, mark } => (
+        Write::Scale { workload, set, size, open } => (
             Resource::ReplicaSets,
-            Some(scale(client, set, bodies::scale(workload, set, *size, mark)).await?),
+            Some(scale(client, set, bodies::scale(workload, set, *size, *open)).await?),
         ),
         Write::CreateSet(workload) => return create_set(client, workload).await,
         Write::ReportProgress(workload) | Write::ReportFailure(workload, _) => {
             let failure =
                 if let Write::ReportFailure(_, why) = write { Some(&**why) } else { None };
-            let patch = Patch::Strategic(bodies::progress(workload, failure, Timestamp::now()));
+            let patch = Patch::Strategic(bodies::progress(workload, failure, cluster::now()));
             patch_status(Resource::Workloads(workload.kind), &workload.meta, patch).await?
         }
         Write::Held(object, held) => {
@@ -73,12 +71,8 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
         }
         Write::Ledger { workload, stored, spec, nudge: target, .. } => {
             let namespace = &workload.meta.namespace;
-            let cached = |name: &str| cached_pod(&driver.cache.read().snapshot, namespace, name);
-            if !may_write_ledger(client, cached, write).await? {
-                return Err(ApplyError::Stale);
-            }
-            if let Some(target) = target {
-                nudge(client, namespace, target).await?;
+            if let Some((target, stored)) = target.as_ref().zip(stored.as_ref()) {
+                nudge(client, namespace, target, stored.meta.version).await?;
             }
             let (ledgers, params) = (
                 api(client, Resource::Ledgers, namespace),
@@ -171,13 +165,17 @@ async fn scale(client: &Client, set: &Revision, body: Value) -> Result<Raw, Appl
 }
 
 /// A label on a ReplicaSet, since `kubectl rollout undo` would copy an annotation to the Deployment.
-pub(super) async fn nudge(client: &Client, namespace: &str, target: &Nudge) -> kube::Result<()> {
+pub(super) async fn nudge(
+    client: &Client,
+    namespace: &str,
+    target: &Nudge,
+    version: Version,
+) -> kube::Result<()> {
     let (resource, map, name) = match target {
         Nudge::Pod(name) => (Resource::Pods, "annotations", name),
         Nudge::ReplicaSet(name) => (Resource::ReplicaSets, "labels", name),
     };
-    let body =
-        json!({"metadata": {map: {marks::NUDGE: Timestamp::now().as_millisecond().to_string()}}});
+    let body = json!({"metadata": {map: {marks::NUDGE: version.to_string()}}});
     match write_mark(client, resource, namespace, name, body).await {
         // The controller retries by itself in the end, so a refusal must not hold up the rest.
         Err(error) if !ErrorKind::of(&error).is_outage() => {

@@ -98,17 +98,22 @@ fn container_entry<'a>(body: &'a mut Value, pod: &Pod, name: &str) -> Option<&'a
     list.get_mut(container.index)
 }
 
-/// A JSON patch. It tests the generation, because the set's status changes all the time.
-pub fn scale(workload: &Workload, set: &Revision, size: usize, mark: &str) -> Value {
+/// A JSON patch. Unless it opens the set it tests only the generation, because the status changes all the time.
+pub fn scale(workload: &Workload, set: &Revision, size: usize, open: bool) -> Value {
     let add = |map: &str, key: &str, value: String| json!({"op": "add", "path": json_patch::jsonptr::PointerBuf::from_tokens(["metadata", map, key]), "value": value});
     let surge = if workload.replicas == 0 { 0 } else { workload.max_surge() };
+    let generation = set.meta.generation + i64::from(set.set.is_some_and(|it| it.size != size));
+    let (field, known) = match open && !set.is_open() {
+        true => ("/metadata/resourceVersion", json!(set.meta.version.to_string())),
+        false => ("/metadata/generation", json!(set.meta.generation)),
+    };
     json!([
         {"op": "test", "path": "/metadata/uid", "value": set.meta.uid},
-        {"op": "test", "path": "/metadata/generation", "value": set.meta.generation},
+        {"op": "test", "path": field, "value": known},
         {"op": "add", "path": "/spec/replicas", "value": size},
         add("annotations", marks::DESIRED_REPLICAS, workload.replicas.to_string()),
         add("annotations", marks::MAX_REPLICAS, (workload.replicas + surge).to_string()),
-        add("labels", marks::SIZED, mark.into()),
+        add("labels", marks::OPEN, if open { generation.to_string() } else { "false".into() }),
     ])
 }
 

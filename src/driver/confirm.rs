@@ -1,49 +1,237 @@
-//! Asks the API server about what a write to a ledger takes for granted, since the cache may be behind.
+//! Before a plan's writes go out, the API server confirms what the plan was made from. A watch may be any time late.
+//!
+//! Pods are read only for a hook. Each write to one tests its version, the driver knows of every change that it has made, and their
+//! controller's status tells of the others.
 
-use crate::{
-    cluster::Reader,
-    rollout::Write,
-    snapshot::{Object, Resource, Snapshot},
-    view::{Meta, Version, WorkloadKey},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-/// The version of the pod that the cache has, and whose pod that is.
-type CachedPod = (Version, Option<WorkloadKey>);
+use futures::future::try_join_all;
 
-pub fn cached_pod(cache: &Snapshot, namespace: &str, name: &str) -> Option<CachedPod> {
-    let pod = cache.get(Resource::Pods, namespace, name)?;
-    Some((pod.meta().version, cache.workload_behind(pod)))
+use crate::{
+    api::LedgerSpec,
+    cluster::Reader,
+    rollout::{PodWrite, Write},
+    snapshot::{Fleet, Group, Object, Resource, Rollout, WorkloadContext},
+    view::{DisruptionBudget, Meta, Pod, ReplicaSet, Workload},
+};
+
+/// What a plan's writes rest on.
+#[derive(Default)]
+pub struct Basis<'a> {
+    objects: Vec<Object>,
+    /// It must have no revision that the plan has not seen.
+    with_all_revisions: Option<&'a WorkloadContext>,
+    /// These must have no PodDisruptionBudget beyond `budgets`.
+    with_all_budgets: Vec<&'a Workload>,
+    budgets: &'a [Arc<DisruptionBudget>],
+    /// These must have no other pods. A successor owes `afterReady`, and its controller counts it like the pod that went.
+    with_all_pods: Vec<(&'a WorkloadContext, &'a [Arc<Pod>])>,
 }
 
-/// False if the ledger would go to a workload that is on its way out, or a pod that seems gone lives on unseen.
-pub async fn may_write_ledger(
-    api: &impl Reader,
-    cached: impl Fn(&str) -> Option<CachedPod>,
-    write: &Write,
-) -> kube::Result<bool> {
-    let Write::Ledger { workload, stored, spec, presumed_gone, .. } = write else {
-        return Ok(true);
-    };
-    let Meta { namespace, name, uid, .. } = &workload.meta;
-    if stored.as_ref().is_some_and(|it| it.is_orphan) {
-        let live = api.read_one(Resource::Workloads(workload.kind), namespace, name).await?;
-        if live.is_none_or(|it| it.meta().uid != *uid || it.meta().terminating) {
-            return Ok(false);
-        }
+/// An object as it is known, and as it is.
+type Pair = (Option<Object>, Option<Object>);
+
+pub enum Confirmation {
+    Current,
+    /// With the objects that are newer. One that has come or gone is left to the watch.
+    Behind(Vec<Object>),
+}
+
+/// Such a write takes no pod down and lets no hold go, whatever has changed.
+fn is_harmless(write: &Write) -> bool {
+    match write {
+        Write::Pod(pod, write) => match &**write {
+            PodWrite::Mark { turn, gate_open, .. } => {
+                turn.as_ref().is_none_or(|it| !it.open) && *gate_open != Some(false)
+            }
+            _ => pod.pulls_for.is_some(),
+        },
+        Write::Held(_, held) => *held,
+        Write::Reserve { .. }
+        | Write::Pull { .. }
+        | Write::Preview { .. }
+        | Write::ReportProgress(_) => true,
+        _ => false,
     }
-    for pod in presumed_gone {
-        let live = api.read_one(Resource::Pods, namespace, pod).await?.and_then(Object::into_pod);
-        let Some(live) =
-            live.filter(|it| it.is_live() && spec.grants.departed.contains_key(&it.meta.uid))
-        else {
-            continue;
+}
+
+/// It changes who drives or where to, or has one more pod replaced.
+fn decides_anew(stored: Option<&LedgerSpec>, spec: &LedgerSpec) -> bool {
+    stored.is_none_or(|stored| {
+        let mut replaced = spec.grants.turns.iter().filter(|(_, grant)| grant.replaces);
+        (stored.driven_by, &stored.versions.target) != (spec.driven_by, &spec.versions.target)
+            || replaced.any(|(uid, grant)| stored.grants.turns.get(uid) != Some(grant))
+    })
+}
+
+fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
+    let Write::Ledger { spec, .. } = write else { return false };
+    let stored = context.stored().map(|it| &it.grants);
+    spec.grants.turns.keys().any(|uid| stored.is_none_or(|it| !it.turns.contains_key(uid)))
+        || spec
+            .grants
+            .sidecar_turns
+            .keys()
+            .any(|uid| stored.is_none_or(|it| !it.sidecar_turns.contains_key(uid)))
+}
+
+impl<'a> Basis<'a> {
+    pub fn of_workload(
+        Rollout { context, budgets, pods, .. }: &'a Rollout,
+        writes: &[Write],
+    ) -> Self {
+        let mut basis = Self { budgets, ..Self::default() };
+        let writes = Vec::from_iter(writes.iter().filter(|it| !is_harmless(it)));
+        if !writes.is_empty() {
+            let is_anew = |it: &&Write| matches!(it, Write::Ledger { spec, .. } if decides_anew(context.stored(), spec));
+            basis.with_all_revisions = writes.iter().any(is_anew).then_some(context);
+            // Only a budget that allows nothing has pods replaced. A reservation in any other tests its version.
+            basis
+                .objects
+                .extend(budgets.iter().filter(|it| it.allows_none()).cloned().map(Object::Budget));
+            basis.add(context, pods, &writes);
+        }
+        basis
+    }
+
+    /// With the workloads whose pods or ledgers it writes to.
+    pub fn of_fleet(fleet: &'a Fleet, writes: &[Write], stores_status: bool) -> Self {
+        let mut basis = Self { budgets: &fleet.budgets, ..Self::default() };
+        let mut by_uid = BTreeMap::new();
+        for write in writes.iter().filter(|it| !is_harmless(it)) {
+            match write {
+                Write::Pod(pod, _) => by_uid.insert(&pod.meta.uid, write),
+                Write::Ledger { workload, .. } => by_uid.insert(&workload.meta.uid, write),
+                _ => None,
+            };
+        }
+        if stores_status || !by_uid.is_empty() {
+            basis.objects.push(Object::Sidecar(fleet.upgrade.clone()));
+        }
+        for Group { context, pods, .. } in &fleet.groups {
+            let Some(context) = context else { continue };
+            let all = pods.iter().map(|pod| &pod.meta).chain([&context.workload.meta]);
+            let own = Vec::from_iter(all.filter_map(|it| by_uid.get(&it.uid).copied()));
+            if !own.is_empty() {
+                basis.add(context, pods, &own);
+            }
+        }
+        basis
+    }
+
+    fn add(&mut self, context: &'a WorkloadContext, pods: &'a [Arc<Pod>], writes: &[&Write]) {
+        self.objects.push(Object::Workload(context.workload.clone()));
+        self.objects.extend(context.policy.clone().map(Object::Policy));
+        self.objects.extend(context.ledger.clone().map(Object::Ledger));
+        let grants = writes.iter().any(|it| grants_a_turn(context, it));
+        self.with_all_budgets.extend(grants.then_some(&*context.workload));
+        let has_hook =
+            context.policy.as_ref().is_some_and(|it| it.spec.hooks.after_ready.is_some());
+        self.with_all_pods.extend((grants && has_hook).then_some((context, pods)));
+        let rests_on_sets = |write: &&Write| match write {
+            Write::Pod(_, write) => write.moves_or_removes(),
+            _ => matches!(write, Write::Scale { .. } | Write::Ledger { .. }),
         };
-        let is_seen_elsewhere = cached(pod).is_some_and(|(version, owner)| {
-            version >= live.meta.version && owner.is_none_or(|it| it.name != *name)
-        });
-        if !is_seen_elsewhere {
-            return Ok(false);
+        if self.with_all_revisions.is_none() && writes.iter().any(rests_on_sets) {
+            let is_target = |id: &str| context.target().is_some_and(|it| it.id == id);
+            let in_use = context.revisions.iter().filter(|it| {
+                it.set.is_some_and(|set| set.size + set.counted > 0 || is_target(&it.id))
+            });
+            self.objects.extend(in_use.cloned().map(Object::Revision));
         }
     }
-    Ok(true)
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
+    pub async fn confirm(&self, api: &impl Reader) -> kube::Result<Confirmation> {
+        let reads = self.objects.iter().map(async |known| {
+            let live =
+                api.read_one(known.resource(), &known.meta().namespace, &known.meta().name).await?;
+            Ok::<_, kube::Error>((Some(known.clone()), live))
+        });
+        let budgets =
+            try_join_all(self.with_all_budgets.iter().map(|it| self.read_budgets(api, it)));
+        let pods =
+            try_join_all(self.with_all_pods.iter().map(|(it, pods)| unseen_pods(api, it, pods)));
+        let (mut pairs, revisions, budgets, pods) =
+            futures::try_join!(try_join_all(reads), self.read_revisions(api), budgets, pods)?;
+        pairs.extend(budgets.into_iter().chain(pods).flatten().chain(revisions));
+        pairs.retain(|(known, live)| {
+            known.as_ref().zip(live.as_ref()).is_none_or(|(a, b)| !decides_like(a, b))
+        });
+        if pairs.is_empty() {
+            return Ok(Confirmation::Current);
+        }
+        Ok(Confirmation::Behind(pairs.into_iter().filter_map(|(_, live)| live).collect()))
+    }
+
+    async fn read_budgets(
+        &self,
+        api: &impl Reader,
+        workload: &Workload,
+    ) -> kube::Result<Vec<Pair>> {
+        let namespace = &workload.meta.namespace;
+        let mut live = api.read_some(Resource::Budgets, namespace, "", None).await?;
+        live.retain(
+            |it| matches!(it, Object::Budget(it) if it.covers(namespace, &workload.pod_labels)),
+        );
+        let known =
+            |live: &Object| self.budgets.iter().find(|it| it.meta.uid == live.meta().uid).cloned();
+        Ok(live.into_iter().map(|live| (known(&live).map(Object::Budget), Some(live))).collect())
+    }
+
+    async fn read_revisions(&self, api: &impl Reader) -> kube::Result<Vec<Pair>> {
+        let Some(WorkloadContext { workload, revisions, .. }) = self.with_all_revisions else {
+            return Ok(Vec::new());
+        };
+        let (resource, selector) =
+            (Resource::revisions_of(workload.kind), workload.selector.to_string());
+        let live = api.read_all(resource, &workload.meta.namespace, &selector).await?;
+        let own = live.into_iter().filter(|it| it.meta().is_owned_by(&workload.meta));
+        let known =
+            |live: &Object| revisions.iter().find(|it| it.meta.name == live.meta().name).cloned();
+        Ok(own.map(|live| (known(&live).map(Object::Revision), Some(live))).collect())
+    }
+}
+
+async fn unseen_pods(
+    api: &impl Reader,
+    WorkloadContext { workload, revisions, .. }: &WorkloadContext,
+    known: &[Arc<Pod>],
+) -> kube::Result<Vec<Pair>> {
+    let selector = workload.selector.to_string();
+    let live = api.read_some(Resource::Pods, &workload.meta.namespace, &selector, None).await?;
+    let known = BTreeSet::from_iter(known.iter().map(|it| &it.meta.uid));
+    let is_own = |meta: &Meta| {
+        meta.is_owned_by(&workload.meta) || revisions.iter().any(|it| meta.is_owned_by(&it.meta))
+    };
+    let unseen = live.into_iter().filter(|it| is_own(it.meta()) && !known.contains(&it.meta().uid));
+    Ok(unseen.map(|it| (None, Some(it))).collect())
+}
+
+/// A status changes all the time, so only the parts of it count that tell of pods which the watch has yet to show.
+fn decides_like(known: &Object, live: &Object) -> bool {
+    let (a, b) = (known.meta(), live.meta());
+    let is_alike = match (known, live) {
+        (Object::Workload(a), Object::Workload(b)) => {
+            (a.replicas, a.counts.replicas, &a.allowed_recreate)
+                == (b.replicas, b.counts.replicas, &b.allowed_recreate)
+                && a.counts.ready <= b.counts.ready
+        }
+        (Object::Policy(a), Object::Policy(b)) => a.steering == b.steering,
+        (Object::Revision(a), Object::Revision(b)) => a
+            .set
+            .zip(b.set)
+            .is_none_or(|(a, b)| a.ready <= b.ready && a == ReplicaSet { ready: a.ready, ..b }),
+        (Object::Budget(_), Object::Budget(_)) => true,
+        _ => a.version == b.version,
+    };
+    is_alike
+        && (&a.uid, a.generation, a.terminating, &a.labels)
+            == (&b.uid, b.generation, b.terminating, &b.labels)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
@@ -15,6 +15,7 @@ use tokio::{
 
 use crate::{
     api::{Phase, Progress, marks},
+    cluster,
     metrics::METRICS,
     rollout::{PodWrite, Write},
     snapshot::Resource,
@@ -111,7 +112,7 @@ fn is_upgraded(pod: &Pod) -> bool {
         && !pod.is_in_flight()
         && pod.meta.label(marks::REVISION_HASH) != Some(marks::NO_REVISION)
         && pod.trouble().is_none()
-        && health::is_available(pod, SignedDuration::ZERO, true, &Clock::new(Timestamp::now()))
+        && health::is_available(pod, SignedDuration::ZERO, true, &Clock::new(cluster::now()))
 }
 
 pub(super) fn announce_phase(
@@ -166,7 +167,7 @@ fn publish(
             namespace: regarding.namespace.clone(),
             ..ObjectMeta::default()
         },
-        event_time: Some(MicroTime(Timestamp::now())),
+        event_time: Some(MicroTime(cluster::now())),
         reporting_controller: Some("pitstop".into()),
         reporting_instance: Some(identity.clone()),
         action: Some("Upgrade".into()),

@@ -1,4 +1,4 @@
-//! The loop of one SidecarUpgrade. No review looks its plans up, so only the leader makes them.
+//! The loop of one SidecarUpgrade.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::{
+    confirm::Basis,
     error::ApplyError,
     events,
     pacing::{Pacing, Pass},
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     api::SidecarStatus,
-    cluster::{Raw, api},
+    cluster::{self, Raw, api},
     rollout::sidecar,
     snapshot::{Resource, Trials},
     view::Sidecar,
@@ -83,12 +84,12 @@ async fn pass(
     fleet.answers = writer.questions.answers();
     fleet.trials = std::mem::take(tried);
     let sidecar::FleetPlan { status, work, trials, on_trial, .. } =
-        sidecar::plan(&fleet, Timestamp::now());
+        sidecar::plan(&fleet, cluster::now());
     *tried = std::mem::take(&mut fleet.trials);
     tried.retain(|(namespace, digest), _| {
         on_trial.contains(digest) && fleet.namespaces.contains_key(namespace)
     });
-    let wake_at = if trials.is_empty() { work.wake_at } else { Some(Timestamp::now()) };
+    let wake_at = if trials.is_empty() { work.wake_at } else { Some(cluster::now()) };
     let trials = join_all(trials.into_iter().map(|trial| trials::run(&driver.client, trial)));
     writer.questions.ask(&driver.provider_permits, &work.questions, &fleet.answers, None);
     let pods = fleet.groups.iter().map(|group| group.pods.len()).sum();
@@ -98,6 +99,14 @@ async fn pass(
     let (status, put_off) = unless_too_soon(upgrade, status, writings);
     let wake_at = wake_at.into_iter().chain(put_off).min();
 
+    let confirmed =
+        driver.confirm(Basis::of_fleet(&fleet, &work.writes, status != upgrade.status)).await;
+    if let Err(error) = &confirmed {
+        tracing::warn!(sidecar_upgrade = upgrade.meta.name, %error, "plan not confirmed");
+    }
+    if !confirmed.unwrap_or(false) {
+        return Pass { failed: true, wake_at, pods };
+    }
     let about = events::reference(Resource::Sidecars, &upgrade.meta);
     let (applied, stored, outcomes) = tokio::join!(
         writer.apply(driver, &about, &work.writes),
@@ -127,7 +136,7 @@ fn unless_too_soon(
         ..status.clone()
     };
     let is_news = rest != *stored || status::is_news(&stored.progress, &status.progress);
-    match writings.allow(&upgrade.meta, is_news, Timestamp::now()) {
+    match writings.allow(&upgrade.meta, is_news, cluster::now()) {
         Ok(()) => (status, None),
         Err(until) => (rest, Some(until)),
     }

@@ -1,5 +1,6 @@
 //! Opens the readiness gate of every new pod, and tidies up what no rollout is left to: a closed gate or a puller.
-//! This depends on no policy, namespace label or Lease, because a gate that stays shut means unready for ever.
+//! Opening depends on no policy, namespace label or Lease, because a gate that stays shut means unready for ever.
+//! Only the leader tidies up, since only its cache is sure to have the rollout that closed a gate.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,8 +24,8 @@ use crate::{
 
 /// How long a follower leaves a gate to the leader, and how often a failed write is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// How long a closed gate must be nobody's, so that the caches have caught up.
-const STRAY_AFTER: Duration = Duration::from_secs(5);
+/// How often a closed gate or a puller is looked at.
+const STRAY_POLL: Duration = Duration::from_secs(5);
 const CONCURRENT_WRITES: usize = 32;
 
 /// Only pods that are not in service are kept.
@@ -53,8 +54,9 @@ pub(super) async fn keep(driver: &Driver) {
         let now = Instant::now();
         for (key, entry) in waiting.iter_mut().filter(|(_, entry)| entry.due <= now) {
             let pod = entry.pod.clone();
-            if pod.gate != Gate::Unset && is_in_a_rollout(driver, &pod) {
-                entry.due = now + STRAY_AFTER;
+            let leads = *driver.lease.leads().borrow();
+            if pod.gate != Gate::Unset && (!leads || is_in_a_rollout(driver, &pod)) {
+                entry.due = now + STRAY_POLL;
             } else if writing.len() < CONCURRENT_WRITES && writing.insert(key.clone()) {
                 entry.due = now + PATIENCE;
                 let key = key.clone();
@@ -102,9 +104,9 @@ fn note(
     let pod = raw.read(Resource::Pods).and_then(Object::into_pod);
     let Some(pod) = pod.filter(|pod| exists && tidying(pod).is_some()) else { return };
     let due = match pod.gate {
-        Gate::Unset if *driver.leads.borrow() => Instant::now(),
+        Gate::Unset if *driver.lease.leads().borrow() => Instant::now(),
         Gate::Unset => earlier.map_or(Instant::now() + PATIENCE, |earlier| earlier.due),
-        _ => Instant::now() + STRAY_AFTER,
+        _ => Instant::now() + STRAY_POLL,
     };
     waiting.insert(key, Waiting { pod, due });
 }
@@ -132,6 +134,9 @@ fn is_in_a_rollout(driver: &Driver, pod: &Pod) -> bool {
 
 async fn tidy(driver: &Driver, pod: &Pod) {
     let Some(write) = tidying(pod) else { return };
+    if pod.gate != Gate::Unset && !driver.lease.is_held().await.unwrap_or(false) {
+        return;
+    }
     match write_pod(&driver.client, pod, &write).await {
         Ok(_) | Err(ApplyError::Stale) => {}
         Err(error) => {

@@ -262,7 +262,8 @@ async fn settle(
 }
 
 async fn wake(client: &Client, key: &WorkloadKey) -> kube::Result<()> {
-    let [workload, _] = cluster::read_workload_only(client, key, None).await?;
+    let workload =
+        cluster::get(client, Resource::Workloads(key.kind), &key.namespace, &key.name).await?;
     let Some(workload) = workload.and_then(Object::into_workload) else { return Ok(()) };
     let (resource, nudge): (_, fn(String) -> Nudge) = match key.kind {
         Kind::Deployment => (Resource::ReplicaSets, Nudge::ReplicaSet),
@@ -283,7 +284,7 @@ async fn wake(client: &Client, key: &WorkloadKey) -> kube::Result<()> {
         .filter(|meta| meta.is_owned_by(&workload.meta) && !meta.terminating);
     // Each ReplicaSet has a controller of its own that may have been refused.
     for meta in owned.take(if key.kind == Kind::Deployment { usize::MAX } else { 1 }) {
-        apply::nudge(client, &key.namespace, &nudge(meta.name.clone())).await?;
+        apply::nudge(client, &key.namespace, &nudge(meta.name.clone()), meta.version).await?;
     }
     Ok(())
 }

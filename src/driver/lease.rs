@@ -1,9 +1,8 @@
-//! Picks the one replica that writes.
+//! Picks the one replica that plans and writes.
 
 use std::{pin::pin, time::Duration};
 
-use futures::StreamExt;
-use jiff::Timestamp;
+use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::{
     api::coordination::v1::{self, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -18,7 +17,10 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::{cluster, metrics::METRICS};
+use crate::{
+    cluster::{self, Cache},
+    metrics::METRICS,
+};
 
 const RENEWAL: Duration = Duration::from_secs(4);
 /// Measured on our own clock from the last change that we saw, so clocks need not agree.
@@ -27,7 +29,8 @@ const EXPIRY: Duration = Duration::from_secs(12);
 pub struct Lease {
     api: Api<v1::Lease>,
     name: String,
-    identity: String,
+    pub(super) identity: String,
+    /// It holds the Lease, and has listed everything since another did.
     leads: watch::Sender<bool>,
 }
 
@@ -46,32 +49,54 @@ impl Lease {
         self.leads.subscribe()
     }
 
+    /// By the API server, since a process that was stopped for a while still takes itself for the leader.
+    pub(super) async fn is_held(&self) -> kube::Result<bool> {
+        Ok(self
+            .api
+            .get_opt(&self.name)
+            .await?
+            .is_some_and(|it| holder(&it) == Some(&self.identity)))
+    }
+
     /// Competes for the Lease for as long as it is polled.
-    pub async fn compete(&self) {
+    pub async fn compete(&self, cache: &Cache) {
         let config = Config::default().fields(&format!("metadata.name={}", self.name));
         let mut events = pin!(cluster::events(self.api.clone(), config));
-        let mut stored = None;
+        let mut stored: Option<v1::Lease> = None;
+        let (mut is_ours, mut is_listed, mut listing) = (false, false, None);
         let mut due = Instant::now();
         loop {
             let seen = tokio::select! {
-                Some(event) = events.next() => match event {
-                    Event::InitApply(lease) | Event::Apply(lease) => Some(lease),
-                    Event::Delete(_) => None,
-                    Event::Init | Event::InitDone => continue,
-                },
-                () = sleep_until(due) => match timeout(RENEWAL, self.write(stored.clone(), Some(&self.identity))).await {
-                    Ok(Ok(lease)) => Some(lease),
-                    failure => {
-                        tracing::debug!(?failure, "the Lease was not taken");
-                        self.set_leads(false);
-                        due = Instant::now() + RENEWAL / 4;
-                        continue;
-                    }
-                },
-            };
+                            Some(event) = events.next() => match event {
+                                // The answer to a renewal may be ahead of the watch.
+                                Event::Apply(lease) if version(&lease) <= stored.as_ref().and_then(version) => continue,
+                                Event::InitApply(lease) | Event::Apply(lease) => Some(lease),
+                                Event::Delete(_) => None,
+                                Event::Init | Event::InitDone => continue,
+                            },
+                            Some(()) = OptionFuture::from(listing.as_mut()) => {
+                                (is_listed, listing) = (true, None);
+                                self.set_leads(is_ours);
+                                continue;
+                            }
+                            () = sleep_until(due) => match timeout(RENEWAL, self.write(stored.clone(), Some(&self.identity))).await {
+                                Ok(Ok(lease)) => Some(lease),
+                                failure => {
+                                    tracing::debug!(?failure, "the Lease was not taken");
+                                    is_ours = false;
+            self.set_leads(false); due = Instant::now() + RENEWAL / 4;
+                                    continue;
+                                }
+                            },
+                        };
             let holder = seen.as_ref().and_then(holder);
-            let is_ours = holder == Some(&self.identity);
-            self.set_leads(is_ours);
+            is_ours = holder == Some(&self.identity);
+            if !is_ours {
+                (is_listed, listing) = (false, None);
+            } else if !is_listed && listing.is_none() {
+                listing = Some(Box::pin(cache.list_again()));
+            }
+            self.set_leads(is_ours && is_listed);
             due = Instant::now()
                 + holder.map_or(Duration::ZERO, |_| if is_ours { RENEWAL } else { EXPIRY });
             stored = seen;
@@ -92,7 +117,7 @@ impl Lease {
         Ok(())
     }
 
-    fn set_leads(&self, leads: bool) {
+    pub(super) fn set_leads(&self, leads: bool) {
         if self.leads.send_if_modified(|current| std::mem::replace(current, leads) != leads) {
             METRICS.leads(leads);
             tracing::info!(leads, "leadership changed");
@@ -110,7 +135,7 @@ impl Lease {
         lease.spec = Some(LeaseSpec {
             holder_identity: holder.cloned(),
             lease_duration_seconds: Some(EXPIRY.as_secs() as i32),
-            renew_time: Some(MicroTime(Timestamp::now())),
+            renew_time: Some(MicroTime(cluster::now())),
             ..LeaseSpec::default()
         });
         match exists {
@@ -122,4 +147,8 @@ impl Lease {
 
 fn holder(lease: &v1::Lease) -> Option<&String> {
     lease.spec.as_ref()?.holder_identity.as_ref().filter(|identity| !identity.is_empty())
+}
+
+fn version(lease: &v1::Lease) -> Option<u64> {
+    lease.metadata.resource_version.as_ref()?.parse().ok()
 }

@@ -1,7 +1,6 @@
 //! Plans each managed workload when something about it changes, and applies the plan's writes.
 //!
-//! Every replica plans, because its reviews look the plans up. Only the holder of the Lease writes, which saves
-//! duplicate work and nothing more: the writes' own preconditions keep two drivers safe.
+//! Only the holder of the Lease plans. It lists everything afresh first, so it knows all that its predecessor has done.
 
 mod apply;
 mod bodies;
@@ -40,13 +39,12 @@ mod writer;
 use std::sync::Arc;
 
 use kube::Client;
-use tokio::sync::watch;
 
 pub use hand_back::{HandedBack, Installation, foresee, hand_back};
 pub use lease::Lease;
 #[cfg(test)]
 pub use {
-    confirm::{cached_pod, may_write_ledger},
+    confirm::{Basis, Confirmation},
     refusals::RefusalLog,
 };
 
@@ -54,19 +52,14 @@ use crate::cluster::Cache;
 use shared::Driver;
 
 /// Runs for as long as it is polled.
-pub async fn drive(
-    client: Client,
-    cache: Arc<Cache>,
-    leads: watch::Receiver<bool>,
-    identity: String,
-) {
-    let (recorder, events) = events::recorder(client.clone(), identity);
+pub async fn drive(client: Client, cache: Arc<Cache>, lease: Arc<Lease>) {
+    let (recorder, events) = events::recorder(client.clone(), lease.identity.clone());
     let providers = cache.read().snapshot.server.as_ref().and_then(|it| it.providers.clone());
     let provider_permits = questions::ProviderPermits::new(providers.unwrap_or_default());
     let driver = Arc::new(Driver {
         client,
         cache,
-        leads,
+        lease,
         recorder,
         call_permits: Default::default(),
         write_permits: Default::default(),

@@ -6,14 +6,12 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 
 use super::shared::Driver;
+use crate::cluster;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// Several times what planning takes.
 const REST_FOR_100_PODS: Duration = Duration::from_millis(2);
-/// No write waits for a follower's plans, and a review can do with one that is a second old.
-const FOLLOWERS_REST_FOR_100_PODS: Duration = Duration::from_millis(15);
-const FOLLOWERS_LONGEST_REST: Duration = Duration::from_millis(750);
 const IDLE: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
@@ -31,7 +29,7 @@ pub(super) struct Pacing {
 
 impl Pacing {
     pub fn new(driver: &Driver) -> Self {
-        Self { leads: driver.leads.clone(), retry: FIRST_RETRY }
+        Self { leads: driver.lease.leads(), retry: FIRST_RETRY }
     }
 
     pub fn is_leader(&mut self) -> bool {
@@ -41,15 +39,10 @@ impl Pacing {
     pub async fn wait(&mut self, Pass { failed, wake_at, pods }: Pass, changed: &Notify) {
         // A large rollout changes all the time, and would keep a core busy with plans.
         if pods >= 100 {
-            let hundreds = (pods / 100) as u32;
-            let mut rest = REST_FOR_100_PODS * hundreds;
-            if !*self.leads.borrow() {
-                rest = rest.max(FOLLOWERS_LONGEST_REST.min(FOLLOWERS_REST_FOR_100_PODS * hundreds));
-            }
-            tokio::time::sleep(rest).await;
+            tokio::time::sleep(REST_FOR_100_PODS * (pods / 100) as u32).await;
         }
         let until =
-            |at: Timestamp| at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+            |at: Timestamp| at.duration_since(cluster::now()).try_into().unwrap_or_default();
         let wait = wake_at.map_or(IDLE, until).min(if failed { self.retry } else { IDLE });
         self.retry = if failed { LONGEST_RETRY.min(self.retry * 2) } else { FIRST_RETRY };
         tokio::select! {

@@ -1,6 +1,5 @@
 //! Sends the writes to one pod.
 
-use jiff::Timestamp;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     api::Creation,
     change::runs::Run,
-    cluster::{Raw, api},
+    cluster::{self, Raw, api},
     rollout::{PodEdit, PodWrite, ResourceEdit},
     snapshot::{Object, RefusalKind, Resource},
     template::Template,
@@ -31,7 +30,7 @@ pub(super) async fn write_pod(
 ) -> Result<Option<Raw>, ApplyError> {
     let (pods, name) = (&api(client, Resource::Pods, &pod.meta.namespace), &pod.meta.name);
     let mark = async |turn, gate_open| {
-        let body = bodies::conditions(pod, turn, gate_open, Timestamp::now());
+        let body = bodies::conditions(pod, turn, gate_open, cluster::now());
         pods.patch_status(name, &params(), &Patch::Strategic(body)).await
     };
     let delete = async || Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left());
@@ -39,8 +38,8 @@ pub(super) async fn write_pod(
         PodWrite::Mark { turn, gate_open, dry_run } => {
             if let Some(dry_run) = dry_run {
                 let is_own_turn = turn.as_ref().is_none_or(|turn| turn.sidecar.is_none());
-                let is_in_a_set = pod.meta.owner.as_ref().is_some_and(|it| it.kind == "ReplicaSet");
-                dry_run_edit(pods, pod, dry_run, is_own_turn && is_in_a_set).await?;
+
+                dry_run_edit(pods, pod, dry_run, is_own_turn && pod.is_in_a_set()).await?;
             }
             mark(turn.as_ref(), *gate_open).await?
         }

@@ -1,6 +1,5 @@
 //! Finds out what a new pod of the target would be, before any pod stops.
 
-use jiff::Timestamp;
 use kube::{Client, api::Patch};
 use serde_json::json;
 
@@ -13,7 +12,7 @@ use super::{
 use crate::{
     api::{Creation, Preview, Rights},
     change::{Change, Created, Difference},
-    cluster::{api, first_line},
+    cluster::{self, api, first_line},
     rollout::{PodEdit, engine::record},
     snapshot::Resource,
     template::Template,
@@ -46,7 +45,7 @@ pub(super) async fn preview(
         Err(error) => return Err(error),
     }
     let config_maps = config_maps::read(client, &like.meta.namespace, &uses, rights).await?;
-    Ok(Preview { at: Timestamp::now(), config_maps, ..preview })
+    Ok(Preview { at: cluster::now(), config_maps, ..preview })
 }
 
 struct DryRuns<'a> {
@@ -160,7 +159,7 @@ impl DryRuns<'_> {
         let mut edit = PodEdit { labels, annotations, ..PodEdit::default() };
         let mut record = Record::default();
         for name in &change.images {
-            record::note_replacement(&mut record, like.container(name)?, Timestamp::now());
+            record::note_replacement(&mut record, like.container(name)?, cluster::now());
             edit.images.insert(name.clone(), target.image(name)?.into());
         }
         if edit.images.is_empty() {

@@ -1,21 +1,22 @@
 //! What the API server and the pods have refused one rollout, for its next plan.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     rollout::{PodWrite, Write},
     snapshot::{Refusal, RefusalKind, Refusals},
-    view::WATCH_LAG,
 };
 
-/// It lasts for one target. What it remembers, another driver finds out anew.
+const MEMORY: SignedDuration = SignedDuration::from_secs(5);
+
+/// It lasts for one target. What it remembers, the next leader finds out anew.
 #[derive(Default)]
 pub struct RefusalLog(Refusals);
 
 impl RefusalLog {
     /// Outside a turn a refusal only paces the retries, and must not count towards a later turn's fallback.
     pub fn current(&mut self, is_in_use: impl Fn(&str) -> bool, now: Timestamp) -> Refusals {
-        self.0.retain(|key, it| is_in_use(key) || now.duration_since(it.first) < WATCH_LAG);
+        self.0.retain(|key, it| is_in_use(key) || now.duration_since(it.first) < MEMORY);
         self.0.clone()
     }
 

@@ -3,19 +3,37 @@
 use std::sync::Arc;
 
 use kube::Client;
-use tokio::sync::watch;
 
 use super::{
-    calls::CallPermits, events::Recorder, permits::WritePermits, questions::ProviderPermits,
+    calls::CallPermits,
+    confirm::{Basis, Confirmation},
+    events::Recorder,
+    lease::Lease,
+    permits::WritePermits,
+    questions::ProviderPermits,
 };
 use crate::cluster::Cache;
 
 pub(super) struct Driver {
     pub client: Client,
     pub cache: Arc<Cache>,
-    pub leads: watch::Receiver<bool>,
+    pub lease: Arc<Lease>,
     pub recorder: Recorder,
     pub call_permits: CallPermits,
     pub write_permits: WritePermits,
     pub provider_permits: ProviderPermits,
+}
+
+impl Driver {
+    /// Whether the writes that rest on `basis` may go out. If not, a newer plan is due at once or with the next event.
+    pub async fn confirm(&self, basis: Basis<'_>) -> kube::Result<bool> {
+        if basis.is_empty() {
+            return Ok(true);
+        }
+        let (leads, confirmation) =
+            tokio::try_join!(self.lease.is_held(), basis.confirm(&self.client))?;
+        let Confirmation::Behind(newer) = confirmation else { return Ok(leads) };
+        newer.into_iter().for_each(|object| self.cache.refresh(object));
+        Ok(false)
+    }
 }

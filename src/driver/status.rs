@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{Phase, PolicyStatus, Progress},
-    cluster::api,
+    cluster::{self, api},
     report::policy_status,
     snapshot::{Object, Resource},
     view::{Meta, Policy},
@@ -56,7 +56,7 @@ pub(super) async fn run(driver: &Driver) {
         due.retain(|(policy, status)| {
             let is_news = is_news(&policy.status.progress, &status.progress)
                 || policy.status.observed_generation != status.observed_generation;
-            let outcome = writings.allow(&policy.meta, is_news, Timestamp::now());
+            let outcome = writings.allow(&policy.meta, is_news, cluster::now());
             outcome.map_err(|until| waits.push(until)).is_ok()
         });
         let writes = stream::iter(due).map(|(policy, status)| async move {
@@ -104,7 +104,7 @@ fn condition(meta: &Meta, stored: &[Condition], phase: Phase, progress: &Progres
     let unchanged = stored.iter().find(|it| it.type_ == type_ && it.status == status);
     Condition {
         last_transition_time: unchanged
-            .map_or(Time(Timestamp::now()), |it| it.last_transition_time.clone()),
+            .map_or(Time(cluster::now()), |it| it.last_transition_time.clone()),
         observed_generation: Some(meta.generation),
         reason: match (progress.reason, progress.phase) {
             (Some(reason), _) => format!("{reason:?}"),

@@ -1,13 +1,12 @@
 //! Makes the dry runs of a SidecarUpgrade's injected containers.
 
-use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
 
 use super::dry_run::{self, Lack, NotCreated};
 use crate::{
     api::Creation,
-    cluster::api,
+    cluster::{self, api},
     rollout::sidecar::{Trial, TrialPod},
     snapshot::{Resource, TrialOutcome, Tried},
 };
@@ -21,7 +20,7 @@ enum Answer {
 
 pub(super) async fn run(client: &Client, trial: Trial) -> ((String, String), Tried) {
     let outcome = outcome(client, &trial).await.unwrap_or_else(TrialOutcome::Unavailable);
-    (trial.key, Tried { version: trial.version, at: Timestamp::now(), outcome })
+    (trial.key, Tried { version: trial.version, at: cluster::now(), outcome })
 }
 
 /// The error says why the API server gave no verdict.

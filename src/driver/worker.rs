@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use tokio::sync::Notify;
 
 use super::{
     apply,
+    confirm::Basis,
     error::ApplyError,
     events,
     pacing::{Pacing, Pass},
@@ -74,6 +75,11 @@ async fn run(driver: Arc<Driver>, key: WorkloadKey, wake: Arc<Notify>) {
 impl Worker {
     async fn pass(&mut self, is_leader: bool) -> Pass {
         let (driver, key) = (self.driver.clone(), self.key.clone());
+        if !is_leader {
+            self.permit = None;
+            driver.cache.publish(&key, None);
+            return Pass::default();
+        }
         let (rollout, policies) = {
             let state = driver.cache.read();
             let is_enabled = state.snapshot.is_enabled(&key.namespace);
@@ -97,7 +103,7 @@ impl Worker {
                 context.stored().is_some_and(|it| it.grants.turns.contains_key(uid))
             });
             rollout.answers = self.writer.questions.answers();
-            let mut plan = plan(&rollout, Timestamp::now());
+            let mut plan = plan(&rollout, cluster::now());
             plan.basis.note_governor(policies.first());
             let work = std::mem::take(&mut plan.work);
             driver.cache.publish(&key, Some(plan.into()));
@@ -109,9 +115,6 @@ impl Worker {
         let wake_at = planned.as_ref().and_then(|(_, work)| work.wake_at);
         let pods = planned.as_ref().map_or(0, |(rollout, _)| rollout.pods.len());
         let permit = self.permit.take();
-        if !is_leader {
-            return Pass { failed: false, wake_at, pods };
-        }
         if let Some((rollout, work)) = &planned
             && !work.writes.is_empty()
         {
@@ -141,7 +144,14 @@ impl Worker {
                 &rollout.answers,
                 Some(labels),
             );
-            self.writer.apply(&driver, &about, &work.writes).await
+            match driver.confirm(Basis::of_workload(rollout, &work.writes)).await {
+                Ok(true) => self.writer.apply(&driver, &about, &work.writes).await,
+                Ok(false) => false,
+                Err(error) => {
+                    tracing::warn!(namespace = key.namespace, workload = %key, %error, "plan not confirmed");
+                    false
+                }
+            }
         };
         let (awaited, stale): (Vec<_>, Vec<_>) = {
             let snapshot = &driver.cache.read().snapshot;
@@ -160,7 +170,7 @@ impl Worker {
         if !applied {
             self.permit = None;
         }
-        let poll = awaited.first().map(|_| Timestamp::now() + ORPHAN_POLL);
+        let poll = awaited.first().map(|_| cluster::now() + ORPHAN_POLL);
         Pass {
             failed: !applied || swept.is_err(),
             wake_at: wake_at.into_iter().chain(poll).min(),
@@ -182,7 +192,9 @@ async fn drop_ledgers(
     ledgers: Vec<Arc<Ledger>>,
 ) -> Result<(), ApplyError> {
     for ledger in ledgers {
-        let [workload, _] = cluster::read_workload_only(&driver.client, key, None).await?;
+        let workload =
+            cluster::get(&driver.client, Resource::Workloads(key.kind), &key.namespace, &key.name)
+                .await?;
         if workload.is_none_or(|workload| workload.meta().uid != ledger.meta.name) {
             apply::apply(driver, &Write::DropLedger(ledger)).await?;
         }

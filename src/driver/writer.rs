@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::sync::Notify;
 
@@ -12,6 +11,7 @@ use super::{
     shared::Driver,
 };
 use crate::{
+    cluster,
     rollout::Write,
     snapshot::{RefusalKind, Refusals},
 };
@@ -37,7 +37,7 @@ impl Writer {
 
     /// A hook's refusal stays while the hook is tried again, because the status quotes it.
     pub fn refusals(&mut self, has_turn: impl Fn(&str) -> bool) -> Refusals {
-        self.refusals.current(|key| has_turn(key) || self.calls.awaits_hook(key), Timestamp::now())
+        self.refusals.current(|key| has_turn(key) || self.calls.awaits_hook(key), cluster::now())
     }
 
     /// Returns whether nothing needs a retry. It waits for the API server, but never for a pod.
@@ -73,7 +73,7 @@ impl Writer {
                 }
                 Err(ApplyError::Stale) => {}
                 Err(ApplyError::Refused(kind, message))
-                    if self.refusals.note_refusal(write, kind, &message, Timestamp::now()) => {}
+                    if self.refusals.note_refusal(write, kind, &message, cluster::now()) => {}
                 Err(error) => {
                     tracing::warn!(namespace = about.namespace, kind = about.kind, name = about.name, %error, "write failed");
                 }

@@ -15,7 +15,7 @@ pub mod workload;
 mod write;
 
 pub use engine::{PULLER_CONTAINER, Place, QueueReport, Report};
-pub use workload::{Admission, Plan, Plans, Share};
+pub use workload::{Admission, Plan, Plans};
 pub use write::{
     Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,
 };

@@ -36,11 +36,8 @@ pub enum Write {
     /// Holds only if the ledger is still `stored`.
     Ledger {
         workload: Arc<Workload>,
-        /// One that has lost its owner is written only if the workload proves not to be on its way out.
         stored: Option<Arc<Ledger>>,
         spec: Box<LedgerSpec>,
-        /// Pods, by name, whose grants end because they seem gone. The cache may just not have them yet.
-        presumed_gone: Vec<String>,
         /// Sent first.
         nudge: Option<Nudge>,
     },
@@ -48,8 +45,8 @@ pub enum Write {
     DropLedger(Arc<Ledger>),
     /// Holds only if the pod is unchanged.
     Pod(Arc<Pod>, Box<PodWrite>),
-    /// Holds only if the ReplicaSet's spec is unchanged.
-    Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize, mark: String },
+    /// Sizes a ReplicaSet, and opens or closes it. Holds only if its spec is unchanged, and to open it, its status too.
+    Scale { workload: Arc<Workload>, set: Arc<Revision>, size: usize, open: bool },
     /// Creates the ReplicaSet of a Deployment's template, with no pods. Holds only if the template is unchanged.
     CreateSet(Arc<Workload>),
     /// Has a Deployment's tools report the failure that it names, as if the progress deadline had run out.
@@ -86,11 +83,11 @@ impl Write {
     pub(super) fn ledger(
         context: &WorkloadContext,
         spec: LedgerSpec,
-        presumed_gone: Vec<String>,
+
         nudge: Option<Nudge>,
     ) -> Self {
         let (workload, stored) = (context.workload.clone(), context.ledger.clone());
-        Self::Ledger { workload, stored, spec: spec.into(), presumed_gone, nudge }
+        Self::Ledger { workload, stored, spec: spec.into(), nudge }
     }
 
     /// What a refusal of this write is remembered under, for the next plan. Its success lifts one.
@@ -184,6 +181,17 @@ impl PodWrite {
             Some(record) if record.runs_alone => (!pod.has_deadline).then_some(Self::Stop),
             _ => Some(delete),
         }
+    }
+
+    /// It changes how many pods a ReplicaSet has.
+    pub fn moves_or_removes(&self) -> bool {
+        matches!(
+            self,
+            Self::Replace { .. }
+                | Self::Delete
+                | Self::Stop
+                | Self::Edit(PodEdit { owner: Some(_), .. })
+        )
     }
 
     pub fn ends_the_turn(&self) -> bool {

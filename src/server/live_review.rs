@@ -1,18 +1,17 @@
 //! Runs a review on the cache, and again on what it asks to have read live.
 
-use futures::{future::try_join_all, try_join};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 
+use super::reads::Reads;
 use crate::{
     admission::{
-        Action, Decision, FreshPods, Freshness, Hook, LiveRead, Request, Verdict, View, review,
+        Action, Decision, Freshness, Hook, LiveRead, Request, Verdict, View, review,
         review_unconfirmed,
     },
-    cluster::{self, Reader},
-    rollout::{plan, workload::Plans},
-    snapshot::Object,
+    cluster::Reader,
     snapshot::{Resource, Snapshot},
-    view::{Kind, Sidecar, WorkloadKey},
+    view::{Kind, Sidecar},
 };
 
 /// So that the warning about an autoscaler does not outlast the review's time.
@@ -25,7 +24,7 @@ pub trait Replica {
     fn api(&self) -> &Self::Api;
     fn own_user(&self) -> &str;
     fn now(&self) -> Timestamp;
-    fn cached<T>(&self, work: impl FnOnce(&Snapshot, &Plans) -> T) -> T;
+    fn cached<T>(&self, work: impl FnOnce(&Snapshot) -> T) -> T;
     /// The namespace's watches have caught up.
     fn knows(&self, namespace: &str) -> bool;
     fn has_pods(&self, namespace: &str) -> bool;
@@ -36,21 +35,23 @@ pub trait Replica {
 }
 
 pub async fn review_on(replica: &impl Replica, hook: Hook, request: &Request) -> Verdict {
-    let review = Review { replica, hook, request };
-    let is_known = replica.knows(&request.meta().namespace);
-    let read = match review.on_cache(if is_known { Freshness::Cached } else { Freshness::Partial })
-    {
+    let call = Review { replica, hook, request };
+    let is_partial = !replica.knows(&request.meta().namespace);
+    let on_cache = |snapshot: &Snapshot| {
+        review(
+            hook,
+            request,
+            &View { freshness: Freshness::Cached, is_partial, ..call.view(snapshot) },
+        )
+    };
+    let read = match replica.cached(on_cache) {
         Decision::Verdict(verdict) => return verdict,
         Decision::ReadLive(read) => read,
     };
     // Boxed, or every review would copy the room that these reads take.
-    let live = Box::pin(replica.in_time(review.live(read))).await;
+    let live = Box::pin(replica.in_time(call.live(read, is_partial))).await;
     // An unanswered call is admitted, so the cache has to decide then.
-    live.unwrap_or_else(|| {
-        replica.cached(|snapshot, plans| {
-            review_unconfirmed(hook, request, &review.view(snapshot, plans, Freshness::Live))
-        })
-    })
+    live.unwrap_or_else(|| replica.cached(|it| review_unconfirmed(hook, request, &call.view(it))))
 }
 
 struct Review<'a, R> {
@@ -60,98 +61,50 @@ struct Review<'a, R> {
 }
 
 impl<R: Replica> Review<'_, R> {
-    fn view<'a>(
-        &'a self,
-        snapshot: &'a Snapshot,
-        plans: &'a Plans,
-        freshness: Freshness,
-    ) -> View<'a> {
-        View {
-            snapshot,
-            plans,
-            freshness,
-            driver: Some(self.replica.own_user()),
-            now: self.replica.now(),
-        }
+    fn view<'a>(&'a self, snapshot: &'a Snapshot) -> View<'a> {
+        View::of(snapshot, Some(self.replica.own_user()), self.replica.now())
     }
 
-    fn on_cache(&self, freshness: Freshness) -> Decision {
-        self.replica.cached(|snapshot, plans| {
-            review(self.hook, self.request, &self.view(snapshot, plans, freshness))
-        })
-    }
-
-    async fn live(&self, read: LiveRead) -> kube::Result<Verdict> {
+    /// Each round reads more than the last, and a live view asks for nothing.
+    async fn live(&self, mut read: LiveRead, is_partial: bool) -> kube::Result<Verdict> {
         let Self { replica, hook, request } = *self;
-        let decide = |snapshot: &Snapshot, plans: Plans| {
-            review(hook, request, &self.view(snapshot, &plans, Freshness::Live)).or_allow()
-        };
-        let Some(key) = &read.workload else {
-            return Ok(decide(&self.read_policies().await?, Plans::new()));
-        };
-        let [workload, node] =
-            cluster::read_workload_only(replica.api(), key, read.node.as_deref()).await?;
-        let node = node.and_then(Object::into_node);
-        let confirmed = replica.cached(|snapshot, plans| {
-            read.is_confirmed(snapshot, plans, workload.as_ref().map(Object::meta), node.as_deref())
-                .then(|| review(hook, request, &self.view(snapshot, plans, Freshness::Confirmed)))
-        });
-        if let Some(Decision::Verdict(verdict)) = confirmed {
-            return Ok(verdict);
+        let mut reads = Reads::new(replica, request);
+        loop {
+            let freshness = match read {
+                LiveRead::Policies => {
+                    return Ok(
+                        review(hook, request, &self.view(&self.read_policies().await?)).or_allow()
+                    );
+                }
+                LiveRead::ReplicaSet(name) => {
+                    reads.add_set(name).await.map(|()| Freshness::Confirmed)?
+                }
+                LiveRead::Workload(key, freshness) => {
+                    reads.add_workload(&key, freshness).await.map(|()| freshness)?
+                }
+            };
+            let decision = replica.cached(|cached| {
+                let snapshot = cached.with_reads(&request.meta().namespace, &reads.objects);
+                let is_partial = is_partial && freshness < Freshness::Live;
+                let view = View {
+                    freshness,
+                    is_partial,
+                    fresh_pods: Some(&reads.pods),
+                    ..self.view(&snapshot)
+                };
+                review(hook, request, &view)
+            });
+            match decision {
+                Decision::ReadLive(more) if freshness < Freshness::Live => read = more,
+                decision => return Ok(decision.or_allow()),
+            }
         }
-        let mut snapshot = replica.cached(|cached, _| {
-            let mut snapshot = cached.blank(&key.namespace);
-            // The ledger of a workload that this one was recreated from no longer changes.
-            let uid = workload.as_ref().map(|it| &it.meta().uid);
-            let earlier = cached.ledgers(key).filter(|it| Some(&it.meta().name) != uid);
-            earlier.for_each(|ledger| snapshot.insert(ledger.clone()));
-            snapshot
-        });
-        if let Some(name) = &read.node {
-            snapshot.set_node(name, node);
-        }
-        snapshot.remove(Resource::Workloads(key.kind), &key.namespace, &key.name);
-        workload.into_iter().for_each(|workload| snapshot.insert(workload));
-        let selector = read.pods.map(FreshPods::selector);
-        let mut fresh = cluster::read_workload(replica.api(), key, selector, &mut snapshot).await?;
-        // What people apply is checked against the running pods.
-        if matches!(request.action, Action::WritePolicy { .. } | Action::WriteWorkload { .. }) {
-            self.add_pods(key, &mut snapshot).await?;
-        }
-        if matches!(request.action, Action::WritePolicy { .. }) {
-            // A policy's check makes a plan of its own.
-            return Ok(decide(&snapshot, Plans::new()));
-        }
-        fresh.extend(request.stored_pod().cloned().map(Object::Pod));
-        replica.await_pods(&key.namespace).await;
-        let rollout = replica.cached(|cached, _| snapshot.rollout_with_pods(key, cached, &fresh));
-        let planned = rollout.map(|it| (key.clone(), plan(&it, replica.now()).into()));
-        Ok(decide(&snapshot, Plans::from_iter(planned)))
-    }
-
-    /// Until a namespace's first policy is stored, its pods are not watched, and a sample stands in for them.
-    async fn add_pods(&self, key: &WorkloadKey, snapshot: &mut Snapshot) -> kube::Result<()> {
-        let (api, mut sample) = (self.replica.api(), Vec::new());
-        if !self.replica.has_pods(&key.namespace)
-            && let Some(workload) = snapshot.workload(key)
-        {
-            let routes = Resource::ROUTES.map(|it| api.read_all(it, &key.namespace, ""));
-            let (pods, routes) = try_join!(api.sample_pods(workload), try_join_all(routes))?;
-            routes.into_iter().flatten().for_each(|route| snapshot.insert(route));
-            sample = pods;
-        }
-        let rollout =
-            self.replica.cached(|cached, _| snapshot.rollout_with_pods(key, cached, &sample));
-        for pod in rollout.into_iter().flat_map(|it| it.pods) {
-            snapshot.insert(Object::Pod(pod));
-        }
-        Ok(())
     }
 
     /// For a request with no namespace, it reads the SidecarUpgrades.
     async fn read_policies(&self) -> kube::Result<Snapshot> {
         let (api, namespace) = (self.replica.api(), &*self.request.meta().namespace);
-        let mut snapshot = self.replica.cached(|cached, _| {
+        let mut snapshot = self.replica.cached(|cached| {
             let mut snapshot = cached.blank(namespace);
             let revisions = cached.list(Resource::ControllerRevisions, Some(namespace));
             let ledgers = cached.list(Resource::Ledgers, Some(namespace));

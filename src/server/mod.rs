@@ -3,6 +3,7 @@
 mod authority;
 mod limits;
 pub mod live_review;
+mod reads;
 mod reviewer;
 mod routes;
 mod secret;
@@ -79,23 +80,23 @@ pub async fn serve(
         Arc::new(Lease::new(client.clone(), &installation.namespace, &installation.name, identity));
 
     let mut tasks = JoinSet::new();
+    cluster::set_clock(&client).await;
+    tasks.spawn(cluster::follow_clock(client.clone()));
     let callers = Callers::trusting(options.client_ca.as_deref())?;
     let tls = match &options.tls_files {
         Some(files) => files.follow(callers, &mut tasks)?,
         None => secret::follow(client.clone(), installation, callers, &mut tasks).await?,
     };
     tasks.spawn(cluster::follow(client.clone(), cache.clone()));
-    tasks.spawn(driver::drive(client, cache.clone(), lease.leads(), identity.into()));
+    tasks.spawn(driver::drive(client, cache.clone(), lease.clone()));
     let ready = Arc::new(AtomicBool::new(false));
     let mut candidacy = JoinSet::new();
     candidacy.spawn({
         let (ready, lease) = (ready.clone(), lease.clone());
         async move {
-            while !cache.read().is_filled() {
-                sleep(Duration::from_millis(50)).await;
-            }
+            cache.until_filled().await;
             ready.store(true, Ordering::Relaxed);
-            lease.compete().await;
+            lease.compete(&cache).await;
         }
     });
 

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::live_review::{Replica, review_on};
 use crate::{
-    admission::{Freshness, Hook, Request, Verdict, View, review},
-    cluster::Cache,
+    admission::{Hook, Request, Verdict, View, review},
+    cluster::{self, Cache},
     metrics::METRICS,
     rollout::{Plans, plan},
     snapshot::{Resource, Snapshot},
@@ -23,6 +23,8 @@ const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Reviewer {
     pub cache: Arc<Cache>,
     cluster: Option<Cluster>,
+    /// With no cluster, the state never changes.
+    plans: Plans,
 }
 
 struct Cluster {
@@ -32,15 +34,14 @@ struct Cluster {
 
 impl Reviewer {
     pub fn in_cluster(cache: Arc<Cache>, client: Client, own_user: String) -> Self {
-        Self { cache, cluster: Some(Cluster { client, own_user }) }
+        Self { cache, cluster: Some(Cluster { client, own_user }), plans: Plans::new() }
     }
 
     pub fn standalone(snapshot: Snapshot) -> Self {
-        let cache = Cache::new(snapshot.clone());
-        for (key, plan) in plan_all(&snapshot) {
-            cache.publish(&key, Some(plan));
-        }
-        Self { cache: cache.into(), cluster: None }
+        let planned = |key| Some((plan(&snapshot.rollout(&key)?, cluster::now()), key));
+        let plans = snapshot.managed(None).into_iter().filter_map(planned);
+        let plans = plans.map(|(plan, key)| (key, plan.into())).collect();
+        Self { cache: Cache::new(snapshot).into(), cluster: None, plans }
     }
 
     pub async fn review(
@@ -51,10 +52,13 @@ impl Reviewer {
         deadline: Instant,
     ) -> Verdict {
         let Some(cluster) = &self.cluster else {
-            return self.with_cache(request, is_large, |snapshot, plans| {
-                let (freshness, now) = (Freshness::Live, Timestamp::now());
-                review(hook, request, &View { snapshot, plans, freshness, driver: None, now })
-                    .or_allow()
+            return self.with_cache(request, is_large, |snapshot| {
+                review(
+                    hook,
+                    request,
+                    &View { plans: Some(&self.plans), ..View::of(snapshot, None, cluster::now()) },
+                )
+                .or_allow()
             });
         };
         review_on(&Call { reviewer: self, cluster, request, is_large, deadline }, hook, request)
@@ -66,17 +70,15 @@ impl Reviewer {
         &self,
         request: &Request,
         is_large: bool,
-        work: impl FnOnce(&Snapshot, &Plans) -> T,
+        work: impl FnOnce(&Snapshot) -> T,
     ) -> T {
         let (state, namespace) = (self.cache.read(), &request.meta().namespace);
         if !is_large {
-            return work(&state.snapshot, &state.plans);
+            return work(&state.snapshot);
         }
-        let plans = state.plans.iter().filter(|(key, _)| key.namespace == *namespace);
-        let plans = plans.map(|(key, plan)| (key.clone(), plan.clone())).collect();
         let snapshot = state.snapshot.part(namespace);
         drop(state);
-        work(&snapshot, &plans)
+        work(&snapshot)
     }
 }
 
@@ -100,10 +102,10 @@ impl Replica for Call<'_> {
     }
 
     fn now(&self) -> Timestamp {
-        Timestamp::now()
+        cluster::now()
     }
 
-    fn cached<T>(&self, work: impl FnOnce(&Snapshot, &Plans) -> T) -> T {
+    fn cached<T>(&self, work: impl FnOnce(&Snapshot) -> T) -> T {
         self.reviewer.with_cache(self.request, self.is_large, work)
     }
 
@@ -139,13 +141,6 @@ impl Replica for Call<'_> {
     }
 }
 
-fn plan_all(snapshot: &Snapshot) -> Plans {
-    let now = Timestamp::now();
-    let rollouts =
-        snapshot.managed(None).into_iter().filter_map(|key| Some((snapshot.rollout(&key)?, key)));
-    rollouts.map(|(rollout, key)| (key, plan(&rollout, now).into())).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -168,7 +163,7 @@ mod tests {
         let request = Envelope::parse(review.as_bytes()).unwrap().request().unwrap();
 
         let count = |snapshot: &Snapshot| snapshot.list(Resource::Policies, None).count();
-        let seen = reviewer.with_cache(&request, true, |snapshot, _| {
+        let seen = reviewer.with_cache(&request, true, |snapshot| {
             // Under the lock, this would never return.
             reviewer.cache.store(policy("shop", "second"));
             count(snapshot)

@@ -4,7 +4,6 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::Context;
 use futures::{StreamExt, future::try_join_all, stream};
-use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
@@ -93,7 +92,7 @@ impl Keeper {
             let left = serving
                 .due_at()
                 .ok()
-                .and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
+                .and_then(|at| at.duration_since(cluster::now()).try_into().ok());
             let wait = left.unwrap_or(RETRY);
             if timeout(wait.min(LONGEST_WAIT), changes.next()).await.is_err() && wait > LONGEST_WAIT
             {
@@ -132,7 +131,7 @@ impl Keeper {
         // These are read first, so that a bundle older than theirs can never be written over them.
         let configurations =
             try_join_all(self.configurations.iter().map(|(api, name)| api.get_opt(name))).await?;
-        let (name, now) = (&self.secret_name, Timestamp::now());
+        let (name, now) = (&self.secret_name, cluster::now());
         let Some(secret) = self
             .secrets
             .get_opt(name)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
@@ -17,7 +17,6 @@ use crate::{
     api::{Creation, Preview, marks},
     change::Images,
     change::runs::Run,
-    driver::{cached_pod, may_write_ledger},
     rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
@@ -35,7 +34,7 @@ impl World {
     pub fn admit(&mut self, user: &str, action: Action) -> Result<Action, Failure> {
         let mut request =
             Request { user: user.into(), dry_run: false, action, review: Default::default() };
-        if self.lacks(Guard::ShareCheck) && user.ends_with("replicaset-controller") {
+        if self.lacks(Guard::ClosedSets) && user.ends_with("replicaset-controller") {
             return Ok(request.action);
         }
         let is_policy =
@@ -191,9 +190,6 @@ impl World {
         };
         match write {
             Write::Ledger { workload, stored, spec, nudge, .. } => {
-                let cached =
-                    |pod: &str| cached_pod(&self.replicas[replica].watcher.cache, NAMESPACE, pod);
-                may_write_ledger(&self.stored, cached, write).now_or_never()?.ok()?.then_some(())?;
                 let touched = match nudge {
                     Some(Nudge::Pod(name)) => self.pod(name).map(Object::Pod),
                     Some(Nudge::ReplicaSet(name)) => self.set(name).map(Object::Revision),
@@ -201,22 +197,24 @@ impl World {
                 };
                 touched.map(|object| self.put(object));
                 ledger_is(stored).then_some(())?;
-                if self.checks(&workload.meta) {
-                    self.note_ledger(ledger.as_deref(), spec, planned);
-                }
                 let turns: Vec<_> = spec
                     .grants
                     .turns
                     .values()
                     .map(|it| (&it.pod, it.serial, &it.revision))
                     .collect();
+                let stand_ins =
+                    Vec::from_iter(spec.sets.stand_ins.values().map(|it| (&it.pod, it.duty)));
+                let seen =
+                    planned.seen.pods.iter().filter(|it| it.is_live()).map(|it| &it.meta.name);
                 self.note(format_args!(
-                    "{replica}: ledger {:?} {:?} -> {:?} {turns:?} {:?}",
-                    spec.driven_by,
-                    spec.versions.completed,
-                    spec.versions.target,
-                    spec.versions.slots
+                    "{replica}: ledger {:?} {:?} -> {:?} {turns:?} {:?} stand-ins {stand_ins:?} of {:?} saw {:?}",
+                    spec.driven_by, spec.versions.completed, spec.versions.target, spec.versions.slots,
+                    spec.sets.stand_ins_wanted.map(|it| it.pods), Vec::from_iter(seen)
                 ));
+                if self.checks(&workload.meta) {
+                    self.note_ledger(ledger.as_deref(), spec, planned);
+                }
                 let meta =
                     ledger.map_or_else(|| self.new_meta(&workload.meta.uid), |it| it.meta.clone());
                 Some(self.put(Object::Ledger(
@@ -229,19 +227,23 @@ impl World {
                 ));
                 None
             }
-            Write::Scale { workload, set, size, mark } => {
+            Write::Scale { workload, set, size, open } => {
                 let mut stored = self
                     .set(&set.meta.name)
-                    .filter(|it| it.meta.generation == set.meta.generation)?;
+                    .filter(|it| it.meta.generation == set.meta.generation)
+                    .filter(|it| !open || set.is_open() || it.meta.version == set.meta.version)?;
                 let revision = Arc::make_mut(&mut stored);
-                revision.meta.labels.insert(marks::SIZED.into(), mark.into());
+
                 let counts = revision.set.as_mut()?;
                 revision.meta.generation += i64::from(counts.size != *size);
                 (counts.size, counts.desired_replicas) = (*size, Some(workload.replicas));
-                self.note(format_args!("{replica}: scale {} to {size}", set.meta.name));
-                if self.checks(&workload.meta) {
-                    self.check_scale(planned, set);
-                }
+                let mark =
+                    if *open { revision.meta.generation.to_string() } else { "false".into() };
+                revision.meta.labels.insert(marks::OPEN.into(), mark.into());
+                self.note(format_args!(
+                    "{replica}: scale {} to {size}, open={open}",
+                    set.meta.name
+                ));
                 Some(self.put(Object::Revision(stored)))
             }
             Write::Held(object, held) => {
@@ -336,7 +338,11 @@ impl World {
                     it.meta.version == pod.meta.version || self.lacks(Guard::PodPrecondition)
                 };
                 let stored = self.pod(&pod.meta.name).filter(is_unchanged)?;
-                let written = self.write_pod(stored.clone(), write)?;
+                let written = self.write_pod(
+                    stored.clone(),
+                    write,
+                    self.now + self.replicas[replica].watcher.clocks.error,
+                )?;
                 self.note(format_args!("{replica}: {}", describe(&written)));
                 self.check_groups(planned, &stored, &written);
                 if self.checks(&pod.meta) {
@@ -347,8 +353,8 @@ impl World {
         }
     }
 
-    fn write_pod(&mut self, old: Arc<Pod>, write: &PodWrite) -> Option<Arc<Pod>> {
-        let (mut pod, at) = (Pod::clone(&old), self.now);
+    fn write_pod(&mut self, old: Arc<Pod>, write: &PodWrite, at: Timestamp) -> Option<Arc<Pod>> {
+        let mut pod = Pod::clone(&old);
         let stamped = |turn: &Turn| Box::new(Turn { at, ..turn.clone() });
         match write {
             PodWrite::Mark { turn, gate_open, dry_run } => {

@@ -1,11 +1,12 @@
 //! Runs the real `plan` and `review` against a model of the cluster, with everything that can be late or lost
-//! being so at random. Every replica drives, as if there were no Lease.
+//! being so at random. A replica that has lost the Lease goes on until it finds out.
 //!
 //! `SEEDS=1234 cargo test --lib the_invariants -- --nocapture` replays one seed, and `SEEDS=7,100..200` runs several.
 
 mod actions;
 mod api;
 mod back_off;
+mod clocks;
 mod configuration;
 mod controllers;
 mod creation;
@@ -55,7 +56,9 @@ enum Guard {
     LedgerCompareAndSwap,
     PodPrecondition,
     LiveReads,
-    ShareCheck,
+    ClosedSets,
+    Confirmation,
+    ListOnElection,
 }
 
 /// How often each check had something to judge.
@@ -71,16 +74,16 @@ fn run(seed: u64, without: Option<Guard>, verbose: bool) -> Result<Evaluated, St
     }
     world.is_eventful = true;
     world.begin();
-    let calm_from = world.now + EVENTFUL;
+    let calm_from = world.now + EVENTFUL + world.lag * 2;
     while world.now < calm_from {
-        if world.rng.u16(..1000) < 15 {
+        if world.rng.u16(..1000) < 15 && world.is_due() {
             world.meddle();
         }
         world.step()?;
     }
     world.make_peace();
     // The holds have just been lifted, so much happens now.
-    let calm_from = world.now + world.lag * 2;
+    let calm_from = world.now + world.controllers_lag() * 2;
     world.step_while(|world| if world.now < calm_from { world.unrest() } else { None })?;
     world.calm_down();
     world.step_while(World::stranded_turn)?;
@@ -95,6 +98,11 @@ impl World {
         self.broken.take().map_or(Ok(()), Err)
     }
 
+    /// A run with long lags lasts longer, and has not many more events.
+    fn is_due(&mut self) -> bool {
+        self.rng.f64() < EVENTFUL.div_duration_f64(EVENTFUL + self.lag)
+    }
+
     fn step_without_controllers(&mut self) {
         (0..4).for_each(|_| self.act(false));
     }
@@ -102,14 +110,19 @@ impl World {
     fn act(&mut self, has_controllers: bool) {
         self.now += SignedDuration::from_millis(self.rng.i64(0..100));
         self.deliver_overdue();
-        // In calm times one replica does the driving, which takes far fewer plans.
-        let replica = self.rng.usize(..self.replicas.len());
-        let driver = if self.is_eventful { replica } else { 0 };
+        let replica = self.any_replica();
         match self.rng.u8(..100) {
-            0 if self.is_eventful => self.crash(replica),
-            1 if self.is_eventful => self.stall(replica),
+            0 if self.is_eventful && self.is_due() => match self.rng.u8(..3) {
+                0 => self.crash(replica),
+                1 => self.elect(),
+                _ => self.freeze(replica),
+            },
+            1 if self.is_eventful && self.is_due() => self.stall(replica),
             0..25 => self.deliver_some(replica),
-            25..55 => self.send_write(driver),
+            25..55 => {
+                let driver = self.any_driver();
+                self.send_write(driver)
+            }
             55..75 if has_controllers => self.run_controllers(),
             _ => self.run_kubelet(),
         }
@@ -197,32 +210,16 @@ fn the_invariants_hold_for_every_seed() {
     }
 }
 
-/// Races that no script stages.
-#[test]
-fn rare_races_keep_the_invariants() {
-    for (seed, race) in [
-        (
-            202789,
-            "a restart is released before the status shows the last image, of another repository",
-        ),
-        (13211, "one pod is replaced and one restarts, with a stand-in on its way"),
-        (18262, "a driver that is behind takes an upgraded pod for a stand-in"),
-        (20670, "a driver that has not seen the new target calls afterReady"),
-        (48351, "one stand-in is evicted as the other is told to leave"),
-        (51888, "a partition is passed on to a newer release, and its ordinals are scaled away"),
-        (51985, "the same for a step"),
-        (54958, "a scale-up comes while the last old pod's place passes to the target"),
-        (69856, "a fleet's driver has not seen the new pod that has the turn"),
-    ] {
-        assert_eq!(run(seed, None, false).map(drop), Ok(()), "seed {seed}: {race}");
-    }
-}
-
 #[test]
 fn each_removed_guard_is_caught_and_its_seed_replays() {
-    for guard in
-        [Guard::LedgerCompareAndSwap, Guard::PodPrecondition, Guard::LiveReads, Guard::ShareCheck]
-    {
+    for guard in [
+        Guard::LedgerCompareAndSwap,
+        Guard::PodPrecondition,
+        Guard::LiveReads,
+        Guard::ClosedSets,
+        Guard::Confirmation,
+        Guard::ListOnElection,
+    ] {
         let (seed, broken) = search(&Vec::from_iter(DEFAULT_SEEDS), Some(guard), 1)
             .failures
             .pop_first()

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use futures::FutureExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     Guard,
@@ -11,13 +11,12 @@ use super::{
     world::World,
 };
 use crate::{
-    admission::{Action, Freshness, Hook, Request, Verdict, View, review},
+    admission::{Hook, Request, Verdict, View, review},
     cluster::Reader,
-    rollout::workload::Plans,
     server::live_review::{self, review_on},
     snapshot::Object,
     snapshot::{Resource, Snapshot},
-    view::{Meta, Workload},
+    view::Meta,
 };
 
 struct Call<'a> {
@@ -29,25 +28,10 @@ struct Call<'a> {
 impl World {
     /// Any replica may get the call.
     pub fn review(&mut self, hook: Hook, request: &Request) -> Verdict {
-        let index = self.rng.usize(..self.replicas.len());
-        let has_webhook = !matches!(
-            (hook, &request.action),
-            (Hook::Mutate, Action::DeletePod { .. }) | (Hook::Validate, Action::CreatePod(_))
-        );
-        if has_webhook && !self.staging.is_scripted {
-            let delay = if self.rng.bool() { self.plan_lag() } else { SignedDuration::ZERO };
-            self.replan(index, delay);
-        }
+        let index = self.any_replica();
         let call = Call { world: self, replica: &self.replicas[index], reads: Cell::new(0) };
         if self.lacks(Guard::LiveReads) {
-            let (snapshot, plans) = (&call.replica.watcher.cache, &call.replica.plans);
-            let view = View {
-                snapshot,
-                plans,
-                freshness: Freshness::Live,
-                driver: Some(DRIVER),
-                now: self.now,
-            };
+            let view = View::of(&call.replica.watcher.cache, Some(DRIVER), self.now);
             return review(hook, request, &view).or_allow();
         }
         let verdict = review_on(&call, hook, request).now_or_never().expect("no read to wait");
@@ -68,11 +52,11 @@ impl live_review::Replica for Call<'_> {
     }
 
     fn now(&self) -> Timestamp {
-        self.world.now
+        self.world.now + self.replica.watcher.clocks.error
     }
 
-    fn cached<T>(&self, work: impl FnOnce(&Snapshot, &Plans) -> T) -> T {
-        work(&self.replica.watcher.cache, &self.replica.plans)
+    fn cached<T>(&self, work: impl FnOnce(&Snapshot) -> T) -> T {
+        work(&self.replica.watcher.cache)
     }
 
     fn knows(&self, _: &str) -> bool {
@@ -111,12 +95,9 @@ impl Reader for Snapshot {
         namespace: &str,
         selector: &str,
     ) -> kube::Result<Vec<Object>> {
-        let holds = |meta: &Meta, term: &str| match (term.split_once('='), term.split_once('>')) {
-            (Some((key, value)), _) => meta.label(key) == Some(value),
-            (_, Some((key, least))) => meta
-                .label(key)
-                .is_some_and(|it| it.parse::<i64>().unwrap() > least.parse().unwrap()),
-            _ => meta.label(term).is_some(),
+        let holds = |meta: &Meta, term: &str| match term.split_once('=') {
+            Some((key, value)) => meta.label(key) == Some(value),
+            None => meta.label(term).is_some(),
         };
         let all = self.list(resource, Some(namespace).filter(|it| !it.is_empty()));
         Ok(all
@@ -125,8 +106,17 @@ impl Reader for Snapshot {
             .collect())
     }
 
-    async fn sample_pods(&self, workload: &Workload) -> kube::Result<Vec<Object>> {
-        self.read_all(Resource::Pods, &workload.meta.namespace, &workload.selector.to_string())
-            .await
+    async fn read_some(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+        node: Option<&str>,
+    ) -> kube::Result<Vec<Object>> {
+        let mut pods = self.read_all(resource, namespace, selector).await?;
+        pods.retain(|it| {
+            node.is_none() || matches!(it, Object::Pod(pod) if pod.node.as_deref() == node)
+        });
+        Ok(pods)
     }
 }

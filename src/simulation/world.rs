@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Guard, WITH_FEATURES,
+    clocks::Clocks,
     controllers::Controllers,
     invariants::Books,
     replica::Replica,
@@ -20,14 +21,19 @@ use super::{
 use crate::{
     api::Rights,
     snapshot::{Object, Resource, Rollout, Server, Snapshot},
-    view::{Kind, Meta, Pod, Version, WATCH_LAG, Workload, WorkloadKey},
+    view::{Kind, Meta, Pod, Version, Workload, WorkloadKey},
 };
 
-/// How late a watch event can be, by seed. The shorter it is, the less a driver is excused for.
-const LAGS: [SignedDuration; 3] =
-    [SignedDuration::from_millis(300), SignedDuration::from_millis(1500), WATCH_LAG];
-/// How long a replica can go on answering from a plan that its cache has left behind.
-const PLAN_LAG: SignedDuration = SignedDuration::from_secs(1);
+/// How late one of Pitstop's watch events can be, and how long a replica can be stopped, by seed.
+const LAGS: [SignedDuration; 5] = [
+    SignedDuration::from_millis(300),
+    SignedDuration::from_millis(1500),
+    CONTROLLERS_LAG,
+    SignedDuration::from_secs(30),
+    SignedDuration::from_mins(2),
+];
+/// The most for Kubernetes' own controllers.
+const CONTROLLERS_LAG: SignedDuration = SignedDuration::from_secs(5);
 pub const NAMESPACE: &str = "shop";
 
 pub struct World {
@@ -38,6 +44,8 @@ pub struct World {
     pub key: WorkloadKey,
     pub stored: Snapshot,
     pub replicas: Vec<Replica>,
+    /// The one that holds the Lease.
+    pub leader: usize,
     pub controllers: Controllers,
     pub user: User,
     pub books: Books,
@@ -55,6 +63,7 @@ pub struct World {
 pub struct Watcher {
     pub cache: Snapshot,
     pending: BTreeMap<Resource, VecDeque<Event>>,
+    pub clocks: Clocks,
 }
 
 #[derive(Clone)]
@@ -66,21 +75,17 @@ struct Event {
 
 impl Watcher {
     pub fn new(cache: Snapshot) -> Self {
-        Self { cache, pending: BTreeMap::new() }
+        Self { cache, pending: BTreeMap::new(), clocks: Clocks::default() }
     }
 
-    pub fn store(&mut self, mut object: Object, now: Timestamp) {
-        if let Object::Pod(pod) = &mut object
-            && (!pod.ready || pod.seen_unready.is_some())
-        {
-            let earlier = self
-                .cache
-                .get(Resource::Pods, NAMESPACE, &pod.meta.name)
-                .cloned()
-                .and_then(Object::into_pod);
-            Arc::make_mut(pod).observe(earlier.as_deref(), now);
-        }
+    pub fn store(&mut self, object: Object, now: Timestamp) {
+        let object = self.clocks.observed(&self.cache, object, now);
         self.cache.insert(object);
+    }
+
+    /// For a list, which replaces what was `known`.
+    pub fn store_after(&mut self, known: &Snapshot, object: Object, now: Timestamp) {
+        self.cache.insert(self.clocks.observed(known, object, now));
     }
 
     /// Delivers each resource's events up to the time that `until` picks, and returns the resources that had any.
@@ -141,6 +146,12 @@ impl World {
         let replicas = rng.usize(2..=3);
         let mut world = Self::empty(rng.get_seed(), kind, replicas, without, verbose);
         world.lag = *world.rng.choice(&LAGS).unwrap();
+        if world.rng.bool() {
+            let nodes = world.rng.u64(..);
+            for replica in &mut world.replicas {
+                replica.watcher.clocks = Clocks::wrong(nodes, &mut world.rng, world.now);
+            }
+        }
         world.books.feature = feature;
         if world.has_manifests() {
             world.grant(Rights::ALL);
@@ -166,7 +177,8 @@ impl World {
         Self {
             now: Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1),
             key: WorkloadKey { namespace: NAMESPACE.into(), kind, name: "web".into() },
-            replicas: (0..replicas).map(|_| Replica::new(stored.clone())).collect(),
+            replicas: (0..replicas).map(|index| Replica::new(stored.clone(), index == 0)).collect(),
+            leader: 0,
             controllers: Controllers::new(stored.clone()),
             lag: SignedDuration::ZERO,
             user: User::default(),
@@ -224,8 +236,8 @@ impl World {
         }
     }
 
-    pub fn plan_lag(&self) -> SignedDuration {
-        self.lag.min(PLAN_LAG)
+    pub fn controllers_lag(&self) -> SignedDuration {
+        self.lag.min(CONTROLLERS_LAG)
     }
 
     pub fn lacks(&self, guard: Guard) -> bool {

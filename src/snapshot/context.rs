@@ -7,7 +7,7 @@ use crate::{
     },
     strategy,
     template::{Features, Template},
-    view::{Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
+    view::{Gate, Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
 };
 
 static NO_HOOKS: Hooks = Hooks { before_stop: None, after_ready: None };
@@ -158,6 +158,20 @@ impl WorkloadContext {
             .iter()
             .flat_map(|it| it.injected(&it.spec.containers, &self.sidecars, labels, true));
         containers.map(|it| &*it.name).collect()
+    }
+
+    /// How many of the pods that seem to serve their controller does not count as Ready. Either watch may be late.
+    pub fn losses_beyond(&self, pods: &[Arc<Pod>]) -> usize {
+        let serving =
+            pods.iter().filter(|it| it.is_live() && it.ready && it.gate != Gate::Closed).count();
+        let Workload { kind, replicas, counts, observed_generation, .. } = &*self.workload;
+        match kind {
+            // A manifest has no status.
+            _ if *observed_generation == 0 => 0,
+            Kind::Deployment => serving
+                .saturating_sub(self.revisions.iter().filter_map(|it| Some(it.set?.ready)).sum()),
+            _ => serving.min(*replicas).saturating_sub(counts.ready),
+        }
     }
 
     pub fn stored(&self) -> Option<&LedgerSpec> {

@@ -85,8 +85,8 @@ impl WorkloadContext {
             return false;
         };
         self.stage().is_none_or(|stage| {
-            let (steps, version) = (policy.spec.effective_steps(), policy.meta.version.0);
-            let stage = strategy::stage_under(stage, steps, version, &policy.steering);
+            let stage =
+                strategy::stage_under(stage, policy.spec.effective_steps(), &policy.steering);
             (stage.passed as usize) < stage.steps.len()
         })
     }

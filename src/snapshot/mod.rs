@@ -22,5 +22,5 @@ pub use fleet::{Covered, Fleet, Group, TrialOutcome, Trials, Tried};
 pub use object::{Object, Resource};
 pub use order::Neighbour;
 pub use rollout::{Answer, Answers, Finding, Refusal, RefusalKind, Refusals, Rollout};
-pub use store::{Nodes, Server, Snapshot};
+pub use store::{Nodes, Read, Server, Snapshot};
 pub use weight::{HEAVIEST, HEAVIEST_WRITTEN, is_too_heavy, rough_weight, text_weight};

@@ -138,7 +138,7 @@ macro_rules! objects {
 
 objects! {
     Namespace(Namespace),
-    Node(Node) into_node,
+    Node(Node),
     Policy(Policy) into_policy,
     ClusterPolicy(ClusterPolicy) into_cluster_policy,
     Sidecar(Sidecar) into_sidecar,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{ChangeRule, DrivenBy},
     template::Features,
-    view::{DisruptionBudget, Kind, Meta, Pod, Version, Workload, WorkloadKey},
+    view::{DisruptionBudget, Kind, Meta, Pod, Workload, WorkloadKey},
 };
 
 /// All that a workload's plan is made from.
@@ -20,8 +20,6 @@ pub struct Rollout {
     pub context: WorkloadContext,
     /// By name.
     pub pods: Vec<Arc<Pod>>,
-    /// How far the watch of the namespace's pods has come.
-    pub pods_seen: Version,
     /// Some of its pods or revisions have no owner, so those that it has tell only a part.
     pub is_adopting: bool,
     /// It may be from files, and then no dry run is coming.
@@ -158,7 +156,7 @@ impl Snapshot {
             pullers: self.pullers(&key.namespace, key.kind.name(), &key.name),
             context,
             pods,
-            pods_seen: cached.newest_pod(&key.namespace),
+
             nodes: self.nodes(),
             refusals: Refusals::new(),
             answers: Answers::new(),

@@ -13,8 +13,7 @@ use crate::{
     api::{Providers, Rights},
     template::Features,
     view::{
-        DisruptionBudget, Kind, Ledger, Meta, Node, Owner, Pod, Sidecar, Version, Workload,
-        WorkloadKey,
+        DisruptionBudget, Kind, Ledger, Meta, Node, Owner, Pod, Sidecar, Workload, WorkloadKey,
     },
 };
 
@@ -23,8 +22,6 @@ use crate::{
 struct Table {
     by_name: BTreeMap<ArcStr, Object>,
     by_parent_name: BTreeMap<String, BTreeMap<ArcStr, Object>>,
-    /// Of all that it has held since its last list began.
-    newest: Version,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +50,14 @@ pub struct Nodes {
     by_name: Arc<BTreeMap<String, Arc<Node>>>,
     /// Without this, a node that is not here may still exist.
     is_complete: bool,
+}
+
+/// What the API server has just answered.
+pub enum Read {
+    /// By name.
+    One(Resource, String, Option<Object>),
+    /// All that matter in the namespace.
+    All(Resource, Vec<Object>),
 }
 
 impl Nodes {
@@ -98,8 +103,38 @@ impl Snapshot {
         Self { tables, nodes: self.nodes.clone(), server: self.server.clone(), ..*self }
     }
 
+    /// That [part](Self::part), with the reads in place of what it had. It copies only the tables that they change.
+    pub fn with_reads(&self, namespace: &str, reads: &[Read]) -> Self {
+        let mut part = self.part(namespace);
+        for read in reads {
+            match read {
+                Read::One(resource, name, live) => {
+                    let namespace = if resource.is_namespaced() { namespace } else { "" };
+                    let is_current = match (self.get(*resource, namespace, name), live) {
+                        (Some(Object::Node(known)), Some(Object::Node(live))) => {
+                            known.decides_like(live)
+                        }
+                        (known, live) => {
+                            known.map(|it| it.meta().version)
+                                == live.as_ref().map(|it| it.meta().version)
+                        }
+                    };
+                    if !is_current {
+                        part.remove(*resource, namespace, name);
+                        live.iter().for_each(|it| part.insert(it.clone()));
+                    }
+                }
+                Read::All(resource, live) => {
+                    part.clear(*resource, namespace);
+                    live.iter().for_each(|it| part.insert(it.clone()));
+                }
+            }
+        }
+        part
+    }
+
     /// `None` says that the node is gone.
-    pub fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) {
+    fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) {
         let nodes = Arc::make_mut(&mut self.nodes);
         let minor = node.as_ref().and_then(|node| node.kubelet_minor);
         let earlier = match node {
@@ -130,7 +165,7 @@ impl Snapshot {
         let table =
             self.tables.entry(meta.namespace.clone()).or_default().entry(resource).or_default();
         let table = Arc::make_mut(table);
-        table.newest = table.newest.max(meta.version);
+
         let known = table.by_name.get_key_value(&*meta.name);
         let name = known.map_or_else(|| (&meta.name).into(), |(name, _)| name.clone());
         if let Some((_, parent)) = object.parent() {
@@ -169,13 +204,6 @@ impl Snapshot {
         }
     }
 
-    /// Versions start lower again after a restore of etcd.
-    pub fn forget_newest(&mut self, resource: Resource, namespace: &str) {
-        if let Some(table) = self.tables.get_mut(namespace).and_then(|it| it.get_mut(&resource)) {
-            Arc::make_mut(table).newest = Version::default();
-        }
-    }
-
     fn table(&self, resource: Resource, namespace: &str) -> Option<&Table> {
         self.tables.get(namespace)?.get(&resource).map(Arc::as_ref)
     }
@@ -211,11 +239,6 @@ impl Snapshot {
 
     pub(super) fn nodes(&self) -> Nodes {
         Nodes { by_name: self.nodes.clone(), is_complete: self.server.is_some() }
-    }
-
-    /// How far the watch of the namespace's pods has come.
-    pub fn newest_pod(&self, namespace: &str) -> Version {
-        self.table(Resource::Pods, namespace).map(|it| it.newest).unwrap_or_default()
     }
 
     pub(super) fn pullers(&self, namespace: &str, kind: &str, name: &str) -> Vec<Arc<Pod>> {

@@ -7,11 +7,11 @@ pub fn step_size(step: &Step, size: usize) -> usize {
     step.upgrade.map_or(1, |amount| amount.rounded_up(size)).min(size)
 }
 
-/// The stage as it stands under `steps`, which were read at that resourceVersion.
-pub fn stage_under(stored: &Stage, steps: &[Step], version: u64, steering: &Steering) -> Stage {
-    let (mut stage, version) = (stored.clone(), version.try_into().unwrap_or(i64::MAX));
+/// The stage as it stands under `steps`.
+pub fn stage_under(stored: &Stage, steps: &[Step], steering: &Steering) -> Stage {
+    let mut stage = stored.clone();
     let promoted = |steps: &[Step]| steering.steps_passed(&stored.name, steps.len());
-    if stored.steps != steps && version >= stored.steps_version {
+    if stored.steps != steps {
         // With no list on record, the count can only be about this one.
         if !stored.steps.is_empty() {
             let carried = |passed: u32| carry(&stored.steps, passed as usize, steps) as u32;
@@ -23,7 +23,7 @@ pub fn stage_under(stored: &Stage, steps: &[Step], version: u64, steering: &Stee
                 stage.name = renumbered(&stored.name);
             }
         }
-        (stage.steps, stage.steps_version) = (steps.into(), version);
+        stage.steps = steps.into();
     }
     let promoted = steering.steps_passed(&stage.name, stage.steps.len());
     if promoted > stage.passed {
@@ -78,7 +78,7 @@ mod tests {
 
     fn stage(list: &str, passed: u32) -> Stage {
         let revision = "web-1".into();
-        Stage { name: revision, passed, steps: steps(list), steps_version: 5, ..Stage::default() }
+        Stage { name: revision, passed, steps: steps(list), ..Stage::default() }
     }
 
     fn promoted(promotion: Promotion) -> Steering {
@@ -105,7 +105,7 @@ mod tests {
             ("1a 5a", 2, "5a", 1),
             ("1 5a", 7, "", 0),
         ] {
-            let carried = stage_under(&stage(old, passed), &steps(new), 6, &Steering::default());
+            let carried = stage_under(&stage(old, passed), &steps(new), &Steering::default());
             assert_eq!(carried.passed, expected, "past {passed} of {old:?}, then {new:?}");
         }
     }
@@ -113,21 +113,20 @@ mod tests {
     #[test]
     fn a_promotion_passes_no_step_that_an_edit_gave_its_number() {
         let steering = promoted(Promotion::Past(1));
-        let edited = stage_under(&stage("1a 5a", 1), &steps("5a"), 6, &steering);
+        let edited = stage_under(&stage("1a 5a", 1), &steps("5a"), &steering);
         assert_eq!((edited.passed, &*edited.name), (0, "web-1_1"));
-        assert_eq!(stage_under(&edited, &steps("5a"), 6, &steering), edited);
+        assert_eq!(stage_under(&edited, &steps("5a"), &steering), edited);
         assert!(steering.is_paused(&edited.name));
 
-        let appended = stage_under(&stage("1a 5a", 1), &steps("1a 5a 8a"), 6, &steering);
+        let appended = stage_under(&stage("1a 5a", 1), &steps("1a 5a 8a"), &steering);
         assert_eq!((appended.passed, &*appended.name), (1, "web-1"));
-        let full = stage_under(&stage("1a", 1), &steps("2a 5a"), 6, &promoted(Promotion::Full));
+        let full = stage_under(&stage("1a", 1), &steps("2a 5a"), &promoted(Promotion::Full));
         assert_eq!(full.passed, 2);
     }
 
     #[test]
-    fn an_older_policy_edits_nothing_and_a_stage_with_no_list_keeps_its_count() {
-        let (stored, none) = (stage("5a", 0), Steering::default());
-        assert_eq!(stage_under(&stored, &steps("1 5a"), 4, &none), stored);
-        assert_eq!(stage_under(&stage("", 1), &steps("1 5a"), 6, &none).passed, 1);
+    fn a_stage_with_no_list_keeps_its_count() {
+        let none = Steering::default();
+        assert_eq!(stage_under(&stage("", 1), &steps("1 5a"), &none).passed, 1);
     }
 }

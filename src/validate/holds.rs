@@ -75,8 +75,8 @@ fn has_begun(Rollout { context, pods, .. }: &Rollout) -> bool {
 
 /// The number of the step that the rollout is in, if that asks for approval, and no step of `new` does by then.
 fn passed_approval(stage: &Stage, old: &[Step], new: &[Step], steering: &Steering) -> Option<u32> {
-    let before = strategy::stage_under(stage, old, u64::MAX, steering);
-    let after = strategy::stage_under(&before, new, u64::MAX, steering);
+    let before = strategy::stage_under(stage, old, steering);
+    let after = strategy::stage_under(&before, new, steering);
     let pods = |step: &Step| strategy::step_size(step, stage.held_size as usize);
     let waiting = before.steps.get(before.passed as usize)?;
     let mut ahead = after.steps.iter().skip(after.passed as usize);

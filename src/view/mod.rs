@@ -8,6 +8,7 @@ mod config_maps;
 mod custom;
 mod custom_wire;
 mod disruption_budget;
+mod first_sight;
 pub mod health;
 mod inject;
 mod kind;
@@ -31,7 +32,7 @@ mod workload;
 mod workload_wire;
 
 pub use autoscaler::Autoscaler;
-pub use clock::{Clock, WATCH_LAG};
+pub use clock::{CLOCK_SAMPLES, Clock, clock_offset};
 pub use cluster_policy::ClusterPolicy;
 pub use config_maps::ConfigMapUse;
 pub use custom::{Custom, PartitionHold};
@@ -48,7 +49,7 @@ pub use pod::{
 };
 pub use policy::{Policy, is_object_name};
 pub use record::{HookState, Injected, Instance, Record, Remaining, SidecarRef, Starts, Turn};
-pub use revision::{ReplicaSet, Revision, Sizing};
+pub use revision::{ReplicaSet, Revision};
 pub use routes::{Ingress, Service, Targets};
 pub use settings::{Settings, Variable, prepared_from};
 pub use sharing::SharedValues;

@@ -37,6 +37,8 @@ pub struct Pod {
     pub healthy: bool,
     /// When this process first saw the pod out of service. The node's clock would not do for a drain.
     pub seen_unready: Option<Timestamp>,
+    /// The times in its status that another machine's clock had wrong, each with when this process first saw it.
+    pub corrected_times: Box<[(Timestamp, Timestamp)]>,
     pub gate: Gate,
     /// The readiness gate of a load balancer that ignores Ready.
     pub balancer: Option<ArcStr>,
@@ -267,6 +269,10 @@ impl Pod {
         !self.meta.terminating && !self.is_finished()
     }
 
+    pub fn is_in_a_set(&self) -> bool {
+        self.meta.owner.as_ref().is_some_and(|it| it.kind == "ReplicaSet")
+    }
+
     pub fn is_in_flight(&self) -> bool {
         self.meta.labels.contains_key(marks::IN_FLIGHT)
     }
@@ -347,13 +353,6 @@ impl Pod {
 
     pub fn trouble(&self) -> Option<(&str, &str)> {
         self.containers.iter().find_map(|it| Some((it.name.as_str(), it.state.trouble.as_deref()?)))
-    }
-
-    /// Notes when the pod was first seen unready, carrying that over from its `earlier` state.
-    pub fn observe(&mut self, earlier: Option<&Pod>, now: Timestamp) {
-        let earlier = earlier.filter(|earlier| earlier.meta.uid == self.meta.uid);
-        self.seen_unready =
-            (!self.ready).then(|| earlier.and_then(|it| it.seen_unready).unwrap_or(now));
     }
 }
 

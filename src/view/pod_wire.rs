@@ -327,6 +327,7 @@ impl From<WirePod> for Pod {
             ready_since: condition("Ready").and_then(|it| it.last_transition_time),
             healthy: holds("Ready") || only_gated,
             seen_unready: None,
+            corrected_times: Box::default(),
             gate,
             balancer: gates().find(|gate| is_balancer_gate(gate)).map(Into::into),
             true_conditions: true_conditions

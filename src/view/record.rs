@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
-use super::Version;
 use crate::{api::is_default, template::Resizes};
 
 /// The pod's copy of its grant, as the message of a status condition.
@@ -22,11 +21,6 @@ pub struct Turn {
     pub at: Timestamp,
     pub serial: u32,
     pub revision: ArcStr,
-    /// The workload as the driver saw it. A driver that sees an older one waits.
-    pub workload_version: Version,
-    /// On the way back from an aborted release: the version of the object that says so. A driver that sees an older one waits.
-    #[serde(skip_serializing_if = "is_default")]
-    pub abort_version: Version,
     /// The SidecarUpgrade whose turn this is, if it is not the workload's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sidecar: Option<Box<SidecarRef>>,

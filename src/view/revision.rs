@@ -1,8 +1,7 @@
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::{Meta, Version, WireCondition, WireMeta};
+use super::meta::{Meta, WireCondition, WireMeta};
 use crate::{
     api::{clipped, marks},
     template::Template,
@@ -31,33 +30,17 @@ pub struct ReplicaSet {
     pub size: usize,
     /// How many pods the ReplicaSet's controller last counted.
     pub counted: usize,
+    /// How many of those were Ready.
+    pub ready: usize,
     pub observed_generation: i64,
     /// The Deployment's size when this set was last scaled.
     pub desired_replicas: Option<usize>,
 }
 
-/// What a driver had seen when it sized a ReplicaSet.
-pub struct Sizing {
-    pub newest_pod: Version,
-    /// Of the Deployment.
-    pub generation: i64,
-    pub at: Timestamp,
-}
-
-impl Sizing {
-    pub fn mark(&self) -> String {
-        format!("{}-{}-{}", self.newest_pod, self.generation, self.at.as_second())
-    }
-}
-
 impl Revision {
-    pub fn last_sizing(&self) -> Option<Sizing> {
-        let mut parts = self.meta.label(marks::SIZED)?.split('-');
-        Some(Sizing {
-            newest_pod: Version(parts.next()?.parse().ok()?),
-            generation: parts.next()?.parse().ok()?,
-            at: Timestamp::from_second(parts.next()?.parse().ok()?).ok()?,
-        })
+    /// In mid-rollout, the set's controller may create and delete pods. A resize by anyone else ends that.
+    pub fn is_open(&self) -> bool {
+        self.meta.label(marks::OPEN).is_some_and(|it| it.parse() == Ok(self.meta.generation))
     }
 }
 
@@ -82,6 +65,7 @@ struct SetSpec {
 #[serde(rename_all = "camelCase", default)]
 struct SetStatus {
     replicas: u32,
+    ready_replicas: u32,
     observed_generation: i64,
     conditions: Vec<WireCondition>,
 }
@@ -93,6 +77,7 @@ impl From<Wire> for Revision {
         let set = spec.as_ref().map(|spec| ReplicaSet {
             size: spec.replicas.unwrap_or(1) as usize,
             counted: status.replicas as usize,
+            ready: status.ready_replicas as usize,
             observed_generation: status.observed_generation,
             desired_replicas: annotation(marks::DESIRED_REPLICAS).map(|count| count as usize),
         });

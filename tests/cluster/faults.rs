@@ -1,5 +1,7 @@
 //! Faults in mid-rollout, on the native cluster. `scripts/faults` runs them one after another.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -7,7 +9,10 @@ use crate::{
     canary::Owner,
     disruptive::{KINDS, an_asked_for_hold_outlasts_an_outage, assert_released_by},
     hooks::on_host_etcd_upgrades_followers_first_and_loses_no_write,
-    lab::{Kind, Lab, Pod, SYSTEM, and, app_with, container, image, meshed, run, system::*},
+    lab::{
+        Kind, Lab, Pod, SYSTEM, and, app_with, container, image, late_watches::Proxy, meshed, run,
+        system::*,
+    },
     rollbacks::while_reapplying,
 };
 
@@ -15,6 +20,9 @@ cluster_tests![
     the_leader_is_killed_at_each_step,
     the_leader_is_killed_with_no_hold,
     a_crashing_release_is_taken_back_across_leaders_and_an_outage,
+    a_follower_is_stopped_and_then_answers_reviews,
+    the_leader_is_stopped_past_its_lease_and_then_wakes,
+    every_watch_is_half_a_minute_late,
     the_api_server_restarts,
     with_no_hold_an_outage_rolls_on_natively,
     a_canary_outlasts_an_outage,
@@ -34,6 +42,7 @@ cluster_tests![
     on_host_etcd_upgrades_followers_first_and_loses_no_write,
 ];
 
+const LATE: Duration = Duration::from_secs(30);
 const SERVERS: &str = "pods -l app.kubernetes.io/component=server";
 
 /// Rollouts of each kind that wait, with their first pod upgraded and in service, until `go_on`.
@@ -126,8 +135,11 @@ async fn signal(pod: &str, signal: &str) {
     .assert_success();
 }
 
+async fn holder() -> String {
+    kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await
+}
+
 async fn kill_leader(lab: &Lab) {
-    let holder = async || kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await;
     let leader = holder().await;
     signal(&leader, "SIGKILL").await;
     kubectl(&format!("delete pod {leader} --force")).await;
@@ -236,6 +248,62 @@ async fn the_leader_is_killed_with_no_hold() {
     let labs = halfway().await;
     tokio::join!(go_on(&labs), kill_leader(&labs[0]));
     assert_finished(&labs).await;
+}
+
+/// The replica misses the end of the first pod's turn and the whole of the second's, and wakes as the third begins.
+async fn assert_unharmed_by_stopping(is_leader: bool) {
+    let (labs, leader) = (halfway().await, holder().await);
+    let servers = kubectl(&format!("get {SERVERS} -o jsonpath={{.items[*].metadata.name}}")).await;
+    let stopped = servers.split(' ').find(|it| (*it == leader) == is_leader).unwrap();
+    signal(stopped, "SIGSTOP").await;
+    let fault = tokio::time::sleep(LATE);
+    kubectl(&format!("wait pod/{stopped} --for=condition=Ready=false --timeout={{patience}}"))
+        .await;
+    labs[0].until("the other to lead", async || holder().await != stopped).await;
+    labs[0]
+        .until("the API server to call only the other", async || {
+            let pods = join_all((0..20).map(|_| labs[0].rehearse_pod())).await;
+            pods.iter().all(|pod| pod["spec"]["readinessGates"].is_array())
+        })
+        .await;
+    join_all(labs.iter().map(async |lab| {
+        let first = lab.pod_where("the first pod", Pod::has_turn).await;
+        lab.set_condition(first.name(), "example.com/never", true).await;
+        lab.pod_where("the second", |pod| pod.has_turn() && pod.uid() != first.uid()).await;
+    }))
+    .await;
+    fault.await;
+    signal(stopped, "SIGCONT").await;
+    go_on(&labs).await;
+    assert_finished_in_place(&labs).await;
+    let restarts = "-o jsonpath={.status.containerStatuses[0].restartCount}";
+    assert_eq!(kubectl(&format!("get pod {stopped} {restarts}")).await, "0");
+    kubectl("rollout status deployment/pitstop --timeout={patience}").await;
+}
+
+async fn a_follower_is_stopped_and_then_answers_reviews() {
+    assert_unharmed_by_stopping(false).await;
+}
+
+async fn the_leader_is_stopped_past_its_lease_and_then_wakes() {
+    assert_unharmed_by_stopping(true).await;
+}
+
+/// With no hold, so that nothing but the reviews keeps Kubernetes from replacing the pods.
+async fn every_watch_is_half_a_minute_late() {
+    let proxy = Proxy::install().await;
+    let labs = join_all(KINDS.map(|kind| Lab::start(kind, json!({})))).await;
+    proxy.delay_by(LATE);
+    join_all(labs.iter().map(async |lab| {
+        lab.set_image("v2").await;
+        for count in 1..=3 {
+            let upgraded = |pods: &[Pod]| pods.iter().filter(|it| it.tag() == "v2").count();
+            lab.pods_where("one more upgraded pod", |pods| upgraded(pods) >= count).await;
+        }
+    }))
+    .await;
+    assert_finished_in_place(&labs).await;
+    proxy.remove().await;
 }
 
 async fn restart(arguments: &str) {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     canary::{Canary, Owner},
-    lab::{Kind, and, app_with, image},
+    lab::{Kind, Lab, Pod, and, app_with, image},
 };
 
 cluster_tests![
@@ -14,7 +14,39 @@ cluster_tests![
 ];
 cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet, daemon_set: DaemonSet => [
     a_workload_that_is_recreated_over_its_pods_keeps_its_canary,
+    a_held_pod_comes_back_with_its_old_service_account_and_priority,
 ]);
+
+async fn a_held_pod_comes_back_with_its_old_service_account_and_priority(kind: Kind) {
+    let lab = Lab::start(kind, json!({"updateStrategy": {"paused": true}})).await;
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": lab.owned_metadata().await, "value": 7});
+    lab.apply(class).await;
+    lab.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "new"}, "imagePullSecrets": [{"name": "new"}]})).await;
+    let spec = json!({"serviceAccountName": "new", "priorityClassName": lab.namespace, "enableServiceLinks": false});
+    lab.edit(json!({"template": {"spec": spec}})).await;
+    lab.phase("Held").await;
+
+    let before = lab.pods().await;
+    lab.kubectl(&format!("delete pod {}", before[0].name())).await;
+    let is_new = |uid: &str| before.iter().all(|it| it.uid() != uid);
+    let after = lab.pod_where("its successor", |pod| is_new(pod.uid()) && pod.is_up()).await;
+    let fields = [
+        "serviceAccountName",
+        "priorityClassName",
+        "priority",
+        "imagePullSecrets",
+        "enableServiceLinks",
+    ];
+    for field in fields {
+        assert_eq!(after.0["spec"][field], before[0].0["spec"][field], "{field}");
+    }
+    let volumes = [&after, &before[0]].map(|it| it.0["spec"]["volumes"].as_array().map(Vec::len));
+    assert_eq!(volumes[0], volumes[1]);
+
+    lab.steer(json!({"paused": false})).await;
+    let is_upgraded = |pod: &Pod| pod.is_up() && pod.0["spec"]["priority"] == 7;
+    lab.pods_where("the release", |pods| pods.len() == 3 && pods.iter().all(is_upgraded)).await;
+}
 
 async fn a_deployment_with_no_history_keeps_its_canary_when_scaled_to_one_and_back() {
     let spec = json!({"replicas": 4, "revisionHistoryLimit": 0});

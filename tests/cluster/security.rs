@@ -147,7 +147,7 @@ async fn pitstops_own_writes_stay_in_enabled_namespaces() {
 
 async fn an_unreadable_ledger_blocks_no_other_workload() {
     let lab = Lab::empty(Kind::StatefulSet).await;
-    let spec = json!({"workload": {"kind": "Deployment", "name": "other"}, "generation": 1, "stance": "Rest", "quietSince": "never"});
+    let spec = json!({"workload": {"kind": "Deployment", "name": "other"}, "generation": 1, "stance": "Rest", "missingSince": "never"});
     lab.apply(json!({"apiVersion": "pitstop.dev/v1alpha1", "kind": "UpgradeLedger", "metadata": {"name": "broken"}, "spec": spec})).await;
     lab.deploy(json!({"replicas": 1})).await;
     lab.govern(json!({})).await;

@@ -1235,34 +1235,12 @@ spec:
                           x-kubernetes-int-or-string: true
                       type: object
                     type: array
-                  stepsVersion:
-                    description: >-
-                      The resourceVersion that they were read at. A driver with an older policy goes
-                      by them.
-                    format: int64
-                    type: integer
                   target:
                     default: ""
                     description: The version that is being released.
                     type: string
-                  upgraded:
-                    description: >-
-                      The upgraded pods that are out of their turn, as last counted under a hold, for
-                      a driver that does not see them all yet.
-                    nullable: true
-                    properties:
-                      at:
-                        default: "1970-01-01T00:00:00Z"
-                        description: When they were counted.
-                        type: string
-                      pods:
-                        default: 0
-                        description: How many.
-                        format: uint32
-                        minimum: 0.0
-                        type: integer
-                    type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               step:
                 description: The step that it is in, from 1.
                 format: uint32

@@ -35,8 +35,8 @@ spec:
         properties:
           spec:
             description: >-
-              Every change to a ledger is a compare-and-swap, which is what keeps any number
-              of drivers within one budget.
+              Every change to a ledger is a compare-and-swap, so a write that a former leader
+              sends late spends no budget twice.
             properties:
               awaitsSet:
                 description: Since when Pitstop has been trying to create a Recreate Deployment's ReplicaSet.
@@ -60,23 +60,13 @@ spec:
                 items:
                   type: string
                 type: array
-              departed:
-                additionalProperties:
-                  type: string
-                default: {}
-                description: >-
-                  When each pod that went away in its turn did so, by UID, for a driver that
-                  still sees it.
-                type: object
               earlier:
                 description: Those that were completed before it, newest first.
                 items:
                   type: string
                 type: array
               generation:
-                description: >-
-                  The workload's generation at the last write. A driver that sees an older one
-                  waits.
+                description: The workload's generation at the last write.
                 format: int64
                 type: integer
               group:
@@ -153,9 +143,7 @@ spec:
                 nullable: true
                 properties:
                   since:
-                    description: >-
-                      It waits some seconds from then, until every other workload's driver must have
-                      seen this.
+                    description: It waits some seconds from then, for the other groups' templates.
                     type: string
                   stopped:
                     description: Its release is held or has failed, so it reaches no good pod of a later group.
@@ -322,12 +310,6 @@ spec:
                 default: {}
                 description: What is known of the target's images, by namespace and node.
                 type: object
-              quietSince:
-                description: >-
-                  Since when a Deployment's ReplicaSets have been in order, with nothing left to
-                  do but let go.
-                nullable: true
-                type: string
               rights:
                 description: Those that the driver has, for the command line to plan by.
                 properties:
@@ -345,7 +327,7 @@ spec:
                     type: boolean
                 type: object
               seenEngaged:
-                description: When a driver first saw this ledger Engaged, for a Deployment.
+                description: When the driver took a Deployment's rollout up.
                 nullable: true
                 type: string
               setback:
@@ -603,34 +585,12 @@ spec:
                           x-kubernetes-int-or-string: true
                       type: object
                     type: array
-                  stepsVersion:
-                    description: >-
-                      The resourceVersion that they were read at. A driver with an older policy goes
-                      by them.
-                    format: int64
-                    type: integer
                   target:
                     default: ""
                     description: The version that is being released.
                     type: string
-                  upgraded:
-                    description: >-
-                      The upgraded pods that are out of their turn, as last counted under a hold, for
-                      a driver that does not see them all yet.
-                    nullable: true
-                    properties:
-                      at:
-                        default: "1970-01-01T00:00:00Z"
-                        description: When they were counted.
-                        type: string
-                      pods:
-                        default: 0
-                        description: How many.
-                        format: uint32
-                        minimum: 0.0
-                        type: integer
-                    type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               stance:
                 description: "Who carries out the rollout: nobody at Rest, Kubernetes when Native, Pitstop when Engaged."
                 enum:
@@ -735,6 +695,7 @@ spec:
             - stance
             - workload
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         title: UpgradeLedger

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
 
 use crate::{
     api::marks,
     cluster::Cache,
-    driver::drive,
+    driver::{Lease, drive},
     snapshot::{Object, Resource},
 };
 
@@ -52,7 +52,12 @@ impl Cluster {
             cluster.cache.set_listed(resource, NAMESPACE, true);
         }
         let client = cluster.client();
-        tokio::spawn(drive(client, cluster.cache.clone(), watch::channel(true).1, "test".into()));
+        let held =
+            json!({"metadata": {"resourceVersion": "1"}, "spec": {"holderIdentity": "test"}});
+        cluster.objects.lock().insert(("leases".into(), "pitstop".into()), held);
+        let lease = Lease::new(client.clone(), NAMESPACE, "pitstop", "test");
+        lease.set_leads(true);
+        tokio::spawn(drive(client, cluster.cache.clone(), lease.into()));
         cluster
     }
 
@@ -156,6 +161,11 @@ async fn serve(
         },
         (Method::GET, _) if name == "resourcequotas" => {
             json!({"metadata": {}, "items": Vec::from_iter(cluster.full_quota.lock().clone())})
+        }
+        (Method::GET, _) if ["controllerrevisions", "poddisruptionbudgets"].contains(&name) => {
+            let objects = cluster.objects.lock();
+            let listed = objects.iter().filter(|(key, _)| key.0 == name).map(|(_, it)| it);
+            json!({"metadata": {}, "items": Vec::from_iter(listed)})
         }
         // Watches. The cache is told of each change directly.
         (Method::GET, None) => future::pending().await,

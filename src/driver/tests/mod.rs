@@ -66,7 +66,7 @@ async fn add_stateful_set(cluster: &Cluster) -> [Endpoint; 2] {
     cluster.put(json!({
         "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "web", "generation": 2},
         "spec": {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template("app:v2")},
-        "status": {"observedGeneration": 2, "replicas": 2, "currentRevision": "web-a", "updateRevision": "web-b"},
+        "status": {"observedGeneration": 2, "replicas": 2, "readyReplicas": 2, "currentRevision": "web-a", "updateRevision": "web-b"},
     }));
     for (number, name, image) in [(1, "web-a", "app:v1"), (2, "web-b", "app:v2")] {
         cluster.put(json!({

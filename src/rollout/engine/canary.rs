@@ -80,8 +80,7 @@ pub fn advance(input: &Input, tally: &Tally) -> Stepping {
     if input.goal.passes_holds() || input.stage.aborted.is_some() {
         return Stepping { stage: input.stage.clone(), ..Stepping::default() };
     }
-    let mut stage =
-        strategy::stage_under(&input.stage, spec.steps, input.spec_version.0, input.steering);
+    let mut stage = strategy::stage_under(&input.stage, spec.steps, input.steering);
     while let Some(step) = stage.steps.get(stage.passed as usize).cloned() {
         let number = stage.passed + 1;
         let stands = tally.largest > 0 || (input.goal.has_predecessor() && size > 0);
@@ -101,7 +100,7 @@ pub fn advance(input: &Input, tally: &Tally) -> Stepping {
         if stage.soak.as_ref().is_none_or(|soak| crashed(soak, input).is_none()) {
             stage.soak = watch(stage.soak.take(), is_filled, tally, clock.now);
         }
-        let new = wanted as i64 - (tally.upgraded.len() + tally.unseen + tally.promised) as i64;
+        let new = wanted as i64 - (tally.upgraded.len() + tally.promised) as i64;
         let allowed = Some(Allowance { old: tally.upgradable.saturating_sub(kept), new });
         let waiting =
             |stage, hold| Stepping { stage, allowed, stands, hold, ..Stepping::default() };

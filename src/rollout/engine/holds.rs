@@ -13,7 +13,7 @@ use super::{
     tally::{Allowance, Tally},
 };
 use crate::{
-    api::{Count, Hold, Picked, Stage},
+    api::{Hold, Picked, Stage},
     strategy,
     template::fingerprint,
 };
@@ -56,11 +56,6 @@ impl Holds {
         }
         stage.picked =
             picking.as_ref().filter(|_| !input.goal.passes_holds()).map(|(_, it)| it.clone());
-        stage.upgraded = match stage.upgraded {
-            _ if allowed.new == i64::MAX => None,
-            Some(it) if it.pods as usize == tally.done + tally.unseen => Some(it),
-            _ => Some(Count { pods: tally.done as u32, at: input.clock.now }),
-        };
         let has_step =
             !input.goal.passes_holds() && (stepping.allowed.is_some() || stage.is_held());
         let step =
@@ -129,8 +124,7 @@ fn partition(input: &Input, tally: &Tally) -> Option<(Hold, Allowance)> {
         return None;
     }
     let room = |size: usize, upgraded: usize| (size - kept(size)) as i64 - upgraded as i64;
-    let (upgraded, returning) =
-        (tally.on_target + tally.unseen + tally.promised, input.counts.returning);
+    let (upgraded, returning) = (tally.on_target + tally.promised, input.counts.returning);
     let once_back = room(size + input.counts.growth_until_back, upgraded + returning);
     let old = tally.waiting.saturating_sub(kept(size).saturating_sub(tally.not_upgradable));
     Some((Hold::Partition(amount), Allowance { old, new: room(size, upgraded).min(once_back) }))

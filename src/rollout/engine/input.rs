@@ -13,7 +13,7 @@ use crate::{
     api::{Hold, RolloutSpec, Stage, Steering},
     change::{Direction, Goal, Images, Judge, images_to_pull},
     snapshot::{Answers, Balancers, Nodes, Refusals},
-    view::{Clock, DisruptionBudget, Owner, Pod, Version},
+    view::{Clock, DisruptionBudget, Owner, Pod},
 };
 
 pub struct Input<'a> {
@@ -21,8 +21,6 @@ pub struct Input<'a> {
     /// The rollout's own kind and name.
     pub owner: Owner,
     pub spec: RolloutSpec<'a>,
-    /// The version of the object that has `spec`.
-    pub spec_version: Version,
     pub steering: &'a Steering,
     pub goal: Goal<'a>,
     /// As it was before this plan.
@@ -90,6 +88,8 @@ pub struct Room {
     pub awaited: usize,
     /// Running out of one of these passes that group's pods over.
     pub groups: Vec<i64>,
+    /// By group, what no new turn may take: the pods that only their controller knows to be down.
+    pub unseen: Vec<i64>,
     /// How many pods may have a version that has yet to serve.
     pub at_risk: usize,
 }

@@ -87,7 +87,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         // turn otherwise follows the order, so that it moves on when labels do.
         let turns_stick = !input.goal.is_manual() || !strategy.scatter_strategy.is_empty();
         let has_begun = |it: &Member| it.is_changed() || (turns_stick && it.in_turn());
-        // One that holds a grant for the target keeps its place, since another driver may have used that.
+        // One that holds a grant for the target keeps its place, since a former leader may still use that.
         let is_ahead = |it: &Member| has_begun(it) && it.is_granted_target();
         // On the way back from an abort, the broken pods go first.
         let can_wait = |it: &Member| {
@@ -158,6 +158,14 @@ impl<'s, 'a> Queue<'s, 'a> {
             }
             let allotted = if member.is_serving() && room.groups[member.group] < 1 {
                 Err(format!("the workload of pod {:?} has no budget left", member.name))
+            } else if member.is_serving()
+                && !member.in_turn()
+                && room.groups[member.group] <= room.unseen[member.group]
+            {
+                Err(format!(
+                    "pod {:?} is next, but its controller counts fewer Ready pods than Pitstop sees",
+                    member.name
+                ))
             } else {
                 reservations.allot(member).and_then(|()| window.allows(member))
             };

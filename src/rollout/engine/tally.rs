@@ -4,7 +4,6 @@ use super::{
     input::Input,
     member::{Member, ObstacleKind},
 };
-use crate::view::WATCH_LAG;
 
 #[derive(Default)]
 pub struct Tally<'s, 'a> {
@@ -21,12 +20,9 @@ pub struct Tally<'s, 'a> {
     /// Some old pod may yet get a turn.
     pub has_old: bool,
     pub on_target: usize,
-    /// Those of them that have no obstacle, those that are out of their turn, and how many more of these
-    /// another driver has seen.
+    /// Those of them that have no obstacle.
     pub upgraded: Vec<&'s Member<'a>>,
-    pub done: usize,
-    pub unseen: usize,
-    /// The old pods that are out of line, but hold a grant which another driver may be using.
+    /// The old pods that are out of line, but hold a grant which a former leader may still use.
     pub promised: usize,
     /// The most pods that could be upgraded while a hold kept one back.
     pub largest: usize,
@@ -39,12 +35,6 @@ impl<'s, 'a> Tally<'s, 'a> {
         let counts = tally.has_old || input.counts.has_vacancy;
         let size = if counts { input.counts.wanted.saturating_sub(tally.left_for_good) } else { 0 };
         tally.largest = size.max(input.stage.held_size as usize);
-        if let Some(count) = input.stage.upgraded
-            && count.pods as usize > tally.done
-            && !input.clock.elapsed(count.at, WATCH_LAG)
-        {
-            tally.unseen = count.pods as usize - tally.done;
-        }
         tally
     }
 
@@ -63,7 +53,7 @@ impl<'s, 'a> Tally<'s, 'a> {
         }
         if !member.is_old() {
             self.on_target += 1;
-            self.done += usize::from(!member.in_turn());
+
             return self.upgraded.extend(is_free.then_some(member));
         }
         self.has_old = true;

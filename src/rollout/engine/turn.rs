@@ -21,7 +21,7 @@ use crate::{
     change::{Goal, preview, runs, spelling},
     rollout::write::{Next, PodEdit, PodWrite},
     template::Template,
-    view::{Gate, Kind, Record, WATCH_LAG, health},
+    view::{Gate, Kind, Record, health},
 };
 
 const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
@@ -267,11 +267,9 @@ impl PodTurn<'_> {
             .and_then(|_| input.hooks().run(Moment::AfterReady, pod).break_value());
         let was_restarted = copy.is_some_and(|it| it.sidecar.is_some()) || member.is_restarting();
         let is_over = if member.is_on_lost_node {
-            // The grant counts for the pod in the budget until every driver has seen it go down.
-            let patience = if hook.is_some() { NODE_PATIENCE } else { WATCH_LAG };
             let changed = pod.record.as_ref().map(|record| record.at);
             let since = copy.map(|turn| turn.at).max(changed).max(pod.ready_since);
-            input.clock.elapsed(since.unwrap_or_default(), patience)
+            hook.is_none() || input.clock.elapsed(since.unwrap_or_default(), NODE_PATIENCE)
         } else if let Some(call) = hook.filter(|_| member.is_available()) {
             return call;
         } else if is_awaited && was_restarted {

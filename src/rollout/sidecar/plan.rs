@@ -21,7 +21,7 @@ use crate::{
     },
     snapshot::Fleet,
     template::fingerprint,
-    view::{Clock, Sidecar, Turn},
+    view::{Clock, Sidecar},
 };
 
 pub struct FleetPlan {
@@ -90,18 +90,8 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let mut writes = ledger_writes(&planner, &decision);
     writes.extend(decision.writes);
     writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
-    // Another driver has acted on a newer spec, or on an abort.
-    let is_ahead = |turn: &Turn| {
-        let own = turn.sidecar.as_ref().filter(|it| it.uid == upgrade.meta.uid);
-        own.is_some_and(|it| {
-            it.generation > upgrade.meta.generation || turn.abort_version > upgrade.meta.version
-        })
-    };
-    if planner.input.members.iter().filter_map(|it| it.pod.turn.as_deref()).any(is_ahead) {
-        writes.clear();
-    }
     let applied = claims::template(&upgrade.spec.containers);
-    let mut status = SidecarStatus {
+    let status = SidecarStatus {
         observed_generation: Some(upgrade.meta.generation),
         progress: report.progress.clone(),
         max_unavailable: report.max_unavailable.try_into().unwrap_or(u32::MAX),
@@ -124,10 +114,6 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
         pulls: decision.pulls,
         stage,
     };
-    if misses_a_pod_in_turn(fleet) {
-        writes.clear();
-        status = SidecarStatus { conditions: Vec::new(), ..upgrade.status.clone() };
-    }
     FleetPlan {
         status,
         work: Work {
@@ -168,18 +154,6 @@ fn earlier(upgrade: &Sidecar, completed: Option<&[SidecarContainer]>) -> Vec<Str
         }
         _ => status.earlier.clone(),
     }
-}
-
-/// The pod may be too new for the cache. If it is gone, the workload's driver finds that out and ends its turn.
-fn misses_a_pod_in_turn(fleet: &Fleet) -> bool {
-    let granted = &fleet.upgrade.status.turns;
-    fleet.groups.iter().any(|group| {
-        let ledger = group.context.as_ref().and_then(|context| context.ledger.as_ref());
-        let mut uids = ledger.into_iter().flat_map(|it| it.spec.grants.sidecar_turns.keys());
-        uids.any(|uid| {
-            granted.contains_key(uid) && group.pods.iter().all(|pod| pod.meta.uid != *uid)
-        })
-    })
 }
 
 /// No hold applies, and the release has not been given up. A pause holds even a first version that no pod is waiting for.
@@ -273,6 +247,6 @@ fn ledger_writes(planner: &FleetPlanner, decision: &Decision) -> Vec<Write> {
             spec.grants.sidecar_turns.insert(pod.meta.uid.clone(), turn);
         }
     }
-    let write = |(context, spec)| Write::ledger(context, spec, Vec::new(), None);
+    let write = |(context, spec)| Write::ledger(context, spec, None);
     ledgers.into_values().map(write).collect()
 }

@@ -14,7 +14,7 @@ use crate::{
             self, Budget, Counts, Eligibility, Input, Member, Obstacle, ObstacleKind, Presence,
             Seen, StoredGrant, TurnState,
         },
-        workload::{has_departed, owes_after_ready},
+        workload::owes_after_ready,
     },
     snapshot::{Fleet, Group, TrialOutcome},
     template::Template,
@@ -44,12 +44,11 @@ impl<'a> FleetPlanner<'a> {
         );
         let pulls = is_on_record.then_some(&status.pulls);
         let Fleet { nodes, pullers, refusals, answers, .. } = fleet;
-        let missing = fleet.groups.iter().map(|group| group.missing(clock)).sum();
+        let missing = fleet.groups.iter().map(|group| group.missing()).sum();
         let mut input = Input {
             clock,
             owner: Owner::named(Sidecar::KIND, &meta.name),
             spec: spec.rollout_spec(),
-            spec_version: meta.version,
             steering,
             goal: Goal { template, workload: None, revision: None, direction, pulls },
             stage: engine::stage_for(status.stage.as_ref(), meta, &target, steering, clock.now),
@@ -61,9 +60,8 @@ impl<'a> FleetPlanner<'a> {
             seen: Seen { nodes, pullers, refusals, answers },
         };
         let groups = fleet.groups.iter().enumerate();
-        let mut all = Vec::from_iter(
-            groups.flat_map(|(at, group)| group.live(clock).map(move |pod| (at, pod))),
-        );
+        let mut all =
+            Vec::from_iter(groups.flat_map(|(at, group)| group.live().map(move |pod| (at, pod))));
         all.sort_by_key(|(_, pod)| (&pod.meta.namespace, &pod.meta.name));
         let (definitions, mut claims) =
             (Definitions::of(fleet.upgrade.containers()), Claims::new(fleet.features));
@@ -242,15 +240,15 @@ impl Group {
         let is_covered = |pod: &Arc<Pod>| fleet.budgets.iter().any(|it| it.covers_pod(pod));
         let allowed = match &self.context {
             Some(context) if context.policy.is_some() => context.max_unavailable(),
-            _ if self.live(clock).all(is_covered) => return i64::from(u32::MAX),
+            _ if self.live().all(is_covered) => return i64::from(u32::MAX),
             _ => 1,
         };
-        let down = self.live(clock).filter(|pod| {
+        let down = self.live().filter(|pod| {
             self.has_turn(pod, clock)
                 || granted(fleet, pod).is_some()
                 || !self.is_available(pod, clock)
         });
-        allowed as i64 - (down.count() + self.missing(clock)) as i64
+        allowed as i64 - (down.count() + self.missing()) as i64
     }
 
     /// In any rollout. A replacement carries on its predecessor's until it has passed `afterReady`.
@@ -269,15 +267,13 @@ impl Group {
         health::is_available(pod, min_ready, true, clock)
     }
 
-    fn live<'a>(&'a self, clock: &'a Clock) -> impl Iterator<Item = &'a Arc<Pod>> {
-        let has_left =
-            |pod: &Pod| self.context.as_ref().is_some_and(|it| has_departed(it, pod, clock));
-        self.pods.iter().filter(move |pod| pod.is_live() && !has_left(pod))
+    fn live(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.iter().filter(|pod| pod.is_live())
     }
 
-    fn missing(&self, clock: &Clock) -> usize {
+    fn missing(&self) -> usize {
         let wanted = self.context.as_ref().map_or(0, |it| it.workload.replicas);
-        wanted.saturating_sub(self.live(clock).count())
+        wanted.saturating_sub(self.live().count())
     }
 
     /// Some operators answer any restart by recreating a whole group.

@@ -12,6 +12,7 @@ use crate::{
         engine::{Member, PullNeeds, Room, Source},
         write::PodWrite,
     },
+    snapshot::Group,
     view::{Pod, Turn},
 };
 
@@ -38,8 +39,18 @@ impl Source for FleetPlanner<'_> {
         for member in self.input.members.iter().filter(|it| self.gives_way(it)) {
             groups[member.group] = groups[member.group].min(0);
         }
-        let at_risk = self.input.budget.max_unavailable;
-        Room { all: at_risk as i64 - self.unavailable() as i64, awaited: 0, groups, at_risk }
+        let lost = |it: &Group| {
+            it.context.as_ref().map_or(0, |context| context.losses_beyond(&it.pods) as i64)
+        };
+        let (unseen, at_risk) =
+            (self.fleet.groups.iter().map(lost).collect(), self.input.budget.max_unavailable);
+        Room {
+            all: at_risk as i64 - self.unavailable() as i64,
+            awaited: 0,
+            groups,
+            unseen,
+            at_risk,
+        }
     }
 
     /// A node has to prove each image before new pods get it.
@@ -77,13 +88,7 @@ impl Source for FleetPlanner<'_> {
     fn copy(&self, member: &Member, open: bool) -> Turn {
         let sidecar = Some(self.fleet.upgrade.reference());
         let caught_up = member.pod.turn.as_ref().is_some_and(|turn| turn.has_caught_up());
-        let abort_version = self
-            .fleet
-            .upgrade
-            .aborted()
-            .map(|_| self.fleet.upgrade.meta.version)
-            .unwrap_or_default();
-        Turn { open, serial: member.serial(), sidecar, caught_up, abort_version, ..Turn::default() }
+        Turn { open, serial: member.serial(), sidecar, caught_up, ..Turn::default() }
     }
 
     /// A large fleet always has pods that fail for other reasons.

@@ -1,8 +1,11 @@
 //! What only a Deployment needs: its ReplicaSets' sizes, and its progress deadline.
+//!
+//! A set's controller sees a move as a pod too many or too few. So pods move only between closed sets, whose controller
+//! is refused, and a set opens again once its status shows that the controller has caught up.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     planner::WorkloadPlanner,
@@ -15,7 +18,7 @@ use crate::{
         engine::{Holds, Member, Mode, Queue},
         write::{PodWrite, Write},
     },
-    view::{Counts, Kind, Sizing, WATCH_LAG},
+    view::{Counts, Kind, ReplicaSet, Revision, Workload},
 };
 
 /// Other kinds have none.
@@ -24,6 +27,8 @@ pub struct Sets<'a> {
     shares: BTreeMap<&'a str, Share>,
     /// The webhooks keep the Deployment's controller from sizing them.
     are_guarded: bool,
+    /// A pod is about to move, or to be deleted by the driver.
+    must_close: bool,
 }
 
 impl<'a> Sets<'a> {
@@ -38,11 +43,13 @@ impl<'a> Sets<'a> {
         if context.workload.kind != Kind::Deployment {
             return Self::default();
         }
-        let arriving = writes.iter().filter_map(|it| destination(planner, it));
-        let arriving = Vec::from_iter(arriving.filter(|_| is_known_to_all(planner)));
+        let arriving = Vec::from_iter(writes.iter().filter_map(|it| destination(planner, it)));
+        let is_engaged =
+            context.ledger.as_ref().is_some_and(|it| it.spec.driven_by == DrivenBy::Pitstop);
         Self {
             shares: shares(planner, holds, mode, queue, &arriving),
-            are_guarded: context.stored_driven_by() == DrivenBy::Pitstop && context.enabled,
+            are_guarded: is_engaged && context.enabled,
+            must_close: writes.iter().any(|(_, write)| write.moves_or_removes()),
         }
     }
 
@@ -53,11 +60,13 @@ impl<'a> Sets<'a> {
 
     /// A pod moves only once its new set has grown for it.
     pub fn are_ready_for(&self, planner: &WorkloadPlanner, write: &(&Member, PodWrite)) -> bool {
-        destination(planner, write).is_none_or(|to| {
-            is_known_to_all(planner)
+        let is_open = self.are_guarded && planner.context.revisions.iter().any(|it| it.is_open());
+        let has_room = |to| {
+            self.are_guarded
                 && self.shares.get(to).is_some_and(Share::is_sized)
                 && (!recreates(planner.context) || self.shares.values().all(Share::is_sized))
-        })
+        };
+        !(is_open && write.1.moves_or_removes()) && destination(planner, write).is_none_or(has_room)
     }
 
     /// A pod's place passes to the target through its grant, which must last until the sets have their sizes
@@ -73,68 +82,53 @@ impl<'a> Sets<'a> {
         planner.vacated.iter().copied().map(|(uid, grant)| (uid.clone(), grant.clone())).collect()
     }
 
-    pub fn are_moving(&self) -> bool {
-        self.are_guarded && !self.shares.values().all(Share::is_settled)
-    }
-
-    /// The sets stay guarded after the last move, until a driver that had not seen it can no longer resize one.
-    pub fn quiet_since(&self, planner: &WorkloadPlanner) -> Option<Timestamp> {
-        let clock = planner.input.clock;
-        let since = planner.context.stored()?.sets.quiet_since.unwrap_or(clock.now);
-        (self.are_guarded && !self.shares.is_empty() && !clock.elapsed(since, WATCH_LAG))
-            .then_some(since)
+    /// The driver has yet to put them in order, or to take back a failure that it has reported.
+    pub fn need_the_driver(&self, workload: &Workload) -> bool {
+        let are_settled = self.shares.values().all(|it| it.is_sized() && it.is_counted());
+        self.are_guarded && (!are_settled || (workload.is_marked_failed && !workload.paused))
     }
 
     pub fn writes(&self, planner: &WorkloadPlanner, progress: &Progress) -> Vec<Write> {
         if !self.are_guarded {
             return Vec::new();
         }
-        let mut writes = Vec::from_iter(progress_write(planner, progress));
-        // Once quiet, another driver may have let go. Ending the quiet in the ledger finds that out first.
-        if planner.context.stored().is_some_and(|it| it.sets.quiet_since.is_none())
-            && is_known_to_all(planner)
-        {
-            writes.extend(self.scale_writes(planner));
-        }
-        writes
-    }
-
-    pub fn into_shares(self) -> BTreeMap<String, Share> {
-        self.shares.into_iter().map(|(id, share)| (id.into(), share)).collect()
-    }
-
-    /// A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
-    fn scale_writes(&self, planner: &WorkloadPlanner) -> Vec<Write> {
-        let workload = &planner.context.workload;
-        let ours = Sizing {
-            newest_pod: planner
-                .rollout
-                .pods
-                .iter()
-                .map(|it| it.meta.version)
-                .max()
-                .unwrap_or_default(),
-            generation: workload.meta.generation,
-            at: planner.input.clock.now,
+        let (workload, sets) = (&planner.context.workload, &planner.context.revisions);
+        let sets = || sets.iter().filter_map(|it| Some((it, it.set?, self.shares.get(&*it.id)?)));
+        // An open set may be creating or deleting a pod unseen. So it closes to take another size, until that is known.
+        let is_known = |(it, set, share): (&Arc<Revision>, ReplicaSet, &Share)| match it.is_open() {
+            true => share.is_sized() || (share.is_counted() && set.size == share.owned),
+            false => share.is_counted(),
         };
-        // With older pods or an older Deployment than the last driver saw, this one would undo its sizes.
-        if was_just_sized(planner, |it| {
-            it.newest_pod > ours.newest_pod || it.generation > ours.generation
-        }) {
-            return Vec::new();
-        }
-        let writes = planner.context.revisions.iter().filter_map(|revision| {
-            let (set, share) = revision.set.zip(self.shares.get(&*revision.id))?;
-            let is_stale = set.size > 0 && set.desired_replicas != Some(workload.replicas);
+        let may_open = !self.must_close && sets().all(is_known);
+        let scale = sets().filter_map(|(revision, set, share)| {
             let is_early = share.grows() && share.awaits_termination;
-            ((!share.is_sized() || is_stale) && !is_early).then(|| Write::Scale {
+            let size = if is_early { set.size } else { share.size() };
+            let open = !self.must_close
+                && is_to_open(planner, revision, share)
+                && ((revision.is_open() && size == set.size)
+                    || (may_open && share.leads_to_size()));
+            // A stale `desired-replicas` on a set with pods makes the Deployment's controller ignore the next template.
+            let is_stale = set.size > 0 && set.desired_replicas != Some(workload.replicas);
+            (size != set.size || open != revision.is_open() || is_stale).then(|| Write::Scale {
                 workload: workload.clone(),
                 set: revision.clone(),
-                size: share.size(),
-                mark: ours.mark(),
+                size,
+                open,
             })
         });
-        writes.collect()
+        progress_write(planner, progress).into_iter().chain(scale).collect()
+    }
+}
+
+/// Between turns a set stays open, so that a lost pod need not wait for the driver.
+fn is_to_open(planner: &WorkloadPlanner, set: &Revision, share: &Share) -> bool {
+    let context = planner.context;
+    let is_idle = context.stored().is_some_and(|it| it.grants.turns.is_empty())
+        && context.aborted().is_none_or(|_| planner.target_id() == Some(&set.id));
+    match share.share.cmp(&share.owned) {
+        Ordering::Less => true,
+        Ordering::Equal => share.owned > 0 && is_idle && !share.awaits_termination,
+        Ordering::Greater => !share.awaits_termination,
     }
 }
 
@@ -147,24 +141,6 @@ fn destination<'a>(
         PodWrite::Edit(edit) if edit.owner.is_some() => planner.detail(member).revision,
         _ => None,
     }
-}
-
-/// Every replica should know that a rollout is on before a pod moves or a set is sized, or it would let a stale
-/// request through.
-fn is_known_to_all(planner: &WorkloadPlanner) -> bool {
-    let seen = planner.context.ledger.as_ref().and_then(|ledger| ledger.spec.sets.seen_engaged);
-    seen.is_some_and(|at| planner.input.clock.elapsed(at, WATCH_LAG))
-}
-
-fn was_just_sized(planner: &WorkloadPlanner, is_newer: impl Fn(&Sizing) -> bool) -> bool {
-    let mut sizings = planner.context.revisions.iter().filter_map(|set| set.last_sizing());
-    // The mark drops the fraction of its second.
-    let memory = WATCH_LAG + SignedDuration::from_secs(1);
-    sizings.any(|theirs| is_newer(&theirs) && !planner.input.clock.elapsed(theirs.at, memory))
-}
-
-pub fn is_sized_for_newer_pods(planner: &WorkloadPlanner) -> bool {
-    was_just_sized(planner, |theirs| theirs.newest_pod > planner.rollout.pods_seen)
 }
 
 /// A deliberate hold must not run into the progress deadline. A failing release must.

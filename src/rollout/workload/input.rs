@@ -37,7 +37,6 @@ pub fn input<'a>(
         clock,
         owner: Owner::named(workload.kind.name(), &workload.meta.name),
         spec: spec.rollout_spec(),
-        spec_version: policy.map(|it| it.meta.version).unwrap_or_default(),
         steering,
         goal,
         stage: engine::stage_for(stage, &workload.meta, context, steering, clock.now),

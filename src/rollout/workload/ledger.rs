@@ -1,25 +1,20 @@
 //! What the ledger should say after a plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{
-    outage,
-    planner::{DEPARTURE_MEMORY, WorkloadPlanner},
-};
+use super::{outage, planner::WorkloadPlanner};
 use crate::{
-    api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow},
+    api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow, Slots},
     rollout::{
         engine::history,
         write::{Nudge, Write},
     },
     snapshot::{HEAVIEST, WorkloadContext, is_too_heavy},
-    view::{Kind, Pod, WATCH_LAG, Workload},
+    view::{Kind, Pod, Workload},
 };
 
-/// For a replica whose cache and plan were behind, and which refused the controller once more.
-const LATE_NUDGE: SignedDuration = SignedDuration::from_secs(WATCH_LAG.as_secs() + 2);
 const SURGE_NUDGE: SignedDuration = SignedDuration::from_secs(1);
 /// etcd takes 1.5 MiB, and the rest of the ledger needs room too.
 const MOST_TEMPLATE_BYTES: usize = 900 << 10;
@@ -33,51 +28,36 @@ pub fn current(context: &WorkloadContext) -> LedgerSpec {
     context.stored().cloned().unwrap_or(LedgerSpec { workload, ..LedgerSpec::default() })
 }
 
-/// `spec` has what the plan decided, and this adds what follows from that.
-pub fn write(planner: &WorkloadPlanner, mut spec: LedgerSpec, complete: bool) -> Option<Write> {
+/// `spec` has what the plan decided, and this adds what follows from that. `passed` has the empty ordinals or nodes
+/// that go to the target.
+pub fn write(
+    planner: &WorkloadPlanner,
+    mut spec: LedgerSpec,
+    passed: Vec<String>,
+    complete: bool,
+) -> Option<Write> {
     let (context, now) = (planner.context, planner.input.clock.now);
     let stored = context.ledger.as_ref().map(|ledger| &ledger.spec);
     if stored.is_none() && context.policy.is_none() {
         return None;
     }
 
-    let ended =
-        planner.vacated.iter().copied().filter(|(uid, _)| !spec.grants.turns.contains_key(*uid));
-    let mut departures: Vec<_> =
-        ended.map(|(uid, grant)| (uid.clone(), grant.pod.clone())).collect();
-    for (uid, stand_in) in stored.iter().flat_map(|it| &it.sets.stand_ins) {
-        if planner.input.members.iter().all(|member| member.pod.meta.uid != *uid) {
-            departures.push((uid.clone(), stand_in.pod.clone()));
-        }
-    }
     // A SidecarUpgrade only adds its turns, since it may be deleted, or lose sight of the workload, at any time.
     spec.grants.sidecar_turns.retain(|uid, turn| {
-        let Some(member) = planner.input.members.iter().find(|it| it.pod.meta.uid == *uid) else {
-            departures.push((uid.clone(), turn.pod.clone()));
-            return false;
-        };
-        !member.pod.has_ended(turn.serial)
+        planner
+            .input
+            .members
+            .iter()
+            .any(|it| it.pod.meta.uid == *uid && !it.pod.has_ended(turn.serial))
     });
-    let mut presumed_gone = Vec::new();
-    for (uid, name) in departures {
-        if planner.rollout.pods.iter().all(|pod| pod.meta.uid != uid) {
-            presumed_gone.push(name);
-        }
-        spec.grants.departed.insert(uid, now);
-    }
-    let was_pitstop = context.stored_driven_by() == DrivenBy::Pitstop;
+    // Reviews may have refused the controller while they went by the ledger as it was.
     let has_changed = spec.driven_by != context.stored_driven_by()
-        || spec.versions.target.as_deref() != planner.target_id();
-    match spec.driven_by {
-        DrivenBy::Pitstop => {}
-        _ if was_pitstop => spec.nudges = vec![now, now + LATE_NUDGE],
-        DrivenBy::Kubernetes if has_changed => spec.nudges = vec![now + LATE_NUDGE],
-        _ => {}
+        || (stored.is_some() && spec.versions.target.as_deref() != planner.target_id());
+    if has_changed && spec.driven_by != DrivenBy::Pitstop {
+        spec.nudges = vec![now];
     }
-    // The write that engages cannot tell the time itself, as it may be stored long after it was planned.
-    let holds_sets = stored.is_some_and(|it| it.driven_by == DrivenBy::Pitstop)
-        && spec.driven_by == DrivenBy::Pitstop
-        && context.workload.kind == Kind::Deployment;
+    let holds_sets =
+        spec.driven_by == DrivenBy::Pitstop && context.workload.kind == Kind::Deployment;
     spec.sets.seen_engaged = holds_sets.then(|| spec.sets.seen_engaged.unwrap_or(now));
     spec.versions.target = planner.target_id().map(Into::into);
     spec.versions.completed =
@@ -101,7 +81,10 @@ pub fn write(planner: &WorkloadPlanner, mut spec: LedgerSpec, complete: bool) ->
     }
     spec.rights = context.features.rights;
 
-    note_slots(planner, &mut spec, complete);
+    let slots = slots(planner, &spec, passed, complete);
+    let in_slots = BTreeSet::from_iter(slots.values().cloned());
+    let is_by_node = context.workload.kind == Kind::DaemonSet;
+    spec.versions.slots = if is_by_node { Slots::of_nodes(slots) } else { Slots::named(slots) };
     let nudge = schedule_nudges(planner, &mut spec);
 
     if context.policy.is_none()
@@ -117,19 +100,22 @@ pub fn write(planner: &WorkloadPlanner, mut spec: LedgerSpec, complete: bool) ->
     if stored == Some(&spec) {
         return None;
     }
-    keep_templates(planner, &mut spec);
+    keep_templates(planner, &mut spec, &in_slots);
     spec.generation = context.workload.meta.generation;
-    spec.grants.departed.retain(|_, at| now.duration_since(*at) < DEPARTURE_MEMORY);
-    Some(Write::ledger(context, spec, presumed_gone, nudge))
+    Some(Write::ledger(context, spec, nudge))
 }
 
 /// A slot changes with the grant, before the pod does, so that old code never follows new.
-fn note_slots(planner: &WorkloadPlanner, spec: &mut LedgerSpec, complete: bool) {
+fn slots(
+    planner: &WorkloadPlanner,
+    spec: &LedgerSpec,
+    passed: Vec<String>,
+    complete: bool,
+) -> BTreeMap<String, String> {
     if spec.driven_by != DrivenBy::Pitstop || planner.context.aborted().is_some() {
-        return spec.versions.slots.clear();
-    } else if complete {
-        spec.versions.slots.clear();
+        return BTreeMap::new();
     }
+    let mut slots = if complete { BTreeMap::new() } else { planner.slots.clone() };
     let context = planner.context;
     // A pod that is scaled away before it has used its grant comes back as it was. Under Manual that cannot wait
     // for its last state, which no plan may see, or the scale-down would stand in for the user's patch.
@@ -150,24 +136,27 @@ fn note_slots(planner: &WorkloadPlanner, spec: &mut LedgerSpec, complete: bool) 
         let granted = spec.grants.turns.get(&member.pod.meta.uid).map(|grant| &*grant.revision);
         (member.pod, granted.or(planner.detail(member).revision))
     });
-    for (pod, revision) in leaving.chain(kept) {
-        let Some((slot, revision)) = context.slot(pod).zip(revision) else { continue };
+    let filled = leaving.chain(kept).filter_map(|(pod, revision)| context.slot(pod).zip(revision));
+    for (slot, revision) in
+        filled.chain(passed.into_iter().filter_map(|it| Some((it, planner.target_id()?))))
+    {
         if spec.versions.completed.as_deref() == Some(revision) {
-            spec.versions.slots.remove(&slot);
+            slots.remove(&slot);
         } else {
-            spec.versions.slots.insert(slot, revision.into());
+            slots.insert(slot, revision.into());
         }
     }
+    slots
 }
 
 /// As many as fit, the way back first. A pod whose template is neither here nor in a revision is replaced.
-fn keep_templates(planner: &WorkloadPlanner, spec: &mut LedgerSpec) {
+fn keep_templates(planner: &WorkloadPlanner, spec: &mut LedgerSpec, in_slots: &BTreeSet<String>) {
     spec.templates.clear();
     if spec.driven_by != DrivenBy::Pitstop {
         return;
     }
     let of_pods = planner.input.members.iter().filter_map(|member| planner.detail(member).revision);
-    let named = spec.versions.slots.values().chain(&spec.versions.target).map(String::as_str);
+    let named = in_slots.iter().chain(&spec.versions.target).map(String::as_str);
     let mut others = BTreeSet::from_iter(of_pods.chain(named));
     others.retain(|id| spec.versions.completed.as_deref() != Some(id));
     let mut kept = String::new();

@@ -1,29 +1,44 @@
 //! A missing pod comes back on the version that it had. If it does not, its place passes to the target.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::planner::WorkloadPlanner;
 use crate::{
     api::{Creation, DrivenBy, Hold},
     rollout::engine::Holds,
-    view::Kind,
+    view::{Fit, Kind, Placement, Revision},
 };
 
 /// A controller that can create the pod has done so by then.
 const TO_COME_BACK: SignedDuration = SignedDuration::from_secs(10);
+/// A StatefulSet may ask for more pods than a ledger could name.
+const MOST_AHEAD: usize = 500;
 const TO_BE_BLOCKED: SignedDuration = SignedDuration::from_secs(30);
 
-/// Since when a place has been empty, as the ledger should have it.
+/// Since when a place has been empty, as the ledger should have it. The controller must agree, as a watch may be late.
 pub fn since(planner: &WorkloadPlanner) -> Option<Timestamp> {
     let (context, input) = (planner.context, &planner.input);
     let is_empty = if context.workload.kind == Kind::Deployment {
         // At rest its ReplicaSet's condition tells, which saves two writes for each eviction.
-        input.counts.missing > 0 && context.stored_driven_by() == DrivenBy::Pitstop
+        let counted: usize = context.revisions.iter().filter_map(|it| Some(it.set?.counted)).sum();
+        let has_them = counted >= input.members.len() + input.counts.missing;
+        input.counts.missing > 0 && !has_them && context.stored_driven_by() == DrivenBy::Pitstop
     } else {
-        input.counts.missing > planner.rollout.pods.iter().filter(|pod| !pod.is_live()).count()
+        let leaving = planner.rollout.pods.iter().filter(|pod| !pod.is_live()).count();
+        input.counts.missing > leaving
+            && context.workload.counts.replicas < context.workload.replicas
     };
-    let stored = context.stored().and_then(|it| it.missing_since);
-    (is_empty && context.policy.is_some()).then(|| stored.unwrap_or(input.clock.now))
+    // A closed set cannot fill it.
+    let may_fill =
+        |it: &Arc<Revision>| it.set.is_none_or(|set| it.is_open() && set.size > set.counted);
+    let begun = context.revisions.iter().any(may_fill).then_some(input.clock.now);
+    context
+        .stored()
+        .and_then(|it| it.missing_since)
+        .or(begun)
+        .filter(|_| is_empty && context.policy.is_some())
 }
 
 /// How many of the empty places are for the target now. Until it serves, a Deployment gives up only its budget, and
@@ -34,6 +49,32 @@ pub fn places_for_target(planner: &WorkloadPlanner, holds: &Holds) -> usize {
         return open;
     }
     open.min(planner.room_on_target(0))
+}
+
+/// The ordinals or nodes among those places.
+pub fn slots_for_target(planner: &WorkloadPlanner, holds: &Holds) -> Vec<String> {
+    let (context, workload) = (planner.context, &planner.context.workload);
+    let places = places_for_target(planner, holds);
+    let all = match workload.kind {
+        _ if places == 0 => return Vec::new(),
+        Kind::StatefulSet => Vec::from_iter(
+            (workload.first_ordinal..=u32::MAX)
+                .take(workload.replicas.min(planner.rollout.pods.len() + MOST_AHEAD))
+                .map(|it| it.to_string()),
+        ),
+        Kind::DaemonSet => {
+            let placement = Placement::of(&workload.template);
+            let nodes =
+                planner.rollout.nodes.values().filter(|it| placement.fit(it) == Fit::Wanted);
+            nodes.map(|it| it.meta.name.clone()).collect()
+        }
+        _ => return Vec::new(),
+    };
+    let filled = BTreeSet::from_iter(planner.rollout.pods.iter().filter_map(|it| context.slot(it)));
+    let is_free = |slot: &String| {
+        !filled.contains(slot) && planner.slots.get(slot).map(String::as_str) != planner.target_id()
+    };
+    all.into_iter().filter(is_free).take(places).collect()
 }
 
 /// How many places the old version does not fill, and the holds let the target have.

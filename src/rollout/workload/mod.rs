@@ -20,7 +20,6 @@ mod stand_ins;
 
 pub use ledger::current as current_ledger;
 pub use plan::{Admission, Plan, Plans, plan};
-pub use planner::{FROM_BOTTOM, has_departed, owes_after_ready};
+pub use planner::{FROM_BOTTOM, owes_after_ready};
 pub use prepare::{patch_back, prepare};
 pub use report::not_enabled;
-pub use shares::Share;

@@ -1,8 +1,7 @@
 //! `workloadOrder`: one group of workloads after another.
 //!
-//! Each workload has a ledger of its own, so no compare-and-swap spans two. Instead a workload first says in its ledger
-//! that it is in line, and waits for longer than a watch lags. By then any that is behind it has seen that and starts
-//! no turn, and it has seen the turns that those had started.
+//! A workload says in its ledger that it is in line. One driver writes all the ledgers, so by its next plan any that is
+//! behind it has seen that. It waits a moment all the same, since the groups' templates are applied one by one.
 //!
 //! A broken pod is down already and keeps every other group waiting, so it goes out of line.
 
@@ -13,9 +12,11 @@ use crate::{
     api::{Hold, InLine},
     rollout::engine::{Holds, Member, Queue, Wait, failure},
     snapshot::Neighbour,
-    view::{WATCH_LAG, health},
+    view::health,
 };
 
+/// How far apart the groups' templates may be applied.
+const OTHER_TEMPLATES: SignedDuration = SignedDuration::from_secs(5);
 /// A workload that is gone wakes no other when its ledger is dropped.
 const AWAY_POLL: SignedDuration = SignedDuration::from_secs(10);
 
@@ -68,8 +69,8 @@ impl WorkloadPlanner<'_> {
         })
     }
 
-    fn is_known_to_others(&self, own: InLine) -> bool {
-        self.rollout.is_offline || self.input.clock.elapsed(own.since, WATCH_LAG)
+    fn has_waited_for_others(&self, own: InLine) -> bool {
+        self.rollout.is_offline || self.input.clock.elapsed(own.since, OTHER_TEMPLATES)
     }
 
     /// What the whole workload waits for.
@@ -87,14 +88,14 @@ impl WorkloadPlanner<'_> {
             }
             return Some(format!("{} goes first", first.key));
         }
-        (!self.is_known_to_others(own))
+        (!self.has_waited_for_others(own))
             .then(|| "waiting a moment for the other groups' templates".into())
     }
 
     /// One that is broken on a good version gets no release that has stopped in an earlier group.
     fn goes_out_of_line(&self, member: &Member) -> bool {
         let is_sound = |own| {
-            self.is_known_to_others(own)
+            self.has_waited_for_others(own)
                 && !self.ahead(own).any(|it| it.in_line.is_some_and(|it| it.stopped))
         };
         !member.is_on_lost_node

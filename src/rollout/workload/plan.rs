@@ -10,9 +10,7 @@ use super::{
     deployment::{self, Sets},
     fallback, ledger, missing, outage,
     planner::WorkloadPlanner,
-    preview, recreate, report,
-    shares::Share,
-    stand_ins,
+    preview, recreate, report, stand_ins,
 };
 use crate::{
     api::{DrivenBy, LedgerSpec},
@@ -22,7 +20,7 @@ use crate::{
         write::{PodWrite, Work, Write},
     },
     snapshot::Rollout,
-    view::{Clock, Kind, Meta, Policy, Version, WATCH_LAG, Workload, WorkloadKey, health},
+    view::{Clock, Kind, Policy, Workload, WorkloadKey, health},
 };
 
 /// No event tells of an orphan that is deleted instead of adopted.
@@ -44,7 +42,6 @@ pub struct Plan {
 /// What a plan was made under.
 #[derive(Clone, Debug, Default)]
 pub struct Basis {
-    uid: String,
     /// Of the workload.
     pub generation: i64,
     /// The UID and generation of the first policy that covers it, in force or not.
@@ -75,12 +72,8 @@ pub struct Admission {
     pub undrained: Option<String>,
     /// How many more pods may go down.
     pub room: i64,
-    /// A pod does not come back on its old version, so the next is left on the target.
-    pub fills_with_target: bool,
-    /// A Deployment's, by revision.
-    pub shares: BTreeMap<String, Share>,
-    /// A driver has sized the sets for pods that this plan has yet to see.
-    pub misses_pods: bool,
+    /// The policy has a say in the rollout even where pods are replaced.
+    pub is_steered: bool,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
     pub duplicates: BTreeSet<String>,
     /// The nodes on which a surging DaemonSet may not start a new pod yet.
@@ -90,14 +83,8 @@ pub struct Admission {
 impl Plan {
     /// With nothing in it.
     pub fn of(workload: &Workload) -> Self {
-        let Meta { uid, generation, .. } = &workload.meta;
-        let basis = Basis { uid: uid.clone(), generation: *generation, governor: None };
+        let basis = Basis { generation: workload.meta.generation, governor: None };
         Self { basis, ..Self::default() }
-    }
-
-    /// It was made for the workload's spec as `meta` has it.
-    pub fn is_about(&self, meta: &Meta) -> bool {
-        self.basis.uid == meta.uid && self.basis.generation == meta.generation
     }
 }
 
@@ -113,19 +100,28 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         Some(policy) if policy.defect.is_none() => Mode::Running,
         _ => Mode::Stopped,
     };
-    let decision = engine::decide(&planner.input, &planner, &holds, mode);
+    let mut decision = engine::decide(&planner.input, &planner, &holds, mode);
     let mut turns = BTreeMap::new();
     for (member, intent) in &decision.grants {
         turns.insert(member.pod.meta.uid.clone(), planner.grant(member, *intent));
     }
 
-    let sets = Sets::new(&planner, &holds, mode, &decision.queue, &decision.pod_writes);
+    let mut pod_writes = std::mem::take(&mut decision.pod_writes);
+    pod_writes.extend(stand_ins::writes(&planner, mode));
+    let sets = Sets::new(&planner, &holds, mode, &decision.queue, &pod_writes);
     turns.extend(sets.grants_to_keep(&planner));
     let is_aborting = decision.stage.aborted.is_some() && context.policy.is_some();
-    let is_busy =
-        wanted == DrivenBy::Pitstop || is_aborting || !turns.is_empty() || sets.are_moving();
-    let quiet_since = if is_busy { None } else { sets.quiet_since(&planner) };
-    let driven_by = if is_busy || quiet_since.is_some() { DrivenBy::Pitstop } else { wanted };
+    let (missing_since, passed) =
+        (missing::since(&planner), missing::slots_for_target(&planner, &holds));
+    let awaits_target = missing_since.is_some()
+        && wanted != DrivenBy::Kubernetes
+        && passed.len() + planner.input.counts.returning > 0;
+    let is_busy = wanted == DrivenBy::Pitstop
+        || awaits_target
+        || is_aborting
+        || !turns.is_empty()
+        || sets.need_the_driver(&context.workload);
+    let driven_by = if is_busy { DrivenBy::Pitstop } else { wanted };
     let undrained = context.policy.as_ref().and_then(|_| report::undrained(&planner));
     let mut stand_ins = stand_ins::StandIns::default();
     if driven_by == DrivenBy::Pitstop {
@@ -146,8 +142,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let may_pull = previews.is_empty() && context.ledger.is_some();
     let mut writes = decision.writes;
     writes.retain(|write| may_pull || !matches!(write, Write::Pull { .. }));
-    writes.extend(stand_ins::writes(&planner, mode));
-    let due = decision.pod_writes.into_iter().filter(|it| sets.are_ready_for(&planner, it));
+    let due = pod_writes.into_iter().filter(|it| sets.are_ready_for(&planner, it));
     writes.extend(due.map(|(it, write)| write.to(it.pod)));
     let mut meanwhile = None;
     let new_set = recreate::set_to_create(context).filter(|_| planner.goes_in_place());
@@ -159,11 +154,9 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         writes.extend(new_set);
     }
     let mut spec = LedgerSpec { driven_by, ..ledger::current(context) };
-    (spec.grants.turns, spec.sets.quiet_since, spec.sets.awaits_set) =
-        (turns, quiet_since, awaits_set);
-    spec.missing_since = missing::since(&planner);
-    let fills_with_target = missing::places_for_target(&planner, &holds) > 0;
-    if fills_with_target && driven_by == DrivenBy::Pitstop && spec.nudges.is_empty() {
+    (spec.grants.turns, spec.sets.awaits_set) = (turns, awaits_set);
+    spec.missing_since = missing_since;
+    if awaits_target && spec.nudges.is_empty() {
         spec.nudges.extend(missing::next_nudge(&planner));
     }
     spec.order.in_line = planner.place_in_line(&holds, &decision.queue);
@@ -177,7 +170,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         .retain(|id, _| driven_by == DrivenBy::Pitstop && planner.input.goal.preview(id).is_some());
     // A preview would spoil the precondition of a write to the ledger.
     writes.extend(
-        ledger::write(&planner, spec, complete && !is_aborting)
+        ledger::write(&planner, spec, passed, complete && !is_aborting)
             .map_or(previews, |write| vec![write]),
     );
     writes.extend(outage::writes(rollout, &writes));
@@ -188,18 +181,12 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         // Its pods leave one by one, and the ledger stays as it is, for a successor.
         writes.retain(lets_go);
         if !context.workload.meta.terminating {
-            writes.push(Write::ledger(context, ledger::current(context), Vec::new(), None));
+            writes.push(Write::ledger(context, ledger::current(context), None));
         }
-    } else if rollout.is_adopting || is_behind(&planner) {
+    } else if rollout.is_adopting {
         writes.clear();
     }
-    let shares = sets.into_shares();
-    let admission = Admission {
-        undrained,
-        shares,
-        fills_with_target,
-        ..admission(&planner, driven_by, &report)
-    };
+    let admission = Admission { undrained, ..admission(&planner, driven_by, &report) };
     let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
 }
@@ -274,34 +261,6 @@ fn lets_go(write: &Write) -> bool {
         || matches!(**write, PodWrite::Mark { gate_open: Some(true), .. })
 }
 
-/// Another driver or a controller has acted on a workload, or on a revision, that this one has not seen yet.
-fn is_behind(planner: &WorkloadPlanner) -> bool {
-    let (context, members) = (planner.context, &planner.input.members);
-    let workload = &context.workload;
-    let by_ledger = context.stored().is_some_and(|ledger| {
-        let its_template = ledger.versions.target.as_ref().and_then(|id| ledger.templates.get(id));
-        ledger.generation > workload.meta.generation
-            || (planner.input.goal.revision.is_none()
-                && its_template == Some(workload.template.json()))
-    });
-    let mut turns = members.iter().filter_map(|member| member.pod.turn.as_ref());
-    let is_from_newer_template = |member: &Member| {
-        let revision = planner.detail(member).revision.and_then(|id| context.revision(id));
-        member.pod.record.as_ref().is_none_or(|record| record.to.is_empty())
-            && revision
-                .zip(context.applied())
-                .is_none_or(|(its, applied)| its.number > applied.number)
-            && member.pod.meta.created.is_some_and(|at| !planner.input.clock.elapsed(at, WATCH_LAG))
-    };
-    let ledger_version = context.ledger.as_ref().map_or(Version(u64::MAX), |it| it.meta.version);
-    by_ledger
-        || turns.any(|turn| {
-            turn.workload_version > workload.meta.version
-                || (turn.sidecar.is_none() && turn.abort_version > ledger_version)
-        })
-        || members.iter().any(is_from_newer_template)
-}
-
 fn admission(planner: &WorkloadPlanner, driven_by: DrivenBy, report: &Report) -> Admission {
     let members = || planner.input.members.iter();
     let mut room = report.max_unavailable as i64 - report.unavailable as i64;
@@ -323,7 +282,7 @@ fn admission(planner: &WorkloadPlanner, driven_by: DrivenBy, report: &Report) ->
         obstacle: planner.obstacle.clone(),
         methods: methods.collect(),
         room,
-        misses_pods: deployment::is_sized_for_newer_pods(planner),
+        is_steered: planner.context.steers_replacements(planner.input.goal.passes_holds()),
         duplicates: planner.duplicates.clone(),
         closed_nodes,
         ..Admission::default()

@@ -17,11 +17,11 @@ use crate::{
     },
     snapshot::{Rollout, WorkloadContext},
     template::Template,
-    view::{Clock, Fit, Kind, Placement, Pod, WATCH_LAG, health},
+    view::{Clock, Fit, Kind, Placement, Pod, health},
 };
 
-/// Far longer than a watch lags.
-pub const DEPARTURE_MEMORY: SignedDuration = SignedDuration::from_mins(2);
+/// A controller may replace a pod just before the driver sees the release.
+const JUST_BEFORE: SignedDuration = SignedDuration::from_secs(5);
 pub const FROM_BOTTOM: &str = "with no spec.updateStrategy.rollingUpdate, a StatefulSet's pods can be replaced only from the highest ordinal down; set its partition to 0";
 
 pub struct WorkloadPlanner<'a> {
@@ -42,6 +42,8 @@ pub struct WorkloadPlanner<'a> {
     /// The grants whose pods are no longer live, by UID.
     pub vacated: Vec<(&'a String, &'a Grant)>,
     pub stand_in_list: StandInList<'a>,
+    /// The ledger's, by name.
+    pub slots: BTreeMap<String, String>,
     /// How many stand-ins it may have.
     pub surge: usize,
     /// How many pods may be down with no stand-in to cover for them.
@@ -64,8 +66,7 @@ pub struct Detail<'a> {
 impl<'a> WorkloadPlanner<'a> {
     pub fn new(rollout: &'a Rollout, clock: &'a Clock) -> Self {
         let context = &rollout.context;
-        let is_there = |pod: &&Arc<Pod>| pod.is_live() && !has_departed(context, pod, clock);
-        let live: Vec<_> = rollout.pods.iter().filter(is_there).collect();
+        let live: Vec<_> = rollout.pods.iter().filter(|pod| pod.is_live()).collect();
         let stored = context.stored();
         let completed = stored.and_then(|it| it.versions.completed.as_deref());
         let completed = completed.or_else(|| infer_completed(context, &live));
@@ -89,6 +90,9 @@ impl<'a> WorkloadPlanner<'a> {
             duplicates: BTreeSet::new(),
             vacated,
             stand_in_list,
+            slots: stored
+                .map(|it| it.versions.slots.unpack(rollout.nodes.values().map(|it| &*it.meta.name)))
+                .unwrap_or_default(),
             surge: 0,
             budget: 0,
             placement: (context.workload.kind == Kind::DaemonSet)
@@ -350,9 +354,8 @@ impl<'a> WorkloadPlanner<'a> {
         let is_held = context.stored_driven_by() == DrivenBy::Pitstop
             || context.steers_replacements(self.input.goal.passes_holds());
         for set in context.revisions.iter().filter(|it| it.set.is_some_and(|set| set.size > 0)) {
-            // With a first policy, the cache may have none of the set's pods yet.
-            let has_unseen_pods =
-                context.ledger.is_none() && set.set.is_some_and(|it| it.counted > 0);
+            // A review goes without the pods, and a watch may have yet to show them.
+            let has_unseen_pods = set.set.is_some_and(|it| it.counted > 0);
             if is_held || has_unseen_pods || self.completed == Some(&set.id) {
                 self.method_from(Some(&set.id));
             }
@@ -408,8 +411,7 @@ impl<'a> WorkloadPlanner<'a> {
             let nodes: BTreeSet<_> = input.kept().map(|member| &member.pod.node).collect();
             input.counts.wanted = input.counts.wanted.max(nodes.len());
         }
-        let slots = context.stored().into_iter().flat_map(|ledger| &ledger.versions.slots);
-        let upgraded = slots.filter(|(_, revision)| input.goal.id() == Some(revision));
+        let upgraded = self.slots.iter().filter(|(_, revision)| input.goal.id() == Some(revision));
         let mut returning: BTreeSet<_> = upgraded.map(|(slot, _)| slot).collect();
         returning.retain(|slot| !(is_daemon_set && input.seen.nodes.is_gone(slot)));
         if !returning.is_empty() {
@@ -440,12 +442,6 @@ fn find_vacated<'a>(
     ledger.grants.turns.iter().filter(|(uid, _)| !live.contains(uid)).collect()
 }
 
-/// Another driver has seen the pod go.
-pub fn has_departed(context: &WorkloadContext, pod: &Pod, clock: &Clock) -> bool {
-    let at = context.stored().and_then(|ledger| ledger.grants.departed.get(&pod.meta.uid));
-    at.is_some_and(|at| !clock.elapsed(*at, DEPARTURE_MEMORY))
-}
-
 /// The pod was created on the target in mid-rollout, and has yet to pass the policy's `afterReady`.
 pub fn owes_after_ready(
     context: &WorkloadContext,
@@ -460,7 +456,7 @@ pub fn owes_after_ready(
     // In a rollback most pods have never left the target.
     let since = context.stage().map_or(clock.now, |stage| stage.since);
     let is_new = completed != Some(target)
-        || pod.meta.created.is_some_and(|at| since.duration_since(at) < WATCH_LAG);
+        || pod.meta.created.is_some_and(|at| since.duration_since(at) < JUST_BEFORE);
     is_new
         && context.stored_driven_by() == DrivenBy::Pitstop
         && context.revision_of(pod) == Some(target)

@@ -1,7 +1,6 @@
 //! How many pods each of a Deployment's ReplicaSets should have.
 //!
-//! A set's share is the pods that it owns, adjusted so that the total is the Deployment's size. A move changes
-//! no total, so the requests that a set's controller makes in the middle of one find no share to fill.
+//! A set's share is the pods that it owns, adjusted so that the total is the Deployment's size.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +11,7 @@ use super::{
 };
 use crate::{
     rollout::engine::{Holds, Member, Mode, Queue},
-    view::{Clock, Gate, Pod, ReplicaSet, health},
+    view::ReplicaSet,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,10 +22,6 @@ pub struct Share {
     pub arriving: usize,
     /// Under `Recreate`, those that are ready to move away.
     leaving: usize,
-    /// The set's controller still counts a pod that has moved away.
-    pub counts_moved_pod: bool,
-    /// It owns a pod that is Ready, or could turn so, while it runs another template or configuration.
-    pub has_misleading_pod: bool,
     /// Under `Recreate`, a pod of another version has yet to end, and none may start beside it.
     pub awaits_termination: bool,
     set: ReplicaSet,
@@ -60,14 +55,14 @@ impl Share {
         self.size() > self.set.size.max(self.owned)
     }
 
-    /// Its controller has seen every move, so no stale request is on the way.
-    pub fn is_settled(&self) -> bool {
-        self.is_sized() && self.observed && self.set.counted == self.owned
+    /// Its controller has seen every move and its size. It reports that at the end of a sync, so no stale request is left.
+    pub fn is_counted(&self) -> bool {
+        self.observed && self.set.counted == self.owned
     }
 
-    /// Its controller has deleted no pod within the share, and goes by no size that would have it do so.
-    pub fn is_intact(&self) -> bool {
-        self.observed && self.set.size.min(self.set.counted) >= self.share
+    /// Its controller may go by the size that it has for a moment more, and do nothing that the new size undoes.
+    pub fn leads_to_size(&self) -> bool {
+        (self.owned.min(self.size())..=self.owned.max(self.size())).contains(&self.set.size)
     }
 
     /// The new pods that its controller is to create, or may have created unseen.
@@ -133,8 +128,6 @@ fn count<'a>(
         let owns = |member: &&Member| planner.detail(member).known_as == Some(&revision.id);
         let members = planner.input.kept().filter(owns);
         let owned = members.clone().count();
-        let with_dying =
-            planner.rollout.pods.iter().filter(|pod| pod.meta.is_owned_by(&revision.meta)).count();
         let is_target = planner.target_id() == Some(&revision.id);
         let left_for_target = vacated.iter().filter(|(_, grant)| {
             !is_target
@@ -151,11 +144,6 @@ fn count<'a>(
             arriving: arriving.iter().filter(|id| **id == revision.id).count(),
             leaving: 0,
             awaits_termination: awaits_termination(planner.rollout, Some(&revision.id)),
-            counts_moved_pod: set.counted > with_dying,
-            has_misleading_pod: members.clone().any(|it| {
-                misleads(it.pod, planner.input.clock)
-                    || (is_target && it.is_old() && it.pod.has_stale_checksums())
-            }),
             set,
             observed: set.observed_generation >= revision.meta.generation,
             unready: members.filter(|member| !member.pod.ready).count(),
@@ -173,12 +161,6 @@ fn count<'a>(
         Some((&*revision.id, share))
     });
     shares.collect()
-}
-
-/// After two patches in a row the kubelet may start the first one's image, which can pass its probe before it is stopped.
-fn misleads(pod: &Pod, clock: &Clock) -> bool {
-    pod.is_in_flight()
-        && (pod.ready || (pod.gate != Gate::Closed && !health::old_containers_gone(pod, clock)))
 }
 
 /// A set replaces its own lost pod. Added pods go to the last completed revision, which is known to work.

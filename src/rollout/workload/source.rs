@@ -57,7 +57,7 @@ impl WorkloadPlanner<'_> {
     }
 
     /// The SidecarUpgrade may be gone, or only too new for the cache. So its grant ends on the pod, where
-    /// another driver might use it.
+    /// a former leader might use it.
     fn end_of_orphaned_grant(&self, pod: &Pod) -> Option<PodWrite> {
         let grant = self.context.stored()?.grants.sidecar_turns.get(&pod.meta.uid)?;
         let is_kept_up = self.context.sidecars.iter().any(|it| it.meta.name == grant.upgrade);
@@ -76,7 +76,7 @@ impl WorkloadPlanner<'_> {
         let is_vouched_for = detail.revision == self.target_id()
             || member.turn.copy().is_some_and(|turn| Some(&*turn.revision) == detail.revision);
         let revision = match (intent, detail.grant) {
-            // It keeps its revision until the turn has ended on the pod, where another driver might use it.
+            // It keeps its revision until the turn has ended on the pod, where a former leader might use it.
             (Intent::Finish, Some(grant)) => return grant.clone(),
             (Intent::Finish, None) if is_vouched_for => detail.revision,
             (Intent::Finish, None) => detail.known_as,
@@ -104,7 +104,9 @@ impl Source for WorkloadPlanner<'_> {
         let down = input.kept().filter(|it| it.uses_budget()).count();
         let all = allowed as i64 - (down + input.counts.missing.max(self.vacated.len())) as i64;
         let awaited = self.surge.saturating_sub(self.covering());
-        Room { all, awaited, groups: vec![all], at_risk: self.most_at_risk() }
+        let lost = self.context.losses_beyond(&self.rollout.pods);
+        let unseen = vec![if lost > 0 { (lost + awaited) as i64 } else { 0 }];
+        Room { all, awaited, groups: vec![all], unseen, at_risk: self.most_at_risk() }
     }
 
     fn new_pods(
@@ -151,19 +153,7 @@ impl Source for WorkloadPlanner<'_> {
 
     fn copy(&self, member: &Member, open: bool) -> Turn {
         let grant = self.grant(member, if open { Intent::Start } else { Intent::Finish });
-        Turn {
-            open,
-            serial: grant.serial,
-            revision: grant.revision.into(),
-            workload_version: self.context.workload.meta.version,
-            abort_version: self
-                .context
-                .aborted()
-                .and(self.context.ledger.as_ref())
-                .map(|it| it.meta.version)
-                .unwrap_or_default(),
-            ..Turn::default()
-        }
+        Turn { open, serial: grant.serial, revision: grant.revision.into(), ..Turn::default() }
     }
 
     fn end_of_stale_turn(&self, member: &Member) -> Option<PodWrite> {

@@ -9,7 +9,7 @@ use crate::{
     api::{Count, Duty, StandIn},
     rollout::{
         engine::{Holds, Member, Mode, Queue, Wait, drain},
-        write::{PodWrite, Write},
+        write::PodWrite,
     },
     view::Gate,
 };
@@ -104,10 +104,11 @@ pub fn decide(
 }
 
 /// A ReplicaSet that was only made smaller would pick a victim of its own.
-pub fn writes<'a>(planner: &'a WorkloadPlanner, mode: Mode) -> impl Iterator<Item = Write> + 'a {
-    planner
-        .stand_ins(Duty::Leaving)
-        .filter_map(move |it| Some(dismissal(planner, it, mode)?.to(it.pod)))
+pub fn writes<'s, 'a>(
+    planner: &'s WorkloadPlanner<'a>,
+    mode: Mode,
+) -> impl Iterator<Item = (&'s Member<'a>, PodWrite)> {
+    planner.stand_ins(Duty::Leaving).filter_map(move |it| Some((it, dismissal(planner, it, mode)?)))
 }
 
 /// It is drained first, because Services hear of a delete no sooner than its containers do.

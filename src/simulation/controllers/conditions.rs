@@ -1,4 +1,4 @@
-//! What the controllers report of a script's ReplicaSets and Deployments.
+//! What the controllers report in their objects' status.
 
 use std::sync::Arc;
 
@@ -31,6 +31,20 @@ impl World {
         if set.refusal != refusal {
             Arc::make_mut(&mut set).refusal = refusal;
             self.put(Object::Revision(set));
+        }
+    }
+
+    /// Of a StatefulSet or a DaemonSet.
+    pub(super) fn report_counts(&mut self, Rollout { context, pods, .. }: &Rollout) {
+        let seen = &context.workload;
+        if self.stored.workload(&seen.key()).is_some_and(|it| it.meta.uid == seen.meta.uid) {
+            let live = || pods.iter().filter(|pod| pod.is_live());
+            self.report_status(seen, |it| &mut it.counts.replicas, live().count());
+            self.report_status(
+                seen,
+                |it| &mut it.counts.ready,
+                live().filter(|pod| pod.ready).count(),
+            );
         }
     }
 

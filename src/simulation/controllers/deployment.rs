@@ -21,7 +21,7 @@ impl World {
             .iter()
             .filter(|pod| pod.is_live() && pod.meta.is_owned_by(&set.meta))
             .collect();
-        let ReplicaSet { size, counted, observed_generation, .. } = counts(set);
+        let size = counts(set).size;
         let mut refusal = None;
         if owned.len() < size {
             let name = format!("{}-p{}", view.context.workload.meta.name, self.next_version());
@@ -39,12 +39,13 @@ impl World {
         }
         let is_current =
             self.set(&set.meta.name).is_some_and(|it| it.meta.version == set.meta.version);
-        if is_current && (counted, observed_generation) != (owned.len(), set.meta.generation) {
-            let status = ReplicaSet {
-                counted: owned.len(),
-                observed_generation: set.meta.generation,
-                ..counts(set)
-            };
+        let status = ReplicaSet {
+            counted: owned.len(),
+            ready: owned.iter().filter(|pod| pod.ready).count(),
+            observed_generation: set.meta.generation,
+            ..counts(set)
+        };
+        if is_current && status != counts(set) {
             self.put(Object::Revision(
                 Revision { set: Some(status), ..Revision::clone(set) }.into(),
             ));

@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use super::{
     api::Failure,
     invariants::describe,
-    kubelet::container,
     user::{Feature, INJECTED, name_of},
     world::{Watcher, World},
 };
@@ -23,9 +22,7 @@ use crate::{
     admission::Action,
     api::marks,
     snapshot::{Object, Resource, Rollout, Snapshot},
-    view::{
-        Container, DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload,
-    },
+    view::{DisruptionBudget, Gate, Kind, Meta, Owner, Pod, Revision, Version, Workload},
 };
 
 /// Stands in for the parts of a pod's spec that cannot change in place.
@@ -110,6 +107,8 @@ impl World {
             }
             if is_deployment {
                 self.report_progress(view);
+            } else {
+                self.report_counts(view);
             }
         }
     }
@@ -195,23 +194,19 @@ impl World {
         pod.meta.labels.insert(hash.into(), (&revision.id).into());
         (pod.node, pod.scheduled) = (Some(node.into()), true);
         let gets_proxy = self.books.has_proxy && self.books.feature != Feature::Injection;
-        if self.has_manifests() {
-            let mut spec = Value::clone(revision.template.json());
-            if gets_proxy {
-                let proxy = json!({"name": "proxy", "image": INJECTED, "readinessProbe": {"tcpSocket": {"port": 90}}});
-                spec["spec"]["containers"].as_array_mut().unwrap().push(proxy);
-            }
-            self.staging.specs.insert(pod.meta.uid.clone(), spec);
-            self.follow_spec(&mut pod);
-        } else if gets_proxy {
-            let proxy = Container { index: 1, ..container("proxy", INJECTED) };
-            pod.containers = pod.containers.into_iter().chain([proxy]).collect();
+        let mut spec = Value::clone(revision.template.json());
+        if gets_proxy {
+            let proxy = json!({"name": "proxy", "image": INJECTED, "readinessProbe": {"tcpSocket": {"port": 90}}});
+            spec["spec"]["containers"].as_array_mut().unwrap().push(proxy);
         }
-        let Action::CreatePod(mut pod) =
-            self.admit(&account(controller), Action::CreatePod(pod.into()))?
-        else {
-            unreachable!()
-        };
+        let uid = pod.meta.uid.clone();
+        self.staging.specs.insert(uid.clone(), spec);
+        self.follow_spec(&mut pod);
+        let admitted = self.admit(&account(controller), Action::CreatePod(pod.into()));
+        if !self.has_manifests() {
+            self.staging.specs.remove(&uid);
+        }
+        let Action::CreatePod(mut pod) = admitted? else { unreachable!() };
         if !self.books.gates_pods {
             let ungated = Arc::make_mut(&mut pod);
             ungated.gate = Gate::Absent;

@@ -69,7 +69,7 @@ impl World {
             let has_it = |pod: &Pod| subject.version_of(pod) == abort.version;
             let is_excused = match before {
                 Some(before) => has_it(before) || abort.granted.contains(&before.meta.uid),
-                None if subject == Subject::Workload && self.keeps_its_template(after) => true,
+
                 // Another injector gives a new pod that proxy.
                 None if subject == Subject::Fleet && abort.version == INJECTED => true,
                 None => self.now <= abort.at + self.aftermath() || self.is_retried(subject),

@@ -5,11 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    api::{DrivenBy, RolloutSpec, SidecarContainer, SidecarStatus, Stage, Steering, marks},
+    api::{
+        LedgerSpec, RolloutSpec, SidecarContainer, SidecarStatus, Stage, Steering, Step, marks,
+        release_name,
+    },
     simulation::{controllers::ENV, replica::Planned, user::name_of, world::World},
     snapshot::{Rollout, WorkloadContext},
     template::plain_image,
-    view::{Kind, Pod, Policy, Sidecar, Version, Workload},
+    view::{Kind, Pod, Policy, Sidecar, Workload},
 };
 
 /// The two rollouts that share the pods.
@@ -111,10 +114,8 @@ impl Asked {
         }
     }
 
-    /// Of the policy or the SidecarUpgrade.
-    pub fn version(&self) -> Version {
-        let of_policy = self.policy.as_ref().map(|it| it.meta.version);
-        self.upgrade.as_ref().map(|it| it.meta.version).or(of_policy).unwrap_or_default()
+    pub fn steps(&self) -> &[Step] {
+        self.holding_spec().map(|spec| spec.steps).unwrap_or_default()
     }
 
     pub fn spec(&self) -> Option<RolloutSpec<'_>> {
@@ -128,7 +129,12 @@ impl Asked {
     pub fn holding_spec(&self) -> Option<RolloutSpec<'_>> {
         let is_release = self.completed.as_ref().is_some_and(|it| *it != self.target);
         let is_first = self.completed.is_none()
-            && self.upgrade.as_ref().is_some_and(|it| it.aborted().is_none());
+            && self.upgrade.as_ref().is_some_and(|it| {
+                it.aborted().is_none()
+                    || it.status.stage.as_ref().is_some_and(|stage| {
+                        it.steering.retried.contains(release_name(&stage.name))
+                    })
+            });
         self.spec().filter(|_| (is_release || is_first) && !self.is_in_window)
     }
 
@@ -149,35 +155,35 @@ impl Asked {
     }
 
     /// The ordinals and nodes that have had the target, and that a driver saw without a pod.
-    pub fn returning<'a>(&self, seen: &'a Rollout) -> Vec<&'a String> {
-        let Some(ledger) = seen.context.stored().filter(|_| self.subject == Subject::Workload)
-        else {
+    pub fn returning(&self, seen: &Rollout) -> Vec<String> {
+        seen.context.stored().map(|it| self.returning_under(it, seen)).unwrap_or_default()
+    }
+
+    pub fn returning_under(&self, ledger: &LedgerSpec, seen: &Rollout) -> Vec<String> {
+        if self.subject == Subject::Fleet {
             return Vec::new();
-        };
+        }
         let filled =
             Vec::from_iter(self.staying(seen).into_iter().filter_map(|it| seen.context.slot(it)));
-        let exists = |slot| self.workload.kind != Kind::DaemonSet || seen.nodes.get(slot).is_some();
-        let upgraded = ledger.versions.slots.iter().filter(|(_, version)| **version == self.target);
+        let exists =
+            |slot: &str| self.workload.kind != Kind::DaemonSet || seen.nodes.get(slot).is_some();
+        let slots = ledger.versions.slots.unpack(seen.nodes.values().map(|it| &*it.meta.name));
+        let upgraded = slots.into_iter().filter(|(_, version)| *version == self.target);
         upgraded
             .map(|(slot, _)| slot)
-            .filter(|slot| !filled.contains(slot) && exists(slot.as_str()))
+            .filter(|slot| !filled.contains(slot) && exists(slot))
             .collect()
     }
 
     /// The live pods that a driver saw, but for those that it knew to be on their way out.
     pub fn staying<'a>(&self, seen: &'a Rollout) -> Vec<&'a Arc<Pod>> {
-        let departed = seen.context.stored().map(|ledger| &ledger.grants.departed);
         let is_wanted = |pod: &Pod| match self.workload.kind {
             _ if self.subject == Subject::Fleet => has_proxy(pod),
             Kind::StatefulSet => !self.is_scaled_away(pod),
             Kind::DaemonSet => pod.node.as_deref().is_some_and(|it| seen.nodes.get(it).is_some()),
             _ => !self.stand_ins.contains(&pod.meta.uid),
         };
-        let has_departed = |pod: &Pod| departed.is_some_and(|it| it.contains_key(&pod.meta.uid));
-        seen.pods
-            .iter()
-            .filter(|pod| pod.is_live() && is_wanted(pod) && !has_departed(pod))
-            .collect()
+        seen.pods.iter().filter(|pod| pod.is_live() && is_wanted(pod)).collect()
     }
 }
 
@@ -205,12 +211,8 @@ pub struct History(Vec<Stored>);
 pub struct Stored {
     pub since: Timestamp,
     pub asked: Asked,
-    /// The ledger leaves the rollout to Kubernetes.
-    pub is_native: bool,
     /// A PodDisruptionBudget allows no disruption at all.
     pub is_strict: bool,
-    /// Some replica has yet to see the namespace, or either the policy or the ledger, and admits everything.
-    pub is_unwatched: bool,
     /// How many the ledger has ordered.
     pub stand_ins: usize,
     /// The SidecarUpgrade's last completed image.
@@ -218,6 +220,23 @@ pub struct Stored {
 }
 
 impl World {
+    /// A policy that is deleted and applied again may still be taken for deleted.
+    pub fn is_current(&self, seen: &WorkloadContext, upgrade: Option<&Sidecar>) -> bool {
+        let Some(stored) = self.stored.context(&seen.workload.key()) else { return false };
+        let is_stored = |it: &Arc<Policy>| {
+            stored
+                .policy
+                .as_ref()
+                .is_some_and(|live| (&it.spec, &it.steering) == (&live.spec, &live.steering))
+        };
+        seen.workload.meta.generation == stored.workload.meta.generation
+            && seen.policy.as_ref().is_none_or(is_stored)
+            && upgrade.is_none_or(|it| {
+                self.upgrade()
+                    .is_some_and(|live| (&it.spec, &it.steering) == (&live.spec, &live.steering))
+            })
+    }
+
     /// After a change to anything but pods and revisions.
     pub fn extend_history(&mut self) {
         if !self.is_checked() {
@@ -234,11 +253,8 @@ impl World {
         let stored = Stored {
             since: self.now,
             asked,
-            is_native: context.stored_driven_by() == DrivenBy::Kubernetes,
+
             is_strict: self.budget().is_some_and(|budget| budget.allows_none()),
-            is_unwatched: self.replicas.iter().map(|it| &it.watcher.cache).any(|cache| {
-                !cache.is_managed(&self.key) || !cache.is_enabled(&self.key.namespace)
-            }),
             stand_ins: context
                 .stored()
                 .and_then(|it| it.sets.stand_ins_wanted)

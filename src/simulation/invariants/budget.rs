@@ -6,26 +6,10 @@ use jiff::Timestamp;
 
 use super::{Check, is_up, release::pods_of, stand_ins::surge_of};
 use crate::{
-    api::LedgerSpec,
     simulation::{replica::Planned, world::World},
     snapshot::Rollout,
-    view::{Gate, Ledger, Pod, Version},
+    view::{Gate, Pod, Version},
 };
-
-#[derive(Clone)]
-pub struct Granted {
-    /// The ledger's version just before.
-    after: Version,
-    /// What the driver went by.
-    seen: Arc<Rollout>,
-    fleet_budget: usize,
-}
-
-/// Each one's pod UID and serial.
-fn turns_in(ledger: &LedgerSpec) -> impl Iterator<Item = (&String, u32)> {
-    let own = ledger.grants.turns.iter().map(|(uid, it)| (uid, it.serial));
-    own.chain(ledger.grants.sidecar_turns.iter().map(|(uid, it)| (uid, it.serial)))
-}
 
 /// With no policy a PodDisruptionBudget alone decides, and else a fleet takes one pod.
 fn workload_budget(seen: &Rollout, can_cover: bool) -> usize {
@@ -45,23 +29,6 @@ fn fleet_budget(Planned { seen, upgrade, .. }: &Planned) -> usize {
 }
 
 impl World {
-    pub(super) fn note_grants(
-        &mut self,
-        before: Option<&Ledger>,
-        after: &LedgerSpec,
-        planned: &Planned,
-    ) {
-        // One write can end a pod's turn and grant its next, so the serial tells them apart.
-        let had = |turn: &_| before.is_some_and(|it| turns_in(&it.spec).any(|old| old == *turn));
-        let granted = Granted {
-            after: before.map(|ledger| ledger.meta.version).unwrap_or_default(),
-            seen: planned.seen.clone(),
-            fleet_budget: fleet_budget(planned),
-        };
-        let new = turns_in(after).filter(|turn| !had(turn));
-        self.books.granted.extend(new.map(|(uid, _)| (uid.clone(), granted.clone())));
-    }
-
     /// For a write that takes `pod` out of service.
     pub(super) fn check_budgets(&mut self, planned: &Planned, pod: &Pod) {
         let (seen, name) = (&planned.seen, &pod.meta.name);
@@ -70,51 +37,39 @@ impl World {
             return;
         }
         let live = self.live_pods();
-        let granted = |pod: &Pod| self.books.granted.get(&pod.meta.uid);
-        let in_turn =
-            live.iter().filter(|it| it.open_turn().is_some() || it.meta.uid == pod.meta.uid);
-        let open = Vec::from_iter(in_turn.filter_map(|pod| granted(pod)));
 
-        // A driver cannot make up for what another granted in ignorance, before it has seen that grant.
-        let ledger = seen.context.ledger.as_ref().map(|it| it.meta.version).unwrap_or_default();
-        let unseen = open.iter().filter(|it| it.after >= ledger).map(|it| &it.seen);
-        let views = Vec::from_iter(unseen.chain([seen]));
-        let was_missed = |uid: &String, lost: Version| {
-            let mut known = views.iter().flat_map(|view| &view.pods);
-            known.any(|it| it.meta.uid == *uid && it.meta.version <= lost && is_up(it))
+        // Neither the driver's watch nor the controller's had shown it.
+        let unseen_since = planned.at - self.aftermath();
+        let newest = seen.pods.iter().map(|it| it.meta.version).max();
+        let was_missed = |uid: &String, (version, at): (Version, Timestamp)| {
+            let known = seen.pods.iter().find(|it| it.meta.uid == *uid);
+            at >= unseen_since
+                && known
+                    .map_or(Some(version) > newest, |it| it.meta.version <= version && is_up(it))
         };
         let is_down = |uid: &String| !live.iter().any(|it| it.meta.uid == *uid && is_up(it));
         let missed =
             self.books.lost.iter().filter(|(uid, lost)| is_down(uid) && was_missed(uid, **lost));
         let missed = missed.count();
         // A new node is a DaemonSet's from when its controller counts it.
-        let sizes = views.iter().map(|view| view.context.workload.replicas);
-        let wanted = sizes.fold(self.wanted().min(self.workload().replicas), usize::min);
+        let wanted =
+            self.wanted().min(self.workload().replicas).min(seen.context.workload.replicas);
         let others = || live.iter().filter(|it| it.meta.uid != pod.meta.uid);
         let up = others().filter(|it| is_up(it)).count();
         let owing = others().filter(|it| is_up(it) && self.owes_after_ready(it, planned)).count();
         let down = wanted.saturating_sub(up + missed);
 
-        // A lower budget is sure to hold only once the turns of the higher one are over.
         let can_cover = planned.upgrade.is_none() && !self.is_replaced(pod, planned);
-        let budgets = open.iter().map(|it| &it.seen).chain([seen]);
-        let budget = budgets.map(|it| workload_budget(it, can_cover)).max().unwrap();
-        let of_fleet =
-            open.iter().map(|it| it.fleet_budget).fold(fleet_budget(planned), usize::max);
-        // A fleet counts the pods that it has seen, and not the workload's turns that came after its own.
+        let (budget, of_fleet) = (workload_budget(seen, can_cover), fleet_budget(planned));
         let is_known = |it: &Pod| {
-            views.iter().all(|view| view.pods.iter().any(|seen| seen.meta.uid == it.meta.uid))
-        };
-        let is_later = |it: &Pod| {
-            it.own_turn().is_some()
-                && granted(it).map(|it| it.after) > granted(pod).map(|it| it.after)
+            seen.pods.iter().any(|seen| seen.meta.uid == it.meta.uid)
+                || it.meta.created < Some(unseen_since)
         };
         let is_missed = |it: &Pod| {
             self.books.lost.get(&it.meta.uid).is_some_and(|lost| was_missed(&it.meta.uid, *lost))
         };
-        let down_in_fleet = 1 + others()
-            .filter(|it| !is_up(it) && is_known(it) && !is_later(it) && !is_missed(it))
-            .count();
+        let down_in_fleet =
+            1 + others().filter(|it| !is_up(it) && is_known(it) && !is_missed(it)).count();
         let unready = wanted.saturating_sub(up);
 
         self.require(Check::Budget, down <= budget, || {

@@ -7,41 +7,27 @@ use jiff::SignedDuration;
 use super::{
     Check,
     asked::{Asked, Stored, Subject},
-    progress::Gain,
     release::UNLIMITED,
 };
 use crate::{
-    api::DrivenBy,
+    api::LedgerSpec,
     simulation::{
         replica::Planned,
         user::{CRASHING, INJECTED},
         world::World,
     },
-    view::{Kind, Pod, Revision, Version},
+    view::{Kind, Pod},
 };
 
 impl World {
-    /// How many pods have the target, but for those that got it unseen: under a looser hold, or by a surge of
-    /// which the driver had no sign.
-    fn upgraded(
-        &self,
-        asked: &Asked,
-        planned: &Planned,
-        limit: usize,
-        pods: &[&Arc<Pod>],
-    ) -> usize {
-        let gains = self.books.progress.get(&asked.subject).map(|it| &it.gains);
-        let expects_a_pod = planned.seen.context.target().is_some_and(|target| {
-            let pods = planned.seen.pods.iter().filter(|it| it.is_live() && asked.is_upgraded(it));
-            target.set.is_some_and(|set| set.size > pods.count())
-        });
+    /// How many pods have the target.
+    fn upgraded(&self, asked: &Asked, planned: &Planned, pods: &[&Arc<Pod>]) -> usize {
+        // Another injector has given it that proxy.
         let is_excused = |pod: &Pod| {
-            gains.and_then(|it| it.get(&pod.meta.uid)).is_some_and(|gain| {
-                let seen = planned.seen.pods.iter().find(|it| it.meta.uid == pod.meta.uid);
-                let is_unforeseen = gain.is_surge && !expects_a_pod;
-                (gain.limit > limit || is_unforeseen)
-                    && seen.is_none_or(|it| it.meta.version <= gain.after)
-            })
+            asked.subject == Subject::Fleet
+                && asked.target == INJECTED
+                && asked.completed.is_none()
+                && planned.seen.pods.iter().all(|it| it.meta.uid != pod.meta.uid)
         };
         // A node that is gone takes its pod along.
         let has_node =
@@ -50,6 +36,7 @@ impl World {
             asked.is_upgraded(pod)
                 && !asked.is_scaled_away(pod)
                 && has_node(pod)
+                && pod.record.as_ref().is_none_or(|it| it.unlike.stale_checksums.is_empty())
                 && !is_excused(pod)
         });
         let upgraded = Vec::from_iter(upgraded.map(|pod| &***pod));
@@ -62,7 +49,7 @@ impl World {
         let (seen, live) = (&planned.seen, self.live_pods());
         let returning = asked.returning(seen);
         let is_returning =
-            |pod: &Pod| seen.context.slot(pod).is_some_and(|it| returning.contains(&&it));
+            |pod: &Pod| seen.context.slot(pod).is_some_and(|it| returning.contains(&it));
         let others = Vec::from_iter(live.iter().filter(|pod| !is_returning(pod)));
         // The size from which each counts. A node that the size does not cover yet comes after those with a pod.
         let returning = if asked.workload.kind == Kind::DaemonSet {
@@ -78,7 +65,7 @@ impl World {
             let limit = self.limit(asked, size);
             if limit != UNLIMITED {
                 let back = returning.iter().filter(|from| **from <= size).count();
-                let count = self.upgraded(asked, planned, limit, &others) + back + gaining;
+                let count = self.upgraded(asked, planned, &others) + back + gaining;
                 self.require(check, count <= limit, || {
                     format!(
                         "{count} of {size} pods get {}, and the holds allow {limit}",
@@ -170,27 +157,25 @@ impl World {
             return;
         }
         self.require_leave(Check::HoldOnPatch, asked, planned, &[before]);
-        let gain = Gain {
-            after: before.meta.version,
-            limit: self.limit(asked, asked.size),
-            is_surge: false,
-        };
-        let progress = self.books.progress.entry(asked.subject).or_default();
-        progress.gains.insert(before.meta.uid.clone(), gain);
     }
 
-    /// A new pod stays as its controller made it if it differs in what cannot be patched, or its old version cannot be created.
-    pub(super) fn keeps_its_template(&self, pod: &Pod) -> bool {
-        let (context, version) =
-            (self.stored.context(&self.key).unwrap(), Subject::Workload.version_of(pod));
-        let Some(slot) = context.slot(pod) else { return self.books.fills_with_target };
-        let old = context
-            .stored()
-            .and_then(|it| it.versions.slots.get(&slot).or(it.versions.completed.as_ref()));
-        self.books.fills_with_target
-            || old.is_none_or(|old| {
-                self.needs_new_pod(old, &version) || self.needs_new_pod(&version, old)
-            })
+    /// An empty ordinal or node that passes to the target has had its turn.
+    pub(super) fn check_passed_slots(
+        &mut self,
+        asked: &Asked,
+        planned: &Planned,
+        after: &LedgerSpec,
+    ) {
+        let (seen, mut passed) = (&planned.seen, asked.returning_under(after, &planned.seen));
+        let before = asked.returning(seen);
+        passed.retain(|slot| {
+            !before.contains(slot)
+                && seen.pods.iter().all(|it| seen.context.slot(it).as_ref() != Some(slot))
+        });
+        if !passed.is_empty() {
+            self.require_room(Check::HoldOnTurn, asked, planned, passed.len());
+            self.release_of(asked.subject, &asked.target).slots.extend(passed);
+        }
     }
 
     pub(super) fn check_new_pod_against_holds(&mut self, pod: &Pod) {
@@ -210,31 +195,13 @@ impl World {
                 )
             });
         }
-        let gain = Gain { after: Version::default(), limit: UNLIMITED, is_surge: false };
-        self.books
-            .progress
-            .entry(Subject::Fleet)
-            .or_default()
-            .gains
-            .insert(pod.meta.uid.clone(), gain);
-
         let version = Subject::Workload.version_of(pod);
         let limit = self.recent_limit(&version);
         let mut peers = self.live_pods();
         peers.retain(|it| Subject::Workload.version_of(it) == version);
-        // It may succeed a pod that another driver, which saw no strict budget, has patched meanwhile.
-        let patched = peers.iter().filter(|it| self.books.surged_for.contains(&it.meta.uid));
-        let count = peers.len() + 1 - patched.count().min(self.workload().max_surge());
-        let count = count.saturating_sub(self.most_stand_ins());
+        let count = (peers.len() + 1).saturating_sub(self.most_stand_ins());
         let context = self.stored.context(&self.key).unwrap();
         let slot = context.slot(pod);
-        let is_unpatchable = self.keeps_its_template(pod);
-        // Kubernetes had given the version to every pod before a hold could keep one back.
-        let is_too_late = peers.len() == self.live_pods().len()
-            && context.stored().is_some_and(|it| {
-                it.driven_by != DrivenBy::Pitstop
-                    && it.versions.completed.as_ref() != Some(&version)
-            });
         let release = self.release_of(Subject::Workload, &version);
         let is_successor = match &slot {
             Some(slot) => release.slots.contains(slot),
@@ -242,7 +209,7 @@ impl World {
         };
         release.most = release.most.max(count);
         release.slots.extend(slot);
-        if limit != UNLIMITED && !is_unpatchable && !is_too_late {
+        if limit != UNLIMITED {
             self.require(Check::HoldOnNewPod, is_successor || count <= limit, || {
                 format!(
                     "{} makes {count} pods on {version}, and the holds allow {limit}",
@@ -250,24 +217,12 @@ impl World {
                 )
             });
         }
-        let is_foreseen = is_successor && !is_unpatchable && limit != UNLIMITED;
-        let gain = Gain {
-            limit: if is_foreseen { 0 } else { UNLIMITED },
-            is_surge: self.is_surging(),
-            ..gain
-        };
-        self.books
-            .progress
-            .entry(Subject::Workload)
-            .or_default()
-            .gains
-            .insert(pod.meta.uid.clone(), gain);
     }
 
     /// A StatefulSet's or a DaemonSet's controller replaces a pod by deleting it.
     pub(super) fn check_replacement_against_holds(&mut self, pod: &Pod) {
         let is_free = |stored: &Stored| self.recent_limit(&stored.asked.target) == UNLIMITED;
-        let was_free = self.lately(self.lag + self.plan_lag()).any(is_free);
+        let was_free = self.lately(self.controllers_lag()).any(is_free);
         self.require(Check::HoldOnDelete, was_free, || {
             format!("its controller replaces {} under a hold", pod.meta.name)
         });
@@ -275,17 +230,5 @@ impl World {
         let context = self.stored.context(&self.key).unwrap();
         let target = Asked::of_workload(&context).target;
         self.release_of(Subject::Workload, &target).slots.extend(context.slot(pod));
-    }
-
-    /// For a driver's write to a set's size.
-    pub(super) fn note_surge(&mut self, planned: &Planned, set: &Revision) {
-        let (asked, seen) = (Asked::of(planned), &planned.seen);
-        if set.id != asked.target {
-            return;
-        }
-        let is_strict = seen.budgets.iter().any(|it| it.allows_none());
-        let old = seen.pods.iter().filter(|pod| is_strict && !asked.is_upgraded(pod));
-        self.books.surged_for.retain(|_| is_strict);
-        self.books.surged_for.extend(old.map(|pod| pod.meta.uid.clone()));
     }
 }

@@ -1,5 +1,5 @@
 //! What must hold, judged from the stored state and from what the user has asked for. None of it uses the
-//! engine's arithmetic. A driver is excused only for what its watches had not shown it.
+//! engine's arithmetic. docs/contributing.md lists the allowances.
 
 mod aborts;
 mod asked;
@@ -23,7 +23,6 @@ use jiff::Timestamp;
 use self::{
     aborts::Abort,
     asked::{Asked, History, Subject},
-    budget::Granted,
     hooks::Debt,
     progress::Progress,
 };
@@ -31,7 +30,7 @@ use super::{replica::Planned, user::Feature, world::World};
 use crate::{
     api::{DrivenBy, LedgerSpec, SidecarStatus},
     snapshot::Object,
-    view::{Gate, Ledger, Meta, Pod, Revision, Version},
+    view::{Gate, Ledger, Pod, Version},
 };
 
 #[derive(Default)]
@@ -60,26 +59,20 @@ pub struct Books {
     wanted: usize,
     /// A script's targets for which a plan has said that pods are replaced.
     said_to_replace: BTreeSet<String>,
-    /// A script's last plan found that the old version cannot be created any more.
-    fills_with_target: bool,
+
     aborts: BTreeMap<Subject, Abort>,
     history: History,
     progress: BTreeMap<Subject, Progress>,
     /// By pod UID, container and whether a fleet did it, the release or generation for which its image was last patched.
     patched_for: BTreeMap<(String, usize, bool), i64>,
-    /// By pod UID, its latest turn.
-    granted: BTreeMap<String, Granted>,
-    /// By pod UID, its version just before someone else last took it down.
-    lost: BTreeMap<String, Version>,
+
+    /// By pod UID, its version just before someone else last took it down, and when that was.
+    lost: BTreeMap<String, (Version, Timestamp)>,
     /// By pod UID, the hook that it has yet to pass.
     debts: BTreeMap<String, Debt>,
-    /// The UIDs of the pods that a driver took for old and replaceable when it last sized the target's set.
-    surged_for: Vec<String>,
     /// The UIDs of the pods that were created after the first release, and of those that a ledger has listed as stand-ins.
     added: BTreeSet<String>,
     stand_ins: BTreeSet<String>,
-    /// When each rollout's first Engaged ledger was stored, by the version just before its own.
-    engagements: BTreeMap<Version, Timestamp>,
     /// When the size last changed, or a pod went down past the PodDisruptionBudget.
     disturbed: Timestamp,
     /// When the PodDisruptionBudget's controller first counted after it must have seen that.
@@ -89,6 +82,7 @@ pub struct Books {
 /// Each counts only where it could have failed: the holds, for one, only under a hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
+    Current,
     Abort,
     Budget,
     FleetBudget,
@@ -111,7 +105,6 @@ pub enum Check {
     Deletion,
     Restart,
     Rerun,
-    Sizing,
     StandIn,
     TurnOnDeadNode,
 }
@@ -153,7 +146,7 @@ impl World {
     }
 
     pub fn note_budget_count(&mut self) {
-        if self.books.disturbed + self.lag < self.now {
+        if self.books.disturbed + self.controllers_lag() < self.now {
             self.books.recounted.get_or_insert(self.now);
         }
     }
@@ -161,7 +154,7 @@ impl World {
     /// Someone other than Pitstop takes the pod down.
     pub fn note_loss(&mut self, pod: &Pod) {
         let stored = self.pod(&pod.meta.name).map_or(pod.meta.version, |it| it.meta.version);
-        self.books.lost.insert(pod.meta.uid.clone(), stored);
+        self.books.lost.insert(pod.meta.uid.clone(), (stored, self.now));
     }
 
     pub fn note_change(&mut self, object: &Object) {
@@ -185,18 +178,7 @@ impl World {
     }
 
     pub fn note_ledger(&mut self, before: Option<&Ledger>, after: &LedgerSpec, planned: &Planned) {
-        self.note_grants(before, after, planned);
         self.note_stand_ins(after, planned);
-        // A workload that was made anew may carry on a rollout that every replica knows of.
-        let earlier = before.map_or(DrivenBy::Nobody, |it| it.spec.driven_by);
-        let is_current = self
-            .stored
-            .workload(&self.key)
-            .is_some_and(|it| it.meta.uid == planned.seen.context.workload.meta.uid);
-        if after.driven_by == DrivenBy::Pitstop && earlier != DrivenBy::Pitstop && is_current {
-            let version = self.next_version();
-            self.books.engagements.insert(version, self.now);
-        }
         if planned.upgrade.is_some() {
             return;
         }
@@ -215,6 +197,7 @@ impl World {
         let (old, new): (Vec<_>, Vec<_>) = for_target.partition(|(uid, grant)| had(*uid, *grant));
         let [old, new] = [old, new].map(|it| Vec::from_iter(it.into_iter().map(|(uid, _)| uid)));
         self.check_turns_against_holds(&asked, planned, &new, &old);
+        self.check_passed_slots(&asked, planned, after);
         self.check_order(&asked, planned, &new);
     }
 
@@ -262,6 +245,12 @@ impl World {
         {
             self.count(Check::TurnOnDeadNode);
         }
+        let has_gained = asked.is_upgraded(after) && !asked.is_upgraded(before);
+        if has_gained || (is_up(before) && !is_up(after)) {
+            self.require(Check::Current, planned.is_current, || {
+                format!("{} is changed on a plan that was out of date", after.meta.name)
+            });
+        }
         if is_up(before) && !is_up(after) {
             self.check_budgets(planned, before);
         }
@@ -282,27 +271,6 @@ impl World {
         self.count_deletion(pod);
         self.note_loss(pod);
         self.disturb();
-    }
-
-    pub fn check_scale(&mut self, planned: &Planned, set: &Revision) {
-        let Planned { at, seen, .. } = planned;
-        self.note_surge(planned, set);
-        let Meta { generation, created, .. } = seen.context.workload.meta;
-        // A Deployment that was made anew counts its generations from the start.
-        let is_current = set
-            .last_sizing()
-            .is_none_or(|it| it.generation <= generation || Some(it.at) <= created);
-        self.require(Check::Sizing, is_current, || {
-            "a set was sized back for an older Deployment".into()
-        });
-
-        // A replica that does not know of the rollout yet admits whatever the set's controller asks for.
-        let ledger = seen.context.ledger.as_ref().map(|it| it.meta.version).unwrap_or_default();
-        let engaged = self.books.engagements.range(..=ledger).next_back();
-        let is_known = engaged.is_some_and(|(_, stored)| *stored + self.lag <= *at);
-        self.require(Check::Sizing, is_known, || {
-            "a set was sized before every replica knew of the rollout".into()
-        });
     }
 
     fn count(&mut self, check: Check) {

@@ -109,6 +109,14 @@ impl World {
             down.retain(|it| {
                 it.meta.label("app") != after.meta.label("app") && !self.is_on_dead_node(it)
             });
+            // A pod that was replaced may still be terminating beside its successor.
+            down.retain(|it| {
+                let key = self.stored.controlling_workload(&it.meta);
+                let rollout = key.and_then(|key| self.stored.rollout(&key));
+                rollout.is_none_or(|all| {
+                    all.pods.iter().filter(|it| is_up(it)).count() < all.context.workload.replicas
+                })
+            });
             self.require(Check::OneGroupDown, down.is_empty(), || {
                 format!("{} stops while {} is down", after.meta.name, down[0].meta.name)
             });

@@ -20,14 +20,14 @@ use crate::{
     snapshot::WorkloadContext,
     strategy::PodPhase,
     template::Role,
-    view::{Container, Gate, Kind, OwnStrategy, Pod, WATCH_LAG},
+    view::{Container, Gate, Kind, OwnStrategy, Pod},
 };
 
 impl World {
     /// A script's templates are of any shape, so there a release may replace pods once a plan has said that it will.
     pub fn note_plan(&mut self, context: &WorkloadContext, plan: &Plan) {
         let grants_it = |write: &Write| matches!(write, Write::Ledger { spec, .. } if spec.grants.turns.values().any(|it| it.replaces) || !spec.findings.condemned.is_empty());
-        self.books.fills_with_target = plan.admission.fills_with_target;
+
         if plan.report.progress.phase == Some(Phase::Recreating)
             || plan.admission.methods.values().any(|it| matches!(it, Method::Replace(_)))
             || plan.work.writes.iter().any(grants_it)
@@ -45,45 +45,32 @@ impl World {
     }
 
     /// Whether a pod of that version has to be replaced: its change cannot go in place, or nobody asks for that.
-    fn replaces(
-        &self,
-        Stored { asked, is_unwatched, is_strict, .. }: &Stored,
-        version: &str,
-    ) -> bool {
-        let is_ungoverned = asked.policy.is_none() || *is_unwatched;
+    fn replaces(&self, Stored { asked, is_strict, .. }: &Stored, version: &str) -> bool {
         version != asked.target
-            && (is_ungoverned || *is_strict || self.needs_new_pod(version, &asked.target))
+            && (asked.policy.is_none() || *is_strict || self.needs_new_pod(version, &asked.target))
     }
 
     /// From a request to the last of what it causes: a review lags, and so does the controller that it admits.
     pub(super) fn aftermath(&self) -> SignedDuration {
-        self.lag * 2 + WATCH_LAG
+        self.controllers_lag() * 2 + SignedDuration::from_secs(5)
     }
 
     fn was_replaced_lately(&self, version: &str) -> bool {
-        // A review can pair an older budget with a newer release.
-        let is_old = self.lately(self.aftermath()).any(|it| it.asked.target != version);
-        self.lately(self.aftermath())
-            .any(|it| self.replaces(it, version) || (is_old && it.is_strict))
+        self.lately(self.aftermath()).any(|it| self.replaces(it, version))
     }
 
-    /// Also a pod that Kubernetes' own rollout made too late for a review of the next release to know of it.
     fn may_be_replaced(&self, pod: &Pod) -> bool {
         let version = Subject::Workload.version_of(pod);
-        let seen_by = pod.meta.created.unwrap() + self.lag + self.plan_lag();
-        let is_overlooked =
-            |it: &Stored| it.is_native && it.since <= seen_by && it.asked.target != version;
-        // With no policy, a pod in flight is left for its controller.
-        let is_given_up = |Stored { asked, .. }: &Stored| {
+        // Where Kubernetes takes over, a pod in flight is left for its controller.
+        let is_given_up = |Stored { asked, is_strict, .. }: &Stored| {
             let is_recreated =
                 asked.workload.strategy == OwnStrategy::Recreate && pod.record.is_some();
-            asked.policy.is_none()
+            (asked.policy.is_none() || *is_strict)
                 && (pod.is_in_flight()
                     || is_recreated
                     || pod.meta.label(marks::REVISION_HASH) == Some(marks::NO_REVISION))
         };
-        self.was_replaced_lately(&version)
-            || self.lately(self.aftermath()).any(|it| is_overlooked(it) || is_given_up(it))
+        self.was_replaced_lately(&version) || self.lately(self.aftermath()).any(is_given_up)
     }
 
     /// Successors come first.
@@ -103,12 +90,6 @@ impl World {
         let set = self.set(&pod.meta.owner.as_ref()?.name)?;
         let owned = self.live_pods().iter().filter(|it| it.meta.is_owned_by(&set.meta)).count();
         Some(owned.cmp(&set.set?.size))
-    }
-
-    /// An orphaned set is nobody's, and its controller goes by the size that it was left with.
-    fn is_set_unguarded(&self, pod: &Pod, fill: Ordering) -> bool {
-        let mut states = self.lately(self.lag + self.plan_lag());
-        states.any(|it| it.asked.workload.meta.terminating) && self.fill_of_set(pod) == Some(fill)
     }
 
     /// By what the driver saw.
@@ -150,11 +131,7 @@ impl World {
             self.books.may_delete += 1;
             return;
         }
-        if self.books.may_create == 0
-            && (self.is_surging()
-                || self.has_room_for_stand_in()
-                || self.is_set_unguarded(pod, Ordering::Less))
-        {
+        if self.books.may_create == 0 && (self.is_surging() || self.has_room_for_stand_in()) {
             self.books.may_delete += 1;
             return;
         }
@@ -180,8 +157,7 @@ impl World {
     }
 
     pub(super) fn count_deletion(&mut self, pod: &Pod) {
-        let is_replaced =
-            self.may_be_replaced(pod) || self.is_set_unguarded(pod, Ordering::Greater);
+        let is_replaced = self.may_be_replaced(pod);
         // With a scale-down pending, this may be a late delete for a size that has been raised again.
         let is_scaling = self.books.may_delete > 0;
         if is_replaced && (!is_scaling || self.has_wanted_slot(pod) == Some(true)) {

@@ -9,9 +9,9 @@ use super::{
     release::{Hold, Release, UNLIMITED},
 };
 use crate::{
-    api::{DrivenBy, Promotion, Steering, Step},
+    api::{Promotion, Steering, Step},
     simulation::{replica::Planned, user::name_of, world::World},
-    view::{Pod, Revision, Version},
+    view::{Pod, Revision},
 };
 
 #[derive(Default)]
@@ -20,17 +20,6 @@ pub struct Progress {
     /// The one that a driver last stored.
     target: String,
     releases: BTreeMap<String, Release>,
-    /// By pod UID, how it came by its version.
-    pub gains: BTreeMap<String, Gain>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Gain {
-    /// The last version without it.
-    pub after: Version,
-    pub limit: usize,
-    /// A Deployment got it while it was replacing pods.
-    pub is_surge: bool,
 }
 
 /// An approval is due even where its step covers every pod.
@@ -65,10 +54,7 @@ impl World {
                 asked.size,
             )
         };
-        self.lately(self.lag + self.plan_lag())
-            .map(|it| limit(&it.asked))
-            .max()
-            .unwrap_or(UNLIMITED)
+        self.lately(self.controllers_lag()).map(|it| limit(&it.asked)).max().unwrap_or(UNLIMITED)
     }
 
     pub(super) fn note_readiness(&mut self, pod: &Pod) {
@@ -117,16 +103,11 @@ impl World {
         }
     }
 
-    /// Kubernetes may have sized the set while nothing held it, or with no pod there to keep back.
+    /// Kubernetes may have sized the set while nothing held it.
     pub(super) fn note_set_size(&mut self, set: &Revision) {
         let size = set.set.map_or(0, |it| it.size);
         let before = self.set(&set.meta.name).and_then(|it| it.set).map_or(0, |it| it.size);
-        let is_empty = || {
-            let context = self.stored.context(&self.key);
-            self.live_pods().is_empty()
-                && context.is_some_and(|it| it.stored_driven_by() == DrivenBy::Nobody)
-        };
-        if size > before && (self.recent_limit(&set.id) == UNLIMITED || is_empty()) {
+        if size > before && self.recent_limit(&set.id) == UNLIMITED {
             let release = self.release_of(Subject::Workload, &set.id);
             release.most = release.most.max(size);
         }
@@ -148,7 +129,7 @@ impl World {
         let release = progress.releases.entry(target.into()).or_default();
         if std::mem::replace(&mut progress.target, target.into()) != target {
             (release.steps, release.passed, release.is_promoted_fully) = Default::default();
-            (release.steps_version, release.largest, release.kept) = Default::default();
+            (release.largest, release.kept) = Default::default();
             if !has_pods {
                 release.most = release.most.min(set_size);
             }
@@ -172,9 +153,9 @@ impl World {
         // A workload that was made anew has no ledger to say what it last completed.
         let asked = &Asked { completed: progress.completed.clone(), ..asked.clone() };
         let pods = asked.staying(seen);
-        let steps = &release.steps_under(asked).to_vec();
+        let steps = asked.steps();
         release.follow_edit(steps);
-        release.steps_version = release.steps_version.max(asked.version());
+
         release.largest = release.largest.max(asked.size);
         release.returning = asked.returning(seen).len();
         let left_alone =
@@ -214,19 +195,10 @@ impl World {
 
         let earlier = std::mem::replace(&mut progress.completed, completed.map(Into::into));
         let was_released = earlier.is_some() || asked.subject == Subject::Fleet;
-        // With no ledger to take over, a driver goes by the pods, and may take an unheld release for completed.
-        let is_unheld = |it| {
-            it != asked.target && progress.releases.get(it).is_some_and(|it| it.kept.is_empty())
-        };
-        let is_inferred = asked.subject == Subject::Workload
-            && seen.context.stored().is_none_or(|it| it.versions.completed.is_none())
-            && completed.is_none_or(is_unheld);
         if was_released && earlier.as_ref() != Some(&asked.target) && !kept.is_empty() {
-            self.require(
-                Check::HoldOnCompletion,
-                completed == earlier.as_deref() || is_inferred,
-                || format!("the {:?} completed {completed:?} under {kept:?}", asked.subject),
-            );
+            self.require(Check::HoldOnCompletion, completed == earlier.as_deref(), || {
+                format!("the {:?} completed {completed:?} under {kept:?}", asked.subject)
+            });
         }
     }
 }

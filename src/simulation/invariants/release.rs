@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::asked::Asked;
 use crate::{
     api::{Amount, Step},
-    view::Version,
+    view::CLOCK_SAMPLES,
 };
 
 pub const UNLIMITED: usize = usize::MAX;
@@ -25,7 +25,7 @@ pub enum Hold {
 pub struct Release {
     /// As a driver last saw them. A step is known by its size, which no two share.
     pub steps: Vec<Step>,
-    pub steps_version: Version,
+
     pub passed: Vec<Option<Amount>>,
     pub is_promoted_fully: bool,
     /// The largest size at which each hold has kept a pod back.
@@ -50,14 +50,6 @@ pub fn pods_of(amount: Option<Amount>, size: usize) -> usize {
 }
 
 impl Release {
-    /// A driver goes by a newer list than its own once another has stored that.
-    pub fn steps_under<'a>(&'a self, asked: &'a Asked) -> &'a [Step] {
-        match asked.holding_spec() {
-            Some(_) if self.steps_version > asked.version() => &self.steps,
-            spec => spec.map(|spec| spec.steps).unwrap_or_default(),
-        }
-    }
-
     fn steps_ahead<'a>(&self, steps: &'a [Step]) -> &'a [Step] {
         let last_passed = steps.iter().rposition(|step| self.passed.contains(&step.upgrade));
         if self.is_promoted_fully { &[] } else { &steps[last_passed.map_or(0, |at| at + 1)..] }
@@ -66,7 +58,8 @@ impl Release {
     /// The steps ahead, from the first that needs approval or whose pods have yet to soak.
     pub fn steps_due<'a>(&self, steps: &'a [Step], countable: usize, now: Timestamp) -> &'a [Step] {
         let is_over = |step: &&Step| {
-            let soak = step.soak.map(|it| it.0).unwrap_or_default();
+            // Two leaders' clocks can be that far apart.
+            let soak = step.soak.map(|it| it.0).unwrap_or_default() - CLOCK_SAMPLES.1 * 2;
             let soaked = self.up_since.values().filter(|since| **since + soak <= now).count();
             let places = pods_of(step.upgrade, countable).min(countable);
             !step.approval && soaked >= places.saturating_sub(self.returning).max(places.min(1))
@@ -105,22 +98,16 @@ impl Release {
         if kept > 0 {
             limits.push((Hold::Partition, size - kept));
         }
-        let approvals = self.steps_ahead(self.steps_under(asked)).iter().filter(|it| it.approval);
+        let approvals = self.steps_ahead(asked.steps()).iter().filter(|it| it.approval);
         limits.extend(approvals.map(|step| (Hold::Approval, pods_of(step.upgrade, size))));
         limits
     }
 
     pub fn limit(&self, asked: &Asked, size: usize, now: Timestamp) -> usize {
-        let by_steps = |steps: &[Step]| {
-            // Counts and percentages mix, so an earlier step can be the wider one.
-            let reached = steps.get(..=steps.len() - self.steps_due(steps, size, now).len());
-            reached
-                .and_then(|it| it.iter().map(|it| pods_of(it.upgrade, size)).max())
-                .unwrap_or(UNLIMITED)
-        };
-        // The driver may not have seen the newer list yet.
-        let own = asked.holding_spec().map(|spec| spec.steps).unwrap_or_default();
-        let step = [by_steps(own).max(by_steps(self.steps_under(asked)))];
+        let steps = asked.steps();
+        // Counts and percentages mix, so an earlier step can be the wider one.
+        let reached = steps.get(..=steps.len() - self.steps_due(steps, size, now).len());
+        let step = reached.and_then(|it| it.iter().map(|it| pods_of(it.upgrade, size)).max());
         let limits =
             self.limits(asked, size).into_iter().filter(|(hold, _)| *hold != Hold::Approval);
         let limits = limits.map(|(_, limit)| limit).chain(step);

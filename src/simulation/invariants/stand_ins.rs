@@ -31,8 +31,7 @@ impl World {
     pub(super) fn note_stand_ins(&mut self, after: &LedgerSpec, planned: &Planned) {
         // One that leaves the ledger alive has taken the place of a pod that was replaced.
         for pod in self.live_pods() {
-            let is_own = !after.sets.stand_ins.contains_key(&pod.meta.uid)
-                && !after.grants.departed.contains_key(&pod.meta.uid);
+            let is_own = !after.sets.stand_ins.contains_key(&pod.meta.uid);
             if is_own && planned.upgrade.is_none() {
                 self.books.stand_ins.remove(&pod.meta.uid);
             }
@@ -68,7 +67,7 @@ impl World {
             asked.stand_ins.contains(&pod.meta.uid) || self.books.stand_ins.contains(&pod.meta.uid)
         };
         let listed = pods.iter().filter(|pod| is_listed(pod)).count();
-        let is_new = |pod: &Pod| pod.record.is_none() && self.books.added.contains(&pod.meta.uid);
+        let is_new = |pod: &Pod| pod.turn.is_none() && self.books.added.contains(&pod.meta.uid);
         let new = pods.iter().filter(|pod| !is_listed(pod) && is_new(pod)).count();
         listed + new.min(self.most_stand_ins().saturating_sub(listed))
     }

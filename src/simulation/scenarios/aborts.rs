@@ -226,11 +226,14 @@ fn a_native_rollout_can_be_aborted_too() {
 
 #[test]
 fn where_a_replaced_pod_cannot_go_back_that_is_said_first_and_the_release_stops() {
-    for subject in [StatefulSet, DaemonSet] {
+    for (subject, spec) in [
+        (StatefulSet, json!({"subdomain": "new"})),
+        (DaemonSet, json!({"tolerations": [{"key": "new", "operator": "Exists"}]})),
+    ] {
         let mut script = Script::start(subject, rollback(json!({})));
-        let priority = json!({"template": {"spec": {"priorityClassName": "high"}}});
+        let change = json!({"template": {"spec": spec}});
         script
-            .edit(and(app_with(json!({"image": "crash"})), priority))
+            .edit(and(app_with(json!({"image": "crash"})), change))
             .assert_warns("onFailure cannot take a replaced pod");
         script.wait("1h");
         let progress = script.says(Blocked, "only an undo of the workload takes it back");

@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-for_subjects!(a_review_at_rest_reads_nothing => deployment: Deployment, stateful_set: StatefulSet);
+for_subjects!(at_rest_only_a_controllers_write_is_reviewed_live => deployment: Deployment, stateful_set: StatefulSet);
 
 #[test]
 fn a_second_policy_for_one_workload_is_refused() {
@@ -45,7 +45,7 @@ fn a_workloads_own_strategy_is_checked_against_its_policy() {
         .assert_refused("spec.strategy.type: UpgradePolicy \"web\" is InPlaceOnly");
 }
 
-fn a_review_at_rest_reads_nothing(subject: Subject) {
+fn at_rest_only_a_controllers_write_is_reviewed_live(subject: Subject) {
     let mut script = Script::start_with(subject, json!({"replicas": 2}), json!({}));
     let before = script.live_reads();
 
@@ -53,6 +53,9 @@ fn a_review_at_rest_reads_nothing(subject: Subject) {
     let pods = script.running(&["v1"; 3]);
     script.delete_pod(pods[0].name());
     script.running(&["v1"; 3]);
+    let after = script.live_reads();
+    // Two pods, and a ReplicaSet's size in both webhooks.
+    assert_eq!(after - before, if subject == Subject::Deployment { 4 } else { 2 });
     script.try_patch_pod(pods[1].name(), "v1").assert_success();
-    assert_eq!(script.live_reads(), before);
+    assert_eq!(script.live_reads(), after);
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{self, Envelope, Freshness, Hook, View},
+    admission::{self, Envelope, Hook, View},
     api::{
         Phase::{Blocked, Complete, Held, Upgrading},
         SidecarStatus, marks,
@@ -132,13 +132,7 @@ impl Cluster {
             let request = json!({"uid": "1", "kind": {"version": "v1", "kind": "Pod"}, "operation": "CREATE", "object": pod});
             let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string();
             let request = Envelope::parse(body.as_bytes()).unwrap().request().unwrap();
-            let view = View {
-                snapshot: &self.snapshot,
-                plans: &Default::default(),
-                freshness: Freshness::Live,
-                driver: Some("pitstop"),
-                now: self.now,
-            };
+            let view = View::of(&self.snapshot, Some("pitstop"), self.now);
             let patch = admission::review(Hook::Mutate, &request, &view).or_allow().patch;
             patch.iter().for_each(|it| {
                 json_patch::patch(&mut pod, &admission::render(it, &request.action)).unwrap()

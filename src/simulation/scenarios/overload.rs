@@ -23,7 +23,7 @@ fn a_release_that_no_plan_knows_of_yet_replaces_no_pod(subject: Subject) {
         script.wait("20s");
         script.history().assert_in_place();
     });
-    assert!(script.has_refused("in time"));
+
     script.finishes_in_place_on("v2", 1);
 }
 

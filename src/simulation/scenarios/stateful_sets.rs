@@ -31,18 +31,18 @@ fn a_scale_down_goes_through_a_hold_whose_refusals_reassure() {
 }
 
 #[test]
-fn a_pod_that_cannot_be_patched_back_is_created_once() {
+fn a_held_pod_comes_back_as_it_was_whatever_has_changed() {
     let mut script = Script::start(StatefulSet, json!({"updateStrategy": {"paused": true}}));
     let priority = json!({"template": {"spec": {"priorityClassName": "high"}}});
     script.edit(and(app_with(json!({"image": "v2"})), priority));
     script.says(Held, "paused");
     script.delete_pod("web-0");
-    script.running(&["v1", "v1", "v2"]);
+    script.stays_held(&["v1"; 3]);
 
     script.steer(json!({"paused": false}));
     script.finishes_on("v2");
     let history = script.history();
-    assert_eq!(history.created(), ["web-0", "web-2", "web-1"]);
+    assert_eq!(history.created(), ["web-0", "web-2", "web-1", "web-0"]);
     assert!(!history.states().any(|pod| pod.is_in_flight()));
 }
 
@@ -62,7 +62,7 @@ fn a_forged_record_gives_the_ordinal_no_earlier_version() {
         pod.meta.labels.insert(marks::IN_FLIGHT.into(), "true".into());
     });
     script.until("the pod to be replaced", |it| {
-        assert_ne!(it.ledgers()[0].versions.slots.get("0"), Some(&earlier));
+        assert_ne!(it.ledgers()[0].versions.slots.get("0"), Some(&*earlier));
         it.pods().iter().any(|pod| pod.uid() != uid)
     });
     assert_eq!(script.tags(), ["v2"]);

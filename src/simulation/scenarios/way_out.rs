@@ -118,8 +118,10 @@ fn a_pod_that_is_lost_under_a_hold_comes_back_as_it_was(subject: Subject) {
     script.stays_held(&["v1"; 3]);
     assert!(script.all_starts().iter().all(|it| it.env.is_empty() && it.argv.is_empty()));
 
-    let answer = script.edit(json!({"template": {"spec": {"priorityClassName": "high"}}}));
-    if subject != Deployment {
+    let answer = script.edit(
+        json!({"template": {"spec": {"tolerations": [{"key": "new", "operator": "Exists"}]}}}),
+    );
+    if subject == Subject::DaemonSet {
         answer.assert_warns("a pod that is lost during the hold comes back with this change");
     }
     script.steer(json!({"paused": false}));

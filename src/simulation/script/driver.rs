@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::Script;
 use crate::{
     change::claims,
-    driver::RefusalLog,
+    driver::{Basis, RefusalLog},
     report::policy_status,
-    rollout::{Question, plan, sidecar},
+    rollout::{Plans, Question, plan, sidecar},
     simulation::replica::{Planned, Step, plan_fleet},
     snapshot::{Answer, Answers, Finding, Object, Resource, Rollout},
     template::Template,
@@ -24,6 +24,7 @@ pub struct Driver {
     pub lags: BTreeMap<Resource, SignedDuration>,
     /// The writes of the latest plans.
     outbox: Vec<Planned>,
+    plans: Plans,
     /// By the UID of the workload or SidecarUpgrade, with the target that they are about.
     refusals: BTreeMap<String, (Template, RefusalLog)>,
     /// What every provider says.
@@ -63,14 +64,14 @@ impl Script {
     }
 
     fn plan(&mut self) {
-        let (now, driver, replica) =
-            (self.world.now, &mut self.driver, &mut self.world.replicas[0]);
-        let cache = &replica.watcher.cache;
+        let (now, driver, watcher) =
+            (self.world.now, &mut self.driver, &self.world.replicas[0].watcher);
+        let (keys, cache) = (watcher.workloads(), &watcher.cache.clone());
         let (mut wakes, mut planned) = (Vec::new(), Vec::new());
         driver.outbox.clear();
         driver.questions.clear();
-        replica.plans.clear();
-        for key in replica.watcher.workloads() {
+        driver.plans.clear();
+        for key in keys {
             let mut rollout = cache.rollout(&key).unwrap();
             let seen = driver.seen.insert(rollout.clone().into());
             if !cache.is_managed(&key) {
@@ -86,12 +87,21 @@ impl Script {
             self.world.staging.has_seen_an_abort |= rollout.context.aborted().is_some();
             driver.questions.append(&mut plan.work.questions);
             plan.basis.note_governor(cache.policies(&key).first());
-            for step in plan.work.writes.iter().cloned().map(Step::Write) {
-                driver.outbox.push(Planned { at: now, seen: seen.clone(), upgrade: None, step });
+            let is_confirmed =
+                self.world.confirm(0, Basis::of_workload(&rollout, &plan.work.writes));
+            wakes.extend((!is_confirmed).then_some(now));
+            for step in plan.work.writes.iter().filter(|_| is_confirmed).cloned().map(Step::Write) {
+                driver.outbox.push(Planned {
+                    at: now,
+                    seen: seen.clone(),
+                    upgrade: None,
+                    is_current: true,
+                    step,
+                });
             }
             wakes.extend(plan.work.wake_at);
             let plan = Arc::new(plan);
-            replica.plans.insert(key, plan.clone());
+            driver.plans.insert(key, plan.clone());
             planned.push((seen.clone(), plan));
         }
         for upgrade in
@@ -106,16 +116,23 @@ impl Script {
             );
             fleet.refusals = log.current(|pod| upgrade.status.turns.contains_key(pod), now);
             fleet.answers = driver.answers.clone();
-            let sidecar::FleetPlan { status, work, .. } = plan_fleet(fleet, now);
+            let sidecar::FleetPlan { status, work, .. } = plan_fleet(&mut fleet, now);
             self.world.staging.has_seen_an_abort |= upgrade.aborted().is_some();
             driver.questions.extend(work.questions);
+            if !self
+                .world
+                .confirm(0, Basis::of_fleet(&fleet, &work.writes, status != upgrade.status))
+            {
+                wakes.push(now);
+                continue;
+            }
             let mut steps = Vec::from_iter(work.writes.into_iter().map(Step::Write));
             if status != upgrade.status {
                 steps.push(Step::Status(status.into()));
             }
             for step in steps {
                 let (seen, upgrade) = (seen.clone(), Some(upgrade.clone()));
-                driver.outbox.push(Planned { at: now, seen, upgrade, step });
+                driver.outbox.push(Planned { at: now, seen, upgrade, is_current: true, step });
             }
             wakes.extend(work.wake_at);
         }
@@ -175,7 +192,7 @@ impl Script {
         let policies = self.world.stored.list(Resource::Policies, None).cloned();
         for policy in Vec::from_iter(policies.filter_map(Object::into_policy)) {
             let replica = &self.world.replicas[0];
-            let Some(status) = policy_status(&policy, &replica.watcher.cache, &replica.plans)
+            let Some(status) = policy_status(&policy, &replica.watcher.cache, &self.driver.plans)
             else {
                 continue;
             };

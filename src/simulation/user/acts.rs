@@ -110,11 +110,13 @@ impl World {
 
     pub(super) fn write_budget(&mut self, most: u32) {
         self.note(format_args!("USER lets the PodDisruptionBudget allow {most}"));
-        let earlier = self.budget().map(Arc::unwrap_or_clone).unwrap_or_else(|| DisruptionBudget {
-            meta: self.new_meta("web"),
-            selector: serde_json::from_value(json!({"matchLabels": {"app": "web"}})).unwrap(),
-            ..DisruptionBudget::default()
-        });
+        let mut earlier =
+            self.budget().map(Arc::unwrap_or_clone).unwrap_or_else(|| DisruptionBudget {
+                meta: self.new_meta("web"),
+                selector: serde_json::from_value(json!({"matchLabels": {"app": "web"}})).unwrap(),
+                ..DisruptionBudget::default()
+            });
+        earlier.meta.generation += 1;
         let max_unavailable = Some(Amount::Count(most));
         self.put(Object::Budget(
             DisruptionBudget { max_unavailable, allowed: None, ..earlier }.into(),
@@ -186,7 +188,7 @@ impl World {
         self.user.policy.forget_steering();
         // No driver has got to this policy yet, so none will wake a controller that it refused.
         if self.stored.list(Resource::Ledgers, None).next().is_none() {
-            self.controllers.retries_at = Some(self.now + self.lag + self.plan_lag());
+            self.controllers.retries_at = Some(self.now + self.controllers_lag());
         }
     }
 

@@ -4,6 +4,7 @@ mod beyond;
 #[path = "../../../src/cluster/client.rs"]
 mod client;
 mod history;
+pub mod late_watches;
 mod pod;
 mod service;
 mod shell;

@@ -21,6 +21,10 @@ pub async fn install(values: &str) {
         "upgrade --install pitstop charts/pitstop -n {SYSTEM} --wait --force-conflicts -f -"
     );
     run("helm", &arguments, values).await.assert_success();
+    await_old_replicas().await;
+}
+
+pub async fn await_old_replicas() {
     let lab = Lab::empty(Kind::Deployment).await;
     let replicas = async || {
         kubectl("get pods -l app.kubernetes.io/component=server -o name").await.lines().count()
