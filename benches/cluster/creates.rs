@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    ResourceExt,
+    Api, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
@@ -41,13 +41,46 @@ pub async fn run() {
             tokio::time::sleep(PAUSE).await;
         }
     }
-    let [enabled, floor, other] = latencies.map(|mut all| *all.select_nth_unstable(CREATES / 2).1);
+    let [enabled, floor, other] = latencies.map(median);
     for (webhook, median) in [("Pitstop", enabled), ("a constant patch", floor)] {
         let ratio = median.div_duration_f64(other);
         println!("pod create with {webhook}: median {ratio:.2}x ({median:.2?} and {other:.2?})");
     }
     futures::future::join_all(sites.map(Site::remove)).await;
+    time_live_reads().await;
     count_calls().await;
+}
+
+/// The same dry run of a ReplicaSet's pod, by its controller and by someone whose reviews read nothing.
+async fn time_live_reads() {
+    let site = Site::new(true).await;
+    site.deploy(1, 1, template()).await;
+    site.govern(json!({})).await;
+    let made = site.pods().list(&Default::default()).await.unwrap().items.remove(0).metadata;
+    let mut pod = pod();
+    (pod.metadata.labels, pod.metadata.owner_references) = (made.labels, made.owner_references);
+    let mut config = kube::Config::infer().await.unwrap();
+    let clients = ["replicaset-controller", "job-controller"].map(|name| {
+        config.auth_info.impersonate = Some(format!("system:serviceaccount:kube-system:{name}"));
+        Api::<Pod>::namespaced(crate::client::connect(config.clone()).unwrap(), &site.namespace)
+    });
+    let (params, mut latencies) =
+        (PostParams { dry_run: true, field_manager: None }, [const { Vec::new() }; 2]);
+    for _ in 0..CREATES {
+        for (pods, latencies) in clients.iter().zip(&mut latencies) {
+            let began = Instant::now();
+            pods.create(&params, &pod).await.unwrap();
+            latencies.push(began.elapsed());
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+    let [live, cached] = latencies.map(median);
+    println!("a ReplicaSet's pod: median {live:.2?} with live reads, and {cached:.2?} without");
+    site.remove().await;
+}
+
+fn median(mut all: Vec<Duration>) -> Duration {
+    *all.select_nth_unstable(CREATES / 2).1
 }
 
 async fn count_calls() {

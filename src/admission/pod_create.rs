@@ -40,7 +40,7 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
         return Ok(Verdict::edit(edit));
     }
     let set = guarded_set(request, pod, view)?;
-    if let Some(set) = set.as_ref().filter(|it| !it.is_open) {
+    if let Some(set) = set.as_ref().filter(|it| !it.is_open || it.is_given_up) {
         return Ok(not_needed(format_args!("Deployment {:?}", set.deployment)));
     }
     if set.is_some() && !pod.meta.labels.contains_key(marks::ADDED) {

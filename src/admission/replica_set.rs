@@ -17,6 +17,8 @@ pub(super) struct GuardedSet {
     pub deployment: String,
     /// Its controller may create and delete pods.
     pub is_open: bool,
+    /// The release is aborted, and this is not the way back. It may be open only to shrink.
+    pub is_given_up: bool,
 }
 
 /// For a request by the controller of the pod's set.
@@ -38,7 +40,10 @@ pub(super) fn guarded_set(
     };
     Ok(match set.meta.owner.as_ref().and_then(|it| get(Resource::Ledgers, &it.uid)) {
         Some(Object::Ledger(ledger)) if ledger.spec.driven_by == DrivenBy::Pitstop => {
+            let (stage, target) = (&ledger.spec.versions.stage, &ledger.spec.versions.target);
+            let is_aborted = stage.as_ref().is_some_and(|it| it.aborted.is_some());
             Some(GuardedSet {
+                is_given_up: is_aborted && target.as_ref() != Some(&set.id),
                 deployment: ledger.spec.workload.name.clone(),
                 is_open: set.is_open(),
             })

@@ -8,7 +8,7 @@ use super::{Check, is_up, release::pods_of, stand_ins::surge_of};
 use crate::{
     simulation::{replica::Planned, world::World},
     snapshot::Rollout,
-    view::{Gate, Pod, Version},
+    view::{Gate, Pod},
 };
 
 /// With no policy a PodDisruptionBudget alone decides, and else a fleet takes one pod.
@@ -40,17 +40,16 @@ impl World {
 
         // Neither the driver's watch nor the controller's had shown it.
         let unseen_since = planned.at - self.aftermath();
-        let newest = seen.pods.iter().map(|it| it.meta.version).max();
-        let was_missed = |uid: &String, (version, at): (Version, Timestamp)| {
-            let known = seen.pods.iter().find(|it| it.meta.uid == *uid);
-            at >= unseen_since
-                && known
-                    .map_or(Some(version) > newest, |it| it.meta.version <= version && is_up(it))
-        };
         let is_down = |uid: &String| !live.iter().any(|it| it.meta.uid == *uid && is_up(it));
-        let missed =
-            self.books.lost.iter().filter(|(uid, lost)| is_down(uid) && was_missed(uid, **lost));
-        let missed = missed.count();
+        let is_unseen_loss = |pod: &Pod| {
+            let lost = self.books.lost.get(&pod.meta.uid).filter(|_| is_down(&pod.meta.uid));
+            let known = seen.pods.iter().find(|it| it.meta.uid == pod.meta.uid);
+            lost.zip(known)
+                .is_some_and(|((version, _), it)| it.meta.version <= *version && is_up(it))
+        };
+        let recent =
+            self.books.lost.iter().filter(|(uid, (_, at))| *at >= unseen_since && is_down(uid));
+        let missed = seen.pods.iter().filter(|it| is_unseen_loss(it)).count().min(recent.count());
         // A new node is a DaemonSet's from when its controller counts it.
         let wanted =
             self.wanted().min(self.workload().replicas).min(seen.context.workload.replicas);
@@ -65,9 +64,7 @@ impl World {
             seen.pods.iter().any(|seen| seen.meta.uid == it.meta.uid)
                 || it.meta.created < Some(unseen_since)
         };
-        let is_missed = |it: &Pod| {
-            self.books.lost.get(&it.meta.uid).is_some_and(|lost| was_missed(&it.meta.uid, *lost))
-        };
+        let is_missed = |it: &Pod| missed > 0 && is_unseen_loss(it);
         let down_in_fleet =
             1 + others().filter(|it| !is_up(it) && is_known(it) && !is_missed(it)).count();
         let unready = wanted.saturating_sub(up);

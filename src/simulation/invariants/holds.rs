@@ -19,6 +19,12 @@ use crate::{
     view::{Kind, Pod},
 };
 
+/// It has started on another release's configuration, so it has yet to get this one.
+fn is_stale(asked: &Asked, pod: &Pod) -> bool {
+    asked.subject == Subject::Workload
+        && pod.record.as_ref().is_some_and(|it| !it.unlike.stale_checksums.is_empty())
+}
+
 impl World {
     /// How many pods have the target.
     fn upgraded(&self, asked: &Asked, planned: &Planned, pods: &[&Arc<Pod>]) -> usize {
@@ -36,7 +42,7 @@ impl World {
             asked.is_upgraded(pod)
                 && !asked.is_scaled_away(pod)
                 && has_node(pod)
-                && pod.record.as_ref().is_none_or(|it| it.unlike.stale_checksums.is_empty())
+                && !is_stale(asked, pod)
                 && !is_excused(pod)
         });
         let upgraded = Vec::from_iter(upgraded.map(|pod| &***pod));
@@ -96,7 +102,10 @@ impl World {
         }
         let limit = self.limit(asked, asked.size);
         if replaced > 0 && limit != UNLIMITED {
-            let old = asked.staying(&planned.seen).into_iter().filter(|it| !asked.is_upgraded(it));
+            let old = asked
+                .staying(&planned.seen)
+                .into_iter()
+                .filter(|it| !asked.is_upgraded(it) || is_stale(asked, it));
             let (left, kept) = (old.count().saturating_sub(replaced), asked.size - limit);
             self.require(check, left >= kept, || {
                 format!("{left} old pods would be left, and the holds keep {kept}")
