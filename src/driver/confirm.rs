@@ -1,6 +1,6 @@
 //! Before a plan's writes go out, the API server confirms what the plan was made from. A watch may be any time late.
 //!
-//! Pods are read only for a hook. Each write to one tests its version, the driver knows of every change that it has made, and their
+//! Pods are seldom read. Each write to one tests its version, the driver knows of every change that it has made, and their
 //! controller's status tells of the others.
 
 use std::{
@@ -11,7 +11,7 @@ use std::{
 use futures::future::try_join_all;
 
 use crate::{
-    api::LedgerSpec,
+    api::{DrivenBy, LedgerSpec},
     cluster::Reader,
     rollout::{PodWrite, Write},
     snapshot::{Fleet, Group, Object, Resource, Rollout, WorkloadContext},
@@ -27,7 +27,7 @@ pub struct Basis<'a> {
     /// These must have no PodDisruptionBudget beyond `budgets`.
     with_all_budgets: Vec<&'a Workload>,
     budgets: &'a [Arc<DisruptionBudget>],
-    /// These must have no other pods. A successor owes `afterReady`, and its controller counts it like the pod that went.
+    /// These must have no other pods.
     with_all_pods: Vec<(&'a WorkloadContext, &'a [Arc<Pod>])>,
 }
 
@@ -128,9 +128,16 @@ impl<'a> Basis<'a> {
         self.objects.extend(context.ledger.clone().map(Object::Ledger));
         let grants = writes.iter().any(|it| grants_a_turn(context, it));
         self.with_all_budgets.extend(grants.then_some(&*context.workload));
+        // A controller counts a successor like the pod that went. But it may owe `afterReady`, or not need replacing.
+        let lets_go = |it: &&Write| {
+            matches!(it, Write::Ledger { spec, .. } if spec.driven_by == DrivenBy::Kubernetes && decides_anew(context.stored(), spec))
+                && context.stored_driven_by() != DrivenBy::Nobody
+        };
         let has_hook =
             context.policy.as_ref().is_some_and(|it| it.spec.hooks.after_ready.is_some());
-        self.with_all_pods.extend((grants && has_hook).then_some((context, pods)));
+        self.with_all_pods.extend(
+            ((grants && has_hook) || writes.iter().any(lets_go)).then_some((context, pods)),
+        );
         let rests_on_sets = |write: &&Write| match write {
             Write::Pod(_, write) => write.moves_or_removes(),
             _ => matches!(write, Write::Scale { .. } | Write::Ledger { .. }),

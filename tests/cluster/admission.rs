@@ -10,7 +10,7 @@ cluster_tests![
     surprising_policies_get_warnings,
     a_policy_has_a_status_before_its_workload_and_through_a_release_of_no_pods,
     new_pods_get_an_open_gate_with_no_policy,
-    on_host_a_review_at_rest_reads_nothing,
+    on_host_a_review_at_rest_lists_nothing,
 ];
 cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet => [on_host_no_review_lists_all_the_pods]);
 
@@ -56,7 +56,7 @@ async fn new_pods_get_an_open_gate_with_no_policy() {
     assert_eq!(gated, ["plain"]);
 }
 
-async fn on_host_a_review_at_rest_reads_nothing() {
+async fn on_host_a_review_at_rest_lists_nothing() {
     let lab = Lab::start_with(Kind::Deployment, json!({"replicas": 2}), json!({})).await;
     lab.until("both replicas to watch all seven resources", async || {
         lab.requests().iter().filter(|it| it.starts_with("watch")).count() >= 2 * 7
@@ -74,10 +74,9 @@ async fn on_host_a_review_at_rest_reads_nothing() {
     .await;
     lab.patch_pod(pods[1].name(), "v1").await.unwrap();
 
-    // Every live read begins with the workload.
-    let reads: Vec<_> =
-        lab.requests().split_off(before).into_iter().filter(|it| it.starts_with("get")).collect();
-    assert_eq!(reads, [""; 0]);
+    let requests = lab.requests().split_off(before);
+    assert!(requests.iter().any(|it| it.starts_with("get replicasets")), "{requests:?}");
+    assert!(!requests.iter().any(|it| it.starts_with("list")), "{requests:?}");
 }
 
 async fn on_host_no_review_lists_all_the_pods(kind: Kind) {

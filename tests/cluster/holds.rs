@@ -20,7 +20,7 @@ cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet, daemon_set
 async fn a_held_pod_comes_back_with_its_old_service_account_and_priority(kind: Kind) {
     let lab = Lab::start(kind, json!({"updateStrategy": {"paused": true}})).await;
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": lab.owned_metadata().await, "value": 7});
-    lab.apply(class).await;
+    lab.kubectl_with("apply -f -", &class.to_string()).await.assert_success();
     lab.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "new"}, "imagePullSecrets": [{"name": "new"}]})).await;
     let spec = json!({"serviceAccountName": "new", "priorityClassName": lab.namespace, "enableServiceLinks": false});
     lab.edit(json!({"template": {"spec": spec}})).await;

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use super::{input::input, recreate, stand_in_list::StandInList};
 use crate::{
-    api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, Preview},
+    api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, Preview, marks},
     change::{Cause, Method, forbidden, strict_budget},
     rollout::engine::{
         Eligibility, Input, Member, Need, Obstacle, ObstacleKind, Presence, StoredGrant, TurnState,
@@ -468,7 +468,9 @@ pub fn owes_after_ready(
 fn infer_completed<'a>(context: &'a WorkloadContext, pods: &[&'a Arc<Pod>]) -> Option<&'a str> {
     let target = context.target().map(|target| &*target.id);
     let mut ready: BTreeMap<&str, usize> = BTreeMap::new();
-    for pod in pods.iter().filter(|pod| pod.healthy && !pod.is_in_flight()) {
+    let has_revision =
+        |pod: &Pod| !pod.is_in_flight() && context.known_as(pod) != Some(marks::NO_REVISION);
+    for pod in pods.iter().filter(|pod| pod.healthy && has_revision(pod)) {
         *ready.entry(context.known_as(pod).unwrap_or_default()).or_default() += 1;
     }
     let has_old_pods = pods.iter().any(|pod| context.known_as(pod) != target);

@@ -67,7 +67,9 @@ impl Share {
 
     /// The new pods that its controller is to create, or may have created unseen.
     pub fn expected(&self) -> usize {
-        self.lost().max(self.share.saturating_sub(self.owned + self.ordered))
+        let unseen = self.set.counted.saturating_sub(self.owned + self.ordered);
+        let planned = self.share.saturating_sub(self.owned + self.ordered);
+        self.lost().max(planned).max(unseen).max(usize::from(!self.observed && self.arriving == 0))
     }
 
     fn lost(&self) -> usize {

@@ -103,6 +103,8 @@ impl World {
             && (pod.phase != PodPhase::Running || pod.reruns.iter().any(|it| it.exit.is_none()));
         context.policy.is_none()
             || would_back_off
+            || (!pod.is_in_flight()
+                && pod.meta.label(marks::REVISION_HASH) == Some(marks::NO_REVISION))
             || cannot_rerun
             || self.needs_new_pod(
                 &Subject::Workload.version_of(pod),
