@@ -60,7 +60,7 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
             let context = &case.context;
             if let Some(back) = patch_back(context, pod, revision, &source, &given, &change) {
                 edit = back;
-            } else if let Some(restored) = restore(request, case.key.kind, &given, &source) {
+            } else if let Some(restored) = restore(request, &given, &source) {
                 edit::relabel(context, revision, &mut edit);
                 whole = Some(restored);
             }
@@ -105,13 +105,8 @@ fn own_template(pod: &Pod, view: &View) -> Option<Template> {
     of_revision.or_else(|| Some(context.workload.template.clone()).filter(fits))
 }
 
-fn restore(
-    request: &Request,
-    kind: Kind,
-    given: &Template,
-    source: &Template,
-) -> Option<(Value, Pod)> {
-    let manifest = restored(&request.manifest(), kind, given, source);
+fn restore(request: &Request, given: &Template, source: &Template) -> Option<(Value, Pod)> {
+    let manifest = restored(&request.manifest(), given, source);
     let pod = Pod::deserialize(&manifest).ok()?;
     Some((manifest, pod))
 }
@@ -167,6 +162,9 @@ fn earlier_version<'a>(case: &'a Case, pod: &Pod) -> Option<Earlier<'a>> {
         case.plan.admission.obstacle.clone().or(pod.balancer.as_deref().map(Cause::balancer_gate));
     let change = match context.method(&source, &given, obstacle.as_ref()) {
         Method::InPlace(change) => change,
+        Method::Replace(_) if !context.change(&source, &given).can_be_restored(case.key.kind) => {
+            return None;
+        }
         // What rules out a restart does not rule this out. But only where Pitstop replaces the pods, or the
         // controller would delete this one again at once.
         Method::Replace(_) if driven_by == DrivenBy::Pitstop => {

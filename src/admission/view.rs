@@ -51,7 +51,10 @@ impl Case<'_> {
     fn is_decided(&self) -> Option<bool> {
         let context = &self.context;
         let target = context.revision(context.stored()?.versions.target.as_ref()?)?;
-        Some(context.applied().is_some_and(|applied| applied.id == target.id))
+        // Under Kubernetes another template may have come and gone.
+        let is_current = context.stored_driven_by() != DrivenBy::Kubernetes
+            || context.stored()?.generation == context.workload.meta.generation;
+        Some(is_current && context.applied().is_some_and(|applied| applied.id == target.id))
     }
 
     fn is_left_to_kubernetes(&self) -> bool {

@@ -18,10 +18,17 @@ const DERIVED: [(&str, &[&str]); 3] = [
 ];
 const TOKEN_VOLUME: &str = "kube-api-access-";
 
-/// The pod's controller has set these for its ordinal or its node.
-fn left_alone(kind: Kind) -> &'static [&'static str] {
+/// The pod's controller adds to these for its ordinal or its node, or picks the nodes by them.
+fn set_by_controller(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::DaemonSet => &["affinity", "nodeName", "nodeSelector", "tolerations"],
+        Kind::DaemonSet => &[
+            "affinity",
+            "hostNetwork",
+            "nodeName",
+            "nodeSelector",
+            "runtimeClassName",
+            "tolerations",
+        ],
         _ => &["hostname", "subdomain"],
     }
 }
@@ -30,18 +37,16 @@ impl Change {
     /// Whether [`restored`] undoes all of it.
     pub fn can_be_restored(&self, kind: Kind) -> bool {
         let mut fields = self.reasons.iter().filter_map(|it| it.path.strip_prefix("spec."));
-        !fields.any(|path| left_alone(kind).iter().any(|field| path.starts_with(field)))
+        !fields.any(|path| set_by_controller(kind).iter().any(|field| path.starts_with(field)))
     }
 }
 
 /// `pod` was made from `given`.
-pub fn restored(pod: &Value, kind: Kind, given: &Template, wanted: &Template) -> Value {
+pub fn restored(pod: &Value, given: &Template, wanted: &Template) -> Value {
     let (given, wanted, mut restored) = (given.json(), wanted.json(), pod.clone());
     let differs = |field: &str| given["spec"][field] != wanted["spec"][field];
     let mut set = |part: &str, field: &str, value: Value| {
-        if let Some(own) = restored.get_mut(part).and_then(Value::as_object_mut)
-            && !left_alone(kind).contains(&field)
-        {
+        if let Some(own) = restored.get_mut(part).and_then(Value::as_object_mut) {
             if value.is_null() {
                 own.remove(field)
             } else {
@@ -153,14 +158,11 @@ mod tests {
             json!({"name": "app", "env": [variable("OLD"), variable("ROLE")], "resources": {"limits": {"cpu": 1}}, "tty": true}),
             json!([volume("config", "a"), volume("token", "t")]),
         );
-        assert_eq!(
-            restored(&admitted, Kind::StatefulSet, &Template::new(given), &Template::new(wanted)),
-            expected
-        );
+        assert_eq!(restored(&admitted, &Template::new(given), &Template::new(wanted)), expected);
     }
 
     #[test]
-    fn what_admission_derived_goes_and_what_the_controller_set_stays() {
+    fn what_admission_derived_from_the_newer_template_goes() {
         let template = |name: &str| {
             let spec = json!({"serviceAccountName": name, "priorityClassName": name, "nodeSelector": {"pool": name}});
             Template::new(json!({"spec": spec}))
@@ -170,12 +172,10 @@ mod tests {
             "serviceAccountName": "new", "priorityClassName": "new", "nodeSelector": {"pool": "new"},
             "priority": 7, "imagePullSecrets": [{"name": "new"}], "volumes": token, "containers": [{"volumeMounts": token}],
         }});
-        for (kind, pool) in [(Kind::StatefulSet, "old"), (Kind::DaemonSet, "new")] {
-            let expected = json!({"spec": {
-                "serviceAccountName": "old", "priorityClassName": "old", "nodeSelector": {"pool": pool},
-                "volumes": [], "containers": [{"volumeMounts": []}],
-            }});
-            assert_eq!(restored(&admitted, kind, &template("new"), &template("old")), expected);
-        }
+        let expected = json!({"spec": {
+            "serviceAccountName": "old", "priorityClassName": "old", "nodeSelector": {"pool": "old"},
+            "volumes": [], "containers": [{"volumeMounts": []}],
+        }});
+        assert_eq!(restored(&admitted, &template("new"), &template("old")), expected);
     }
 }

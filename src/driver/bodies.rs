@@ -98,12 +98,12 @@ fn container_entry<'a>(body: &'a mut Value, pod: &Pod, name: &str) -> Option<&'a
     list.get_mut(container.index)
 }
 
-/// A JSON patch. Unless it opens the set it tests only the generation, because the status changes all the time.
+/// A JSON patch. For a set that is to be closed it tests only the generation, because the status changes all the time.
 pub fn scale(workload: &Workload, set: &Revision, size: usize, open: bool) -> Value {
     let add = |map: &str, key: &str, value: String| json!({"op": "add", "path": json_patch::jsonptr::PointerBuf::from_tokens(["metadata", map, key]), "value": value});
     let surge = if workload.replicas == 0 { 0 } else { workload.max_surge() };
     let generation = set.meta.generation + i64::from(set.set.is_some_and(|it| it.size != size));
-    let (field, known) = match open && !set.is_open() {
+    let (field, known) = match open {
         true => ("/metadata/resourceVersion", json!(set.meta.version.to_string())),
         false => ("/metadata/generation", json!(set.meta.generation)),
     };

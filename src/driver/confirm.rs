@@ -63,6 +63,7 @@ fn decides_anew(stored: Option<&LedgerSpec>, spec: &LedgerSpec) -> bool {
     stored.is_none_or(|stored| {
         let mut replaced = spec.grants.turns.iter().filter(|(_, grant)| grant.replaces);
         (stored.driven_by, &stored.versions.target) != (spec.driven_by, &spec.versions.target)
+            || (spec.driven_by == DrivenBy::Kubernetes && stored.generation != spec.generation)
             || replaced.any(|(uid, grant)| stored.grants.turns.get(uid) != Some(grant))
     })
 }

@@ -231,7 +231,7 @@ impl World {
                 let mut stored = self
                     .set(&set.meta.name)
                     .filter(|it| it.meta.generation == set.meta.generation)
-                    .filter(|it| !open || set.is_open() || it.meta.version == set.meta.version)?;
+                    .filter(|it| !open || it.meta.version == set.meta.version)?;
                 let revision = Arc::make_mut(&mut stored);
 
                 let counts = revision.set.as_mut()?;

@@ -45,12 +45,19 @@ cluster_tests![
 const LATE: Duration = Duration::from_secs(30);
 const SERVERS: &str = "pods -l app.kubernetes.io/component=server";
 
+/// With no stand-in, so that it is a pod of the workload's own that meets the fault.
+fn one_at_a_time(policy: Value) -> Value {
+    and(policy, json!({"updateStrategy": {"maxUnavailable": 1}}))
+}
+
 /// Rollouts of each kind that wait, with their first pod upgraded and in service, until `go_on`.
 async fn halfway() -> Vec<Lab> {
     join_all(KINDS.map(async |kind| {
-        let lab =
-            Lab::start(kind, json!({"hooks": {"afterReady": {"condition": "example.com/never"}}}))
-                .await;
+        let lab = Lab::start(
+            kind,
+            one_at_a_time(json!({"hooks": {"afterReady": {"condition": "example.com/never"}}})),
+        )
+        .await;
         lab.set_image("v2").await;
         lab.says("Upgrading", "afterReady").await;
         lab
@@ -61,7 +68,8 @@ async fn halfway() -> Vec<Lab> {
 /// Rollouts of each kind that a partition holds after their first pod.
 async fn canaries() -> Vec<Lab> {
     join_all(KINDS.map(async |kind| {
-        let lab = Lab::start(kind, json!({"updateStrategy": {"partition": 2}})).await;
+        let lab =
+            Lab::start(kind, one_at_a_time(json!({"updateStrategy": {"partition": 2}}))).await;
         lab.set_image("v2").await;
         lab.running(&["v1", "v1", "v2"]).await;
         lab.phase("Held").await;
@@ -152,7 +160,7 @@ async fn the_leader_is_killed_at_each_step() {
     let slow = app_with(json!({"command": ["httpd", "-f", "-p", "8080", "-h", "/www"]}));
     let slow = and(slow, json!({"template": {"spec": {"terminationGracePeriodSeconds": 5}}}));
     let hooks = json!({"beforeStop": {"condition": "example.com/go"}, "afterReady": {"condition": "example.com/never"}});
-    let policy = json!({"hooks": hooks, "steps": [{"upgrade": 1}]});
+    let policy = one_at_a_time(json!({"hooks": hooks, "steps": [{"upgrade": 1}]}));
     let labs =
         join_all(KINDS.map(|kind| Lab::start_with(kind, slow.clone(), policy.clone()))).await;
     join_all(labs.iter().map(|lab| lab.set_image("v2"))).await;
@@ -179,7 +187,9 @@ async fn the_leader_is_killed_at_each_step() {
 async fn a_crashing_release_is_taken_back_across_leaders_and_an_outage() {
     let values = installed_values().await;
     // The hook keeps each pod's turn open on its way back.
-    let rollout = json!({"onFailure": "Rollback", "hooks": {"afterReady": {"condition": "example.com/back"}}});
+    let rollout = one_at_a_time(
+        json!({"onFailure": "Rollback", "hooks": {"afterReady": {"condition": "example.com/back"}}}),
+    );
     let subjects = KINDS
         .map(|kind| (Owner::Policy, kind))
         .into_iter()
@@ -371,7 +381,7 @@ async fn assert_kept_under(
     relief: impl AsyncFnOnce(&Lab),
 ) {
     let hook = json!({"hooks": {"afterReady": {"condition": "example.com/never"}}});
-    let policies = [json!({"updateStrategy": {"partition": 2}}), hook];
+    let policies = [json!({"updateStrategy": {"partition": 2}}), hook].map(one_at_a_time);
     let starts =
         policies.iter().flat_map(|policy| KINDS.map(|kind| Lab::start(kind, policy.clone())));
     let (labs, aside) = tokio::join!(join_all(starts), Lab::empty(Kind::Deployment));

@@ -11,6 +11,7 @@ cluster_tests![
     a_deployment_with_no_history_keeps_its_canary_when_scaled_to_one_and_back,
     a_stateful_set_keeps_its_canary_when_scaled_to_one_and_back,
     a_sidecar_canary_outlasts_a_budget_that_allows_no_disruption,
+    an_undo_reaches_a_daemon_sets_pod_that_came_back_with_a_new_toleration,
 ];
 cluster_tests!(for deployment: Deployment, stateful_set: StatefulSet, daemon_set: DaemonSet => [
     a_workload_that_is_recreated_over_its_pods_keeps_its_canary,
@@ -86,4 +87,17 @@ async fn a_sidecar_canary_outlasts_a_budget_that_allows_no_disruption() {
     }
     canary.is_still_held().await;
     canary.promote_and_finish_in_place().await;
+}
+
+async fn an_undo_reaches_a_daemon_sets_pod_that_came_back_with_a_new_toleration() {
+    let lab = Lab::start(Kind::DaemonSet, json!({"updateStrategy": {"paused": true}})).await;
+    let tolerations = json!([{"key": "example.com/new", "operator": "Exists"}]);
+    lab.edit(json!({"template": {"spec": {"tolerations": tolerations}}})).await;
+    lab.phase("Held").await;
+    let has_it = |pod: &Pod| pod.0["spec"]["tolerations"].to_string().contains("example.com/new");
+    lab.kubectl(&format!("delete pod {}", lab.pods().await[0].name())).await;
+    lab.pod_where("its successor", |pod| has_it(pod) && pod.is_up()).await;
+
+    lab.kubectl("rollout undo {web}").await;
+    assert!(!lab.finishes_on("v1").await.iter().any(has_it));
 }

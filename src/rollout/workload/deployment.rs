@@ -85,7 +85,8 @@ impl<'a> Sets<'a> {
     /// The driver has yet to put them in order, or to take back a failure that it has reported.
     pub fn need_the_driver(&self, workload: &Workload) -> bool {
         let are_settled = self.shares.values().all(|it| it.is_sized() && it.is_counted());
-        self.are_guarded && (!are_settled || (workload.is_marked_failed && !workload.paused))
+        self.are_guarded
+            && (!are_settled || self.must_close || (workload.is_marked_failed && !workload.paused))
     }
 
     pub fn writes(&self, planner: &WorkloadPlanner, progress: &Progress) -> Vec<Write> {

@@ -52,7 +52,9 @@ pub fn write(
     });
     // Reviews may have refused the controller while they went by the ledger as it was.
     let has_changed = spec.driven_by != context.stored_driven_by()
-        || (stored.is_some() && spec.versions.target.as_deref() != planner.target_id());
+        || (stored.is_some() && spec.versions.target.as_deref() != planner.target_id())
+        || (spec.driven_by == DrivenBy::Kubernetes
+            && spec.generation != context.workload.meta.generation);
     if has_changed && spec.driven_by != DrivenBy::Pitstop {
         spec.nudges = vec![now];
     }
@@ -97,7 +99,7 @@ pub fn write(
     {
         return context.ledger.clone().map(Write::DropLedger);
     }
-    if stored == Some(&spec) {
+    if stored == Some(&spec) && !has_changed {
         return None;
     }
     keep_templates(planner, &mut spec, &in_slots);

@@ -60,6 +60,7 @@ pub fn slots_for_target(planner: &WorkloadPlanner, holds: &Holds) -> Vec<String>
         Kind::StatefulSet => Vec::from_iter(
             (workload.first_ordinal..=u32::MAX)
                 .take(workload.replicas.min(planner.rollout.pods.len() + MOST_AHEAD))
+                .skip(workload.partition() as usize)
                 .map(|it| it.to_string()),
         ),
         Kind::DaemonSet => {
@@ -83,12 +84,19 @@ pub fn open_places(planner: &WorkloadPlanner, holds: &Holds) -> usize {
     let old_sets = context.revisions.iter().filter(|it| Some(&*it.id) != planner.target_id());
     let is_refused = old_sets.into_iter().any(|it| it.refusal.is_some());
     let newest_old = input.kept().filter(|it| it.is_old()).filter_map(|it| it.pod.meta.created);
-    let is_late = since(planner).is_some_and(|at| {
-        let at = newest_old.fold(at, Timestamp::max);
-        // With no pod to wake its controller by, a place that was empty already must not wait.
-        (at < input.stage.since && context.workload.kind != Kind::Deployment)
-            || input.clock.elapsed(at, TO_COME_BACK)
-    });
+    // A StatefulSet may be waiting for a pod before it creates the next, which must not take a canary's place.
+    let is_in_line = context.workload.kind == Kind::StatefulSet
+        && holds.allowed.new < input.counts.missing as i64;
+    let before = || input.kept().filter(|_| is_in_line);
+    let available =
+        before().filter_map(|it| it.pod.ready_since?.checked_add(context.workload.min_ready).ok());
+    let is_late =
+        since(planner).filter(|_| before().all(|it| it.is_available())).is_some_and(|at| {
+            let at = newest_old.chain(available).fold(at, Timestamp::max);
+            // With no pod to wake its controller by, a place that was empty already must not wait.
+            (at < input.stage.since && context.workload.kind != Kind::Deployment)
+                || input.clock.elapsed(at, TO_COME_BACK)
+        });
     if !(is_refused || is_late) || !lets_new_pods_pass(planner, holds) {
         return 0;
     }

@@ -133,7 +133,7 @@ fn count<'a>(
         let is_target = planner.target_id() == Some(&revision.id);
         let left_for_target = vacated.iter().filter(|(_, grant)| {
             !is_target
-                && grant.replaces
+                && (grant.replaces || recreates(context))
                 && grant.owner == revision.meta.name
                 && planner.target_id() == Some(&grant.revision)
         });

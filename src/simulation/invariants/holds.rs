@@ -10,7 +10,7 @@ use super::{
     release::UNLIMITED,
 };
 use crate::{
-    api::LedgerSpec,
+    api::{DrivenBy, LedgerSpec},
     simulation::{
         replica::Planned,
         user::{CRASHING, INJECTED},
@@ -211,6 +211,9 @@ impl World {
         let count = (peers.len() + 1).saturating_sub(self.most_stand_ins());
         let context = self.stored.context(&self.key).unwrap();
         let slot = context.slot(pod);
+        // The hold came when no pod was left for it to keep back.
+        let is_too_late = peers.len() == self.live_pods().len()
+            && context.stored_driven_by() != DrivenBy::Pitstop;
         let release = self.release_of(Subject::Workload, &version);
         let is_successor = match &slot {
             Some(slot) => release.slots.contains(slot),
@@ -218,7 +221,7 @@ impl World {
         };
         release.most = release.most.max(count);
         release.slots.extend(slot);
-        if limit != UNLIMITED {
+        if limit != UNLIMITED && !is_too_late {
             self.require(Check::HoldOnNewPod, is_successor || count <= limit, || {
                 format!(
                     "{} makes {count} pods on {version}, and the holds allow {limit}",

@@ -108,6 +108,16 @@ fn nor_when_the_pod_is_deleted() {
 }
 
 #[test]
+fn the_old_version_does_not_start_again_when_the_patched_pod_is_lost() {
+    let mut script = start(json!({}));
+    script.set_image("v2");
+    let pod = script.pod_where("the patch", |pod| pod.tag() == "v2");
+    script.delete_pod(pod.name());
+    script.finishes_on("v2");
+    assert!(script.history().states().all(|it| it.uid() == pod.uid() || it.tag() == "v2"));
+}
+
+#[test]
 fn nor_when_the_policy_or_the_namespaces_label_goes() {
     at_every_write(|script| {
         script.delete_policy();

@@ -67,3 +67,15 @@ fn a_forged_record_gives_the_ordinal_no_earlier_version() {
     });
     assert_eq!(script.tags(), ["v2"]);
 }
+
+#[test]
+fn an_empty_ordinal_below_its_own_partition_does_not_pass_to_the_target() {
+    let own = json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}});
+    let mut script = Script::start_with(StatefulSet, own, json!({}));
+    script.ban("v1");
+    script.delete_pod("web-0");
+    script.wait("1m");
+    script.set_image("v2");
+    script.wait("5m");
+    assert!(script.history().states().all(|it| it.name() != "web-0" || it.tag() == "v1"));
+}
