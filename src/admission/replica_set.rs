@@ -38,18 +38,20 @@ pub(super) fn guarded_set(
     let Some(Object::Revision(set)) = get(Resource::ReplicaSets, &owner.name) else {
         return Ok(None);
     };
-    Ok(match set.meta.owner.as_ref().and_then(|it| get(Resource::Ledgers, &it.uid)) {
-        Some(Object::Ledger(ledger)) if ledger.spec.driven_by == DrivenBy::Pitstop => {
-            let (stage, target) = (&ledger.spec.versions.stage, &ledger.spec.versions.target);
-            let is_aborted = stage.as_ref().is_some_and(|it| it.aborted.is_some());
-            Some(GuardedSet {
-                is_given_up: is_aborted && target.as_ref() != Some(&set.id),
-                deployment: ledger.spec.workload.name.clone(),
-                is_open: set.is_open(),
-            })
+    let own = set.meta.owner.as_ref().and_then(|it| get(Resource::Ledgers, &it.uid));
+    let own = own.cloned().and_then(Object::into_ledger);
+    // A Deployment that was made anew around its sets has yet to take its predecessor's over.
+    let key = view.snapshot.controlling_workload(&set.meta).filter(|_| own.is_none());
+    let context = key.and_then(|it| view.snapshot.context(&it)).filter(|it| it.policy.is_some());
+    let ledger = own.as_ref().map(|it| &it.spec).or(context.as_ref().and_then(|it| it.stored()));
+    Ok(ledger.filter(|it| it.driven_by == DrivenBy::Pitstop).map(|it| {
+        let is_aborted = it.versions.stage.as_ref().is_some_and(|it| it.aborted.is_some());
+        GuardedSet {
+            is_given_up: is_aborted && it.versions.target.as_ref() != Some(&set.id),
+            deployment: it.workload.name.clone(),
+            is_open: set.is_open(),
         }
-        _ => None,
-    })
+    }))
 }
 
 pub(super) fn review(

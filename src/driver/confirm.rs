@@ -27,6 +27,8 @@ pub struct Basis<'a> {
     /// These must have no PodDisruptionBudget beyond `budgets`.
     with_all_budgets: Vec<&'a Workload>,
     budgets: &'a [Arc<DisruptionBudget>],
+    /// They have pods, and are taken for deleted.
+    gone_nodes: BTreeSet<&'a str>,
     /// These must have no other pods.
     with_all_pods: Vec<(&'a WorkloadContext, &'a [Arc<Pod>])>,
 }
@@ -71,7 +73,8 @@ fn decides_anew(stored: Option<&LedgerSpec>, spec: &LedgerSpec) -> bool {
 fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
     let Write::Ledger { spec, .. } = write else { return false };
     let stored = context.stored().map(|it| &it.grants);
-    spec.grants.turns.keys().any(|uid| stored.is_none_or(|it| !it.turns.contains_key(uid)))
+    let revision = |uid| stored?.turns.get(uid).map(|it| &it.revision);
+    spec.grants.turns.iter().any(|(uid, grant)| revision(uid) != Some(&grant.revision))
         || spec
             .grants
             .sidecar_turns
@@ -81,7 +84,7 @@ fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
 
 impl<'a> Basis<'a> {
     pub fn of_workload(
-        Rollout { context, budgets, pods, .. }: &'a Rollout,
+        Rollout { context, budgets, pods, nodes, .. }: &'a Rollout,
         writes: &[Write],
     ) -> Self {
         let mut basis = Self { budgets, ..Self::default() };
@@ -94,6 +97,9 @@ impl<'a> Basis<'a> {
                 .objects
                 .extend(budgets.iter().filter(|it| it.allows_none()).cloned().map(Object::Budget));
             basis.add(context, pods, &writes);
+            basis.gone_nodes.extend(
+                pods.iter().filter_map(|it| it.node.as_deref()).filter(|it| nodes.is_gone(it)),
+            );
         }
         basis
     }
@@ -166,9 +172,18 @@ impl<'a> Basis<'a> {
             try_join_all(self.with_all_budgets.iter().map(|it| self.read_budgets(api, it)));
         let pods =
             try_join_all(self.with_all_pods.iter().map(|(it, pods)| unseen_pods(api, it, pods)));
-        let (mut pairs, revisions, budgets, pods) =
-            futures::try_join!(try_join_all(reads), self.read_revisions(api), budgets, pods)?;
+        let nodes = try_join_all(
+            self.gone_nodes.iter().map(|name| api.read_one(Resource::Nodes, "", name)),
+        );
+        let (mut pairs, revisions, budgets, pods, nodes) = futures::try_join!(
+            try_join_all(reads),
+            self.read_revisions(api),
+            budgets,
+            pods,
+            nodes
+        )?;
         pairs.extend(budgets.into_iter().chain(pods).flatten().chain(revisions));
+        pairs.extend(nodes.into_iter().flatten().map(|it| (None, Some(it))));
         pairs.retain(|(known, live)| {
             known.as_ref().zip(live.as_ref()).is_none_or(|(a, b)| !decides_like(a, b))
         });

@@ -300,6 +300,9 @@ impl World {
                     self.budget().filter(|it| it.meta.version == budget.meta.version)?;
                 let budget = Arc::make_mut(&mut stored);
                 budget.allowed = Some(budget.allowed? - taken);
+                let new =
+                    entries.keys().filter(|pod| *taken > 0 || !budget.disrupted.contains_key(*pod));
+                self.books.reserved.extend(new.map(|pod| (pod.clone(), self.now)));
                 budget.disrupted.retain(|pod, _| !entries.contains_key(pod));
                 budget
                     .disrupted

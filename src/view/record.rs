@@ -180,6 +180,9 @@ pub struct Instance {
     /// It was not ready, so it may have been in a crash loop.
     #[serde(skip_serializing_if = "is_default")]
     pub was_failing: bool,
+    /// Its successor is to read new settings too, so the patch must not be undone before it has stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub must_stop: bool,
     pub patched_at: Timestamp,
 }
 

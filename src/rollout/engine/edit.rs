@@ -198,10 +198,16 @@ pub(super) fn with_images(
         };
         record.left.images.remove(name);
         record.left.restarts.remove(name);
-        record.left.rereads.remove(name);
+        let rereads = record.left.rereads.remove(name);
         add_values(name, template, &mut record, &mut edit);
         if let Some((container, image)) = container.zip(image) {
             note_replacement(&mut record, container, now);
+            record
+                .runs
+                .replaced
+                .get_mut(name.as_str())
+                .into_iter()
+                .for_each(|it| it.must_stop |= rereads);
             edit.images.insert(name.clone(), image);
         }
     }

@@ -138,7 +138,13 @@ impl<'s, 'a> Queue<'s, 'a> {
             room.all += 1;
             room.groups[member.group] += 1;
         }
-        let line = self.order[..self.released].iter().map(|it| &**it.pod);
+        // A pod that is down and has overtaken the others does not take its domain along.
+        let (line, domains) = (&self.order[..self.released], input.domains());
+        let is_down = |it: &Member| it.in_turn() && !it.is_serving();
+        let due = line.iter().find(|it| !is_down(it)).map(|it| domains.of(it.pod));
+        let has_overtaken =
+            |it: &Member| is_down(it) && due.is_some_and(|due| domains.of(it.pod) > due);
+        let line = line.iter().filter(|it| !has_overtaken(it)).map(|it| &**it.pod);
         let down =
             input.kept().filter(|it| it.uses_budget() && !it.is_on_lost_node).map(|it| &**it.pod);
         let limit = input.domains().limit(line, down, input.counts.missing > 0);
@@ -159,7 +165,7 @@ impl<'s, 'a> Queue<'s, 'a> {
             let allotted = if member.is_serving() && room.groups[member.group] < 1 {
                 Err(format!("the workload of pod {:?} has no budget left", member.name))
             } else if member.is_serving()
-                && !member.in_turn()
+                && !(member.in_turn() && member.is_granted_target())
                 && room.groups[member.group] <= room.unseen[member.group]
             {
                 Err(format!(

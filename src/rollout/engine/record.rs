@@ -37,6 +37,11 @@ pub fn due_images(pod: &Pod, record: &Record, clock: &Clock) -> BTreeSet<String>
             due.remove(&*container.name);
         }
     }
+    due.retain(|name| {
+        let old = record.runs.replaced.get(name.as_str()).filter(|it| it.must_stop);
+        let state = pod.container(name).map(|it| &it.state).filter(|it| it.running_since.is_some());
+        old.zip(state).is_none_or(|(old, state)| old.id != state.id)
+    });
     due
 }
 
@@ -56,6 +61,7 @@ pub fn note_replacement(record: &mut Record, container: &Container, now: Timesta
                 image_id: state.image_id.clone(),
                 restarts: state.restarts,
                 was_failing: !state.ready,
+                must_stop: false,
                 patched_at: now,
             }
         }

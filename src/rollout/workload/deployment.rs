@@ -95,10 +95,11 @@ impl<'a> Sets<'a> {
         }
         let (workload, sets) = (&planner.context.workload, &planner.context.revisions);
         let sets = || sets.iter().filter_map(|it| Some((it, it.set?, self.shares.get(&*it.id)?)));
-        // An open set may be creating or deleting a pod unseen. So it closes to take another size, until that is known.
-        let is_known = |(it, set, share): (&Arc<Revision>, ReplicaSet, &Share)| match it.is_open() {
-            true => share.is_sized() || (share.is_counted() && set.size == share.owned),
-            false => share.is_counted(),
+        // A set may be creating or deleting a pod unseen. So it closes to take another size, until that is known.
+        let is_known = |(it, set, share): (&Arc<Revision>, ReplicaSet, &Share)| {
+            let is_kept = share.is_sized();
+            (it.is_open() && is_kept)
+                || (share.is_counted() && (is_kept || set.size == share.owned))
         };
         let may_open = !self.must_close && sets().all(is_known);
         let scale = sets().filter_map(|(revision, set, share)| {

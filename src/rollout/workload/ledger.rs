@@ -52,7 +52,8 @@ pub fn write(
     });
     // Reviews may have refused the controller while they went by the ledger as it was.
     let has_changed = spec.driven_by != context.stored_driven_by()
-        || (stored.is_some() && spec.versions.target.as_deref() != planner.target_id())
+        || ((stored.is_some() || !complete)
+            && spec.versions.target.as_deref() != planner.target_id())
         || (spec.driven_by == DrivenBy::Kubernetes
             && spec.generation != context.workload.meta.generation);
     if has_changed && spec.driven_by != DrivenBy::Pitstop {

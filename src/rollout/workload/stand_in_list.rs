@@ -8,7 +8,7 @@ use crate::{
     view::Pod,
 };
 
-/// It follows from the ledger, so that every replica gives the ReplicaSets the same shares.
+/// It follows from the ledger, so that the next leader gives the ReplicaSets the same shares.
 #[derive(Default)]
 pub struct StandInList<'a> {
     /// By UID.
@@ -47,8 +47,11 @@ impl<'a> StandInList<'a> {
         let on_target = live.iter().filter(|pod| is_on_target(pod)).count();
         let unfilled =
             target.and_then(|it| it.set).map_or(0, |it| it.size.saturating_sub(on_target));
-        let by_sizes =
-            sizes.saturating_sub(replicas + replaced).min(ordered).saturating_sub(unfilled);
+        // A scale-up must not make a stand-in one of them, past a hold.
+        let is_as_ordered = ledger.generation == context.workload.meta.generation;
+        let beyond =
+            if is_as_ordered { sizes.saturating_sub(replicas + replaced) } else { ordered };
+        let by_sizes = beyond.min(ordered).saturating_sub(unfilled);
         let surplus = live.len().saturating_sub(replicas).max(by_sizes).min(ordered);
         let is_arrival = |pod: &&Arc<Pod>| {
             pod.meta.labels.contains_key(marks::ADDED)

@@ -96,7 +96,8 @@ impl World {
     fn check_disruption_budget(&mut self, planned: &Planned, name: &str, down: usize) {
         let Some(budget) = self.budget() else { return };
         let is_sound = |at: &Timestamp| self.books.recounted.is_some_and(|counted| counted < *at);
-        if budget.allows_none() || !budget.disrupted.values().chain([&planned.at]).all(is_sound) {
+        let reserved = budget.disrupted.values().chain(self.books.reserved.get(name));
+        if budget.allows_none() || !reserved.chain([&planned.at]).all(is_sound) {
             return;
         }
         // Its controller counts a drained stand-in until the kubelet has seen the gate.

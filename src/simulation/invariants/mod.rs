@@ -75,6 +75,8 @@ pub struct Books {
     stand_ins: BTreeSet<String>,
     /// When the size last changed, or a pod went down past the PodDisruptionBudget.
     disturbed: Timestamp,
+    /// By pod name, when it was reserved in the PodDisruptionBudget, whatever the renewals.
+    pub reserved: BTreeMap<String, Timestamp>,
     /// When the PodDisruptionBudget's controller first counted after it must have seen that.
     recounted: Option<Timestamp>,
 }

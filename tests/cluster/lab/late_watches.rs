@@ -46,10 +46,11 @@ impl Proxy {
         let server = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());
 
-        let user = json!({"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"});
+        let [token, ca] = ["token", "ca.crt"]
+            .map(|it| format!("/var/run/secrets/kubernetes.io/serviceaccount/{it}"));
         let kubeconfig = json!({
-            "clusters": [{"name": "late", "cluster": {"server": server}}],
-            "users": [{"name": "late", "user": user}],
+            "clusters": [{"name": "late", "cluster": {"server": server, "certificate-authority": ca}}],
+            "users": [{"name": "late", "user": {"tokenFile": token}}],
             "contexts": [{"name": "late", "context": {"cluster": "late", "user": "late", "namespace": SYSTEM}}],
             "current-context": "late",
         });
