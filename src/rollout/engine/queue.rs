@@ -9,6 +9,7 @@ use super::{
     input::{Input, Room},
     member::Member,
     tally::Allowance,
+    topology::Domain,
 };
 use crate::{
     strategy::{self, BaseOrder, Ranked},
@@ -138,13 +139,16 @@ impl<'s, 'a> Queue<'s, 'a> {
             room.all += 1;
             room.groups[member.group] += 1;
         }
-        // A pod that is down and has overtaken the others does not take its domain along.
         let (line, domains) = (&self.order[..self.released], input.domains());
-        let is_down = |it: &Member| it.in_turn() && !it.is_serving();
-        let due = line.iter().find(|it| !is_down(it)).map(|it| domains.of(it.pod));
-        let has_overtaken =
-            |it: &Member| is_down(it) && due.is_some_and(|due| domains.of(it.pod) > due);
-        let line = line.iter().filter(|it| !has_overtaken(it)).map(|it| &**it.pod);
+        // A broken pod that has overtaken the others does not take its domain along.
+        let due = line.iter().find(|it| !it.in_turn()).map(|it| domains.of(it.pod));
+        let is_early = |it: &Member| {
+            !it.in_turn()
+                && due
+                    .flatten()
+                    .is_some_and(|due| due != Domain::NoNode && domains.of(it.pod) > Some(due))
+        };
+        let line = line.iter().map(|it| &**it.pod);
         let down =
             input.kept().filter(|it| it.uses_budget() && !it.is_on_lost_node).map(|it| &**it.pod);
         let limit = input.domains().limit(line, down, input.counts.missing > 0);
@@ -160,6 +164,9 @@ impl<'s, 'a> Queue<'s, 'a> {
             }
             if let Some(why) = limit.obstacle(member.pod, member.is_serving(), member.in_turn()) {
                 self.obstacle.get_or_insert(why);
+                break;
+            }
+            if member.is_serving() && is_early(member) {
                 break;
             }
             let allotted = if member.is_serving() && room.groups[member.group] < 1 {

@@ -8,6 +8,8 @@ use axum::{
     extract::Request,
     http::header::HOST,
 };
+use axum_server::tls_rustls::RustlsConfig;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -19,7 +21,7 @@ use tokio::{
 use super::{SYSTEM, client, run, system::kubectl};
 
 /// The native cluster's own address, which only its pods can reach.
-const ADDRESS: &str = "10.96.0.1:0";
+const ADDRESS: &str = "10.96.0.1";
 
 #[derive(Clone, Default)]
 pub struct Proxy {
@@ -42,14 +44,18 @@ impl Proxy {
             let answer = client.send(Request::from_parts(head, body.into())).await.unwrap();
             answer.map(Body::new).map(|body| if is_watch { own.delayed(body) } else { body })
         };
-        let listener = tokio::net::TcpListener::bind(ADDRESS).await.unwrap();
-        let server = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());
+        let identity = rcgen::generate_simple_self_signed([ADDRESS.into()]).unwrap();
+        let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+        let ca = BASE64_STANDARD.encode(&certificate);
+        let tls = RustlsConfig::from_pem(certificate.into(), key.into()).await.unwrap();
+        let listener = tokio::net::TcpListener::bind((ADDRESS, 0)).await.unwrap();
+        let server = format!("https://{}", listener.local_addr().unwrap());
+        let serving = axum_server::from_tcp_rustls(listener.into_std().unwrap(), tls).unwrap();
+        tokio::spawn(serving.serve(Router::new().fallback(forward).into_make_service()));
 
-        let [token, ca] = ["token", "ca.crt"]
-            .map(|it| format!("/var/run/secrets/kubernetes.io/serviceaccount/{it}"));
+        let token = "/var/run/secrets/kubernetes.io/serviceaccount/token";
         let kubeconfig = json!({
-            "clusters": [{"name": "late", "cluster": {"server": server, "certificate-authority": ca}}],
+            "clusters": [{"name": "late", "cluster": {"server": server, "certificate-authority-data": ca}}],
             "users": [{"name": "late", "user": {"tokenFile": token}}],
             "contexts": [{"name": "late", "context": {"cluster": "late", "user": "late", "namespace": SYSTEM}}],
             "current-context": "late",
