@@ -210,6 +210,30 @@ fn the_invariants_hold_for_every_seed() {
     }
 }
 
+/// Races that no script stages.
+#[test]
+fn rare_races_keep_the_invariants() {
+    for (seed, race) in [
+        (6502, "a native rollout has made a pod that the next release could keep"),
+        (8437, "a pod that was left in flight is not the last completed version"),
+        (8444, "the target's set creates a pod unseen as it is shrunk"),
+        (17386, "a stand-in is deleted as Kubernetes takes over"),
+        (21947, "a broken pod overtakes, and has a neighbour in its domain"),
+        (21988, "a Deployment is made anew around a set that has grown for a move"),
+        (22955, "a turn gets a new target after its stand-in is lost unseen"),
+        (24143, "pods are on nodes that the leader has yet to see"),
+        (24211, "the controller is refused before the first ledger is written"),
+        (1000003680, "a former leader's late write opens a set"),
+        (1000008091, "a scale-up comes as a stand-in arrives"),
+        (2000001020, "an aborted version's set is open to shrink, and loses a pod"),
+        (2000005157, "a template comes and goes unseen in a native rollout"),
+        (2000006784, "a patch that was to restart a container for a new limit is undone"),
+        (2000007525, "an abort takes a native Recreate over as it creates its pod"),
+    ] {
+        assert_eq!(run(seed, None, false).map(drop), Ok(()), "seed {seed}: {race}");
+    }
+}
+
 #[test]
 fn each_removed_guard_is_caught_and_its_seed_replays() {
     for guard in [
