@@ -215,6 +215,7 @@ fn the_invariants_hold_for_every_seed() {
 fn rare_races_keep_the_invariants() {
     for (seed, race) in [
         (6502, "a native rollout has made a pod that the next release could keep"),
+        (7365, "a pod in flight is Ready again unseen as Kubernetes is to take over"),
         (8437, "a pod that was left in flight is not the last completed version"),
         (8444, "the target's set creates a pod unseen as it is shrunk"),
         (17386, "a stand-in is deleted as Kubernetes takes over"),
@@ -226,6 +227,7 @@ fn rare_races_keep_the_invariants() {
         (1000003680, "a former leader's late write opens a set"),
         (1000008091, "a scale-up comes as a stand-in arrives"),
         (2000001020, "an aborted version's set is open to shrink, and loses a pod"),
+        (2000002635, "a Recreate Deployment with no pod is left to Kubernetes"),
         (2000005157, "a template comes and goes unseen in a native rollout"),
         (2000006784, "a patch that was to restart a container for a new limit is undone"),
         (2000007525, "an abort takes a native Recreate over as it creates its pod"),

@@ -5,8 +5,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use jiff::SignedDuration;
 
 use super::{
+    edit,
     input::{Input, Mode},
     member::Member,
+    record,
     source::Source,
 };
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
     rollout::write::{PodEdit, PodWrite},
     snapshot::WorkloadContext,
     template::Template,
-    view::{Kind, Pod, Record},
+    view::{Kind, Pod, Record, health},
 };
 
 /// How long a change in flight that cannot go on is waited for, besides the pod's grace period.
@@ -59,8 +61,14 @@ pub(super) fn template_in_flight(
     if is_in_the_way && kind == Kind::StatefulSet && !input.goal.is_manual() {
         return Break(Some(given_up()));
     }
+    // The time may have gone on a late watch, and then the pod has only to be handed over.
+    let is_made = record.left.images.is_empty()
+        && record::has_landed(pod, &record.left.resizes)
+        && edit::resizes_left(pod, record, &template).is_empty()
+        && pod.healthy
+        && health::old_containers_gone(pod, clock);
     // Without the webhooks, nothing would keep the sets' controllers still during a move.
-    if (needs_move && !context.enabled) || (is_handing_back && is_out_of_time()) {
+    if (needs_move && !context.enabled) || (is_handing_back && !is_made && is_out_of_time()) {
         return Break(abandon(pod, kind));
     }
     Continue(template)

@@ -98,8 +98,10 @@ pub fn shares<'a>(
     {
         target.ordered = planner.stand_in_list.awaited();
     }
+    // Kubernetes is about to create the pod, and an old set must not be doing so too.
+    let is_left_to_it = mode == Mode::HandingBack && planner.completed != planner.target_id();
     match count.checked_sub(limit) {
-        None if recreates(planner.context) && count > 0 => {
+        None if recreates(planner.context) && (count > 0 || is_left_to_it) => {
             grow_beside(&mut shares, planner, limit - count)
         }
         Some(surplus) => {

@@ -9,7 +9,7 @@ use super::{
     asked::{Stored, Subject},
 };
 use crate::{
-    api::{Phase, marks},
+    api::{DrivenBy, Phase, marks},
     change::Method,
     rollout::{Plan, Write},
     simulation::{
@@ -159,7 +159,13 @@ impl World {
     }
 
     pub(super) fn count_deletion(&mut self, pod: &Pod) {
-        let is_replaced = self.may_be_replaced(pod);
+        // In its own rollout, Kubernetes scales a Deployment's new set down with the old.
+        let is_native = self.rollout().context.stored_driven_by() == DrivenBy::Kubernetes;
+        let is_scaled_along = is_native
+            && self.books.may_delete == 0
+            && self.fill_of_set(pod) == Some(Ordering::Greater)
+            && self.is_surging();
+        let is_replaced = is_scaled_along || self.may_be_replaced(pod);
         // With a scale-down pending, this may be a late delete for a size that has been raised again.
         let is_scaling = self.books.may_delete > 0;
         if is_replaced && (!is_scaling || self.has_wanted_slot(pod) == Some(true)) {
