@@ -59,6 +59,7 @@ async fn time_live_reads() {
     let made = site.pods().list(&Default::default()).await.unwrap().items.remove(0).metadata;
     let mut pod = pod();
     (pod.metadata.labels, pod.metadata.owner_references) = (made.labels, made.owner_references);
+    pod.owner_references_mut()[0].block_owner_deletion = None;
     let mut config = kube::Config::infer().await.unwrap();
     let clients = ["replicaset-controller", "job-controller"].map(|name| {
         config.auth_info.impersonate = Some(format!("system:serviceaccount:kube-system:{name}"));
