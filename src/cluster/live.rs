@@ -97,6 +97,15 @@ pub trait Reader {
         namespace: &str,
         selector: &str,
     ) -> Result<Vec<Object>>;
+    /// From the API server's cache, as its controllers' lists are. An older etcd would be searched whole for each call.
+    async fn read_recent(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        self.read_all(resource, namespace, selector).await
+    }
     /// The first page of a list, for what may be too many to read.
     async fn read_some(
         &self,
@@ -124,6 +133,17 @@ impl Reader for Client {
         selector: &str,
     ) -> Result<Vec<Object>> {
         list(self, resource, namespace, selector).await
+    }
+
+    async fn read_recent(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        let params = ListParams::default().labels(selector).match_any();
+        let all = api(self, resource, namespace).list(&params).await?;
+        Ok(all.items.iter().filter_map(|raw| raw.read(resource)).collect())
     }
 
     async fn read_some(

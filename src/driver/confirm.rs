@@ -149,7 +149,7 @@ impl<'a> Basis<'a> {
             Write::Pod(_, write) => write.moves_or_removes(),
             _ => matches!(write, Write::Scale { .. } | Write::Ledger { .. }),
         };
-        if self.with_all_revisions.is_none() && writes.iter().any(rests_on_sets) {
+        if writes.iter().any(rests_on_sets) {
             let is_target = |id: &str| context.target().is_some_and(|it| it.id == id);
             let in_use = context.revisions.iter().filter(|it| {
                 it.set.is_some_and(|set| set.size + set.counted > 0 || is_target(&it.id))
@@ -214,7 +214,7 @@ impl<'a> Basis<'a> {
         };
         let (resource, selector) =
             (Resource::revisions_of(workload.kind), workload.selector.to_string());
-        let live = api.read_all(resource, &workload.meta.namespace, &selector).await?;
+        let live = api.read_recent(resource, &workload.meta.namespace, &selector).await?;
         let own = live.into_iter().filter(|it| it.meta().is_owned_by(&workload.meta));
         let known =
             |live: &Object| revisions.iter().find(|it| it.meta.name == live.meta().name).cloned();
