@@ -83,6 +83,18 @@ async fn list_pages(api: Api<Raw>, resource: Resource, selector: &str) -> Result
     }
 }
 
+/// How much of a list is read, and from where.
+#[derive(Clone, Copy)]
+pub enum Extent<'a> {
+    All,
+    /// All, from the API server's cache, as its controllers' lists are. An older etcd would be searched whole for each call.
+    Cached,
+    /// For what may be too many to read.
+    FirstPage,
+    /// The first page of the pods on that node.
+    OnNode(&'a str),
+}
+
 /// What reviews and the driver read of the API server. The simulation has one of its own.
 pub trait Reader {
     async fn read_one(
@@ -91,28 +103,12 @@ pub trait Reader {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Object>>;
-    async fn read_all(
+    async fn read_list(
         &self,
         resource: Resource,
         namespace: &str,
         selector: &str,
-    ) -> Result<Vec<Object>>;
-    /// From the API server's cache, as its controllers' lists are. An older etcd would be searched whole for each call.
-    async fn read_recent(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        self.read_all(resource, namespace, selector).await
-    }
-    /// The first page of a list, for what may be too many to read.
-    async fn read_some(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        selector: &str,
-        node: Option<&str>,
+        extent: Extent<'_>,
     ) -> Result<Vec<Object>>;
 }
 
@@ -126,35 +122,22 @@ impl Reader for Client {
         get(self, resource, namespace, name).await
     }
 
-    async fn read_all(
+    async fn read_list(
         &self,
         resource: Resource,
         namespace: &str,
         selector: &str,
+        extent: Extent<'_>,
     ) -> Result<Vec<Object>> {
-        list(self, resource, namespace, selector).await
-    }
-
-    async fn read_recent(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        let params = ListParams::default().labels(selector).match_any();
-        let all = api(self, resource, namespace).list(&params).await?;
-        Ok(all.items.iter().filter_map(|raw| raw.read(resource)).collect())
-    }
-
-    async fn read_some(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        selector: &str,
-        node: Option<&str>,
-    ) -> Result<Vec<Object>> {
-        let mut params = ListParams::default().labels(selector).limit(SAMPLE_SIZE);
-        params.field_selector = node.map(|name| format!("spec.nodeName={name}"));
+        let params = ListParams::default().labels(selector);
+        let params = match extent {
+            Extent::All => return list(self, resource, namespace, selector).await,
+            Extent::Cached => params.match_any(),
+            Extent::FirstPage => params.limit(SAMPLE_SIZE),
+            Extent::OnNode(name) => {
+                params.limit(SAMPLE_SIZE).fields(&format!("spec.nodeName={name}"))
+            }
+        };
         let page = api(self, resource, namespace).list(&params).await?;
         Ok(page.items.iter().filter_map(|raw| raw.read(resource)).collect())
     }

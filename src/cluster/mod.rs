@@ -23,7 +23,7 @@ pub use error::{
     ErrorKind, creation, first_line, is_impossible, is_over_quota, lacks_service_account,
 };
 pub use follow::follow;
-pub use live::{Reader, describe_server, get, list};
+pub use live::{Extent, Reader, describe_server, get, list};
 pub use raw::{Raw, api, api_at};
 pub use reading::{Reach, Reading};
 pub use watch::events;

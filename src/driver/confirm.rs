@@ -12,7 +12,7 @@ use futures::future::try_join_all;
 
 use crate::{
     api::{DrivenBy, LedgerSpec},
-    cluster::Reader,
+    cluster::{Extent, Reader},
     rollout::{PodWrite, Write},
     snapshot::{Fleet, Group, Object, Resource, Rollout, WorkloadContext},
     view::{DisruptionBudget, Meta, Pod, ReplicaSet, Workload},
@@ -20,7 +20,7 @@ use crate::{
 
 /// What a plan's writes rest on.
 #[derive(Default)]
-pub struct Basis<'a> {
+pub struct Assumptions<'a> {
     objects: Vec<Object>,
     /// It must have no revision that the plan has not seen.
     with_all_revisions: Option<&'a WorkloadContext>,
@@ -82,31 +82,31 @@ fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
             .any(|uid| stored.is_none_or(|it| !it.sidecar_turns.contains_key(uid)))
 }
 
-impl<'a> Basis<'a> {
+impl<'a> Assumptions<'a> {
     pub fn of_workload(
         Rollout { context, budgets, pods, nodes, .. }: &'a Rollout,
         writes: &[Write],
     ) -> Self {
-        let mut basis = Self { budgets, ..Self::default() };
+        let mut assumed = Self { budgets, ..Self::default() };
         let writes = Vec::from_iter(writes.iter().filter(|it| !is_harmless(it)));
         if !writes.is_empty() {
             let is_anew = |it: &&Write| matches!(it, Write::Ledger { spec, .. } if decides_anew(context.stored(), spec));
-            basis.with_all_revisions = writes.iter().any(is_anew).then_some(context);
+            assumed.with_all_revisions = writes.iter().any(is_anew).then_some(context);
             // Only a budget that allows nothing has pods replaced. A reservation in any other tests its version.
-            basis
+            assumed
                 .objects
                 .extend(budgets.iter().filter(|it| it.allows_none()).cloned().map(Object::Budget));
-            basis.add(context, pods, &writes);
-            basis.gone_nodes.extend(
+            assumed.add(context, pods, &writes);
+            assumed.gone_nodes.extend(
                 pods.iter().filter_map(|it| it.node.as_deref()).filter(|it| nodes.is_gone(it)),
             );
         }
-        basis
+        assumed
     }
 
     /// With the workloads whose pods or ledgers it writes to.
     pub fn of_fleet(fleet: &'a Fleet, writes: &[Write], stores_status: bool) -> Self {
-        let mut basis = Self { budgets: &fleet.budgets, ..Self::default() };
+        let mut assumed = Self { budgets: &fleet.budgets, ..Self::default() };
         let mut by_uid = BTreeMap::new();
         for write in writes.iter().filter(|it| !is_harmless(it)) {
             match write {
@@ -116,17 +116,17 @@ impl<'a> Basis<'a> {
             };
         }
         if stores_status || !by_uid.is_empty() {
-            basis.objects.push(Object::Sidecar(fleet.upgrade.clone()));
+            assumed.objects.push(Object::Sidecar(fleet.upgrade.clone()));
         }
         for Group { context, pods, .. } in &fleet.groups {
             let Some(context) = context else { continue };
             let all = pods.iter().map(|pod| &pod.meta).chain([&context.workload.meta]);
             let own = Vec::from_iter(all.filter_map(|it| by_uid.get(&it.uid).copied()));
             if !own.is_empty() {
-                basis.add(context, pods, &own);
+                assumed.add(context, pods, &own);
             }
         }
-        basis
+        assumed
     }
 
     fn add(&mut self, context: &'a WorkloadContext, pods: &'a [Arc<Pod>], writes: &[&Write]) {
@@ -199,7 +199,7 @@ impl<'a> Basis<'a> {
         workload: &Workload,
     ) -> kube::Result<Vec<Pair>> {
         let namespace = &workload.meta.namespace;
-        let mut live = api.read_some(Resource::Budgets, namespace, "", None).await?;
+        let mut live = api.read_list(Resource::Budgets, namespace, "", Extent::FirstPage).await?;
         live.retain(
             |it| matches!(it, Object::Budget(it) if it.covers(namespace, &workload.pod_labels)),
         );
@@ -214,7 +214,8 @@ impl<'a> Basis<'a> {
         };
         let (resource, selector) =
             (Resource::revisions_of(workload.kind), workload.selector.to_string());
-        let live = api.read_recent(resource, &workload.meta.namespace, &selector).await?;
+        let live =
+            api.read_list(resource, &workload.meta.namespace, &selector, Extent::Cached).await?;
         let own = live.into_iter().filter(|it| it.meta().is_owned_by(&workload.meta));
         let known =
             |live: &Object| revisions.iter().find(|it| it.meta.name == live.meta().name).cloned();
@@ -228,7 +229,9 @@ async fn unseen_pods(
     known: &[Arc<Pod>],
 ) -> kube::Result<Vec<Pair>> {
     let selector = workload.selector.to_string();
-    let live = api.read_some(Resource::Pods, &workload.meta.namespace, &selector, None).await?;
+    let live = api
+        .read_list(Resource::Pods, &workload.meta.namespace, &selector, Extent::FirstPage)
+        .await?;
     let known = BTreeSet::from_iter(known.iter().map(|it| &it.meta.uid));
     let is_own = |meta: &Meta| {
         meta.is_owned_by(&workload.meta) || revisions.iter().any(|it| meta.is_owned_by(&it.meta))

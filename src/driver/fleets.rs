@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::{
-    confirm::Basis,
+    confirm::Assumptions,
     error::ApplyError,
     events,
     pacing::{Pacing, Pass},
@@ -100,7 +100,7 @@ async fn pass(
     let wake_at = wake_at.into_iter().chain(put_off).min();
 
     let confirmed =
-        driver.confirm(Basis::of_fleet(&fleet, &work.writes, status != upgrade.status)).await;
+        driver.confirm(Assumptions::of_fleet(&fleet, &work.writes, status != upgrade.status)).await;
     if let Err(error) = &confirmed {
         tracing::warn!(sidecar_upgrade = upgrade.meta.name, %error, "plan not confirmed");
     }

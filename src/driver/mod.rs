@@ -44,7 +44,7 @@ pub use hand_back::{HandedBack, Installation, foresee, hand_back};
 pub use lease::Lease;
 #[cfg(test)]
 pub use {
-    confirm::{Basis, Confirmation},
+    confirm::{Assumptions, Confirmation},
     refusals::RefusalLog,
 };
 

@@ -6,7 +6,7 @@ use kube::Client;
 
 use super::{
     calls::CallPermits,
-    confirm::{Basis, Confirmation},
+    confirm::{Assumptions, Confirmation},
     events::Recorder,
     lease::Lease,
     permits::WritePermits,
@@ -25,13 +25,13 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    /// Whether the writes that rest on `basis` may go out. If not, a newer plan is due at once or with the next event.
-    pub async fn confirm(&self, basis: Basis<'_>) -> kube::Result<bool> {
-        if basis.is_empty() {
+    /// Whether the writes that rest on `assumed` may go out. If not, a newer plan is due at once or with the next event.
+    pub async fn confirm(&self, assumed: Assumptions<'_>) -> kube::Result<bool> {
+        if assumed.is_empty() {
             return Ok(true);
         }
         let (leads, confirmation) =
-            tokio::try_join!(self.lease.is_held(), basis.confirm(&self.client))?;
+            tokio::try_join!(self.lease.is_held(), assumed.confirm(&self.client))?;
         let Confirmation::Behind(newer) = confirmation else { return Ok(leads) };
         newer.into_iter().for_each(|object| self.cache.refresh(object));
         Ok(false)

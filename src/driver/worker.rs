@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::{
     apply,
-    confirm::Basis,
+    confirm::Assumptions,
     error::ApplyError,
     events,
     pacing::{Pacing, Pass},
@@ -144,7 +144,7 @@ impl Worker {
                 &rollout.answers,
                 Some(labels),
             );
-            match driver.confirm(Basis::of_workload(rollout, &work.writes)).await {
+            match driver.confirm(Assumptions::of_workload(rollout, &work.writes)).await {
                 Ok(true) => self.writer.apply(&driver, &about, &work.writes).await,
                 Ok(false) => false,
                 Err(error) => {

@@ -9,7 +9,7 @@ use crate::{
         Action, Decision, Freshness, Hook, LiveRead, Request, Verdict, View, review,
         review_unconfirmed,
     },
-    cluster::Reader,
+    cluster::{Extent, Reader},
     snapshot::{Resource, Snapshot},
     view::{Kind, Sidecar},
 };
@@ -126,7 +126,7 @@ impl<R: Replica> Review<'_, R> {
         let is_unwatched = !namespace.is_empty() && !self.replica.knows(namespace);
         let workloads = Kind::NATIVE.map(Resource::Workloads).into_iter().filter(|_| is_unwatched);
         for resource in Vec::from_iter(workloads.chain([resource])) {
-            api.read_all(resource, namespace, "")
+            api.read_list(resource, namespace, "", Extent::All)
                 .await?
                 .into_iter()
                 .for_each(|it| snapshot.insert(it));
@@ -148,7 +148,7 @@ async fn add_autoscalers(
     snapshot: &mut Snapshot,
 ) -> kube::Result<()> {
     let mut unknown = Vec::new();
-    for object in api.read_all(Resource::Autoscalers, "", "").await? {
+    for object in api.read_list(Resource::Autoscalers, "", "", Extent::All).await? {
         let key = object.clone().into_autoscaler().and_then(|it| it.workload());
         unknown.extend(key.filter(|it| {
             snapshot.is_covered(&it.namespace, upgrade) && snapshot.workload(it).is_none()

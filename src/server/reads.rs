@@ -7,7 +7,7 @@ use super::live_review::Replica;
 use crate::{
     admission::{Action, Freshness, Request},
     api::marks,
-    cluster::Reader,
+    cluster::{Extent, Reader},
     snapshot::{Object, Read, Resource},
     view::{Kind, Workload, WorkloadKey},
 };
@@ -41,7 +41,7 @@ impl<'a, R: Replica> Reads<'a, R> {
     async fn all(&self, resource: Resource, selector: &str) -> Result<Read> {
         Ok(Read::All(
             resource,
-            self.replica.api().read_all(resource, self.namespace(), selector).await?,
+            self.replica.api().read_list(resource, self.namespace(), selector, Extent::All).await?,
         ))
     }
 
@@ -105,11 +105,9 @@ impl<'a, R: Replica> Reads<'a, R> {
             }
         };
         let pods = async {
-            let Some(workload) = workload.filter(|_| node.is_some()) else { return Ok(Vec::new()) };
-            self.replica
-                .api()
-                .read_some(Resource::Pods, self.namespace(), &workload.selector.to_string(), node)
-                .await
+            let Some((workload, node)) = workload.zip(node) else { return Ok(Vec::new()) };
+            let (api, selector) = (self.replica.api(), workload.selector.to_string());
+            api.read_list(Resource::Pods, self.namespace(), &selector, Extent::OnNode(node)).await
         };
         let named =
             try_join_all(named.into_iter().map(|(resource, name)| self.one(resource, name)));
@@ -136,7 +134,7 @@ impl<'a, R: Replica> Reads<'a, R> {
                 if !self.replica.has_pods(namespace) {
                     let routes = try_join_all(Resource::ROUTES.map(|it| self.all(it, "")));
                     let (pods, routes) = try_join!(
-                        api.read_some(Resource::Pods, namespace, &selector, None),
+                        api.read_list(Resource::Pods, namespace, &selector, Extent::FirstPage),
                         routes
                     )?;
                     self.objects
@@ -147,7 +145,9 @@ impl<'a, R: Replica> Reads<'a, R> {
             // The set may own a pod that has just been patched.
             Action::WriteReplicaSet { old: Some(old), new } if new.number > old.number => {
                 let in_flight = format!("{selector},{}", marks::IN_FLIGHT);
-                self.pods.extend(api.read_all(Resource::Pods, namespace, &in_flight).await?);
+                self.pods.extend(
+                    api.read_list(Resource::Pods, namespace, &in_flight, Extent::All).await?,
+                );
             }
             _ => {}
         }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::SidecarStatus,
-    driver::{Basis, Confirmation},
+    driver::{Assumptions, Confirmation},
     rollout::{Write, plan, sidecar},
     snapshot::{Fleet, Object, Resource, Rollout, Snapshot, TrialOutcome, Tried},
     view::{Sidecar, WorkloadKey},
@@ -187,11 +187,11 @@ impl World {
     }
 
     /// As the driver does before it writes.
-    pub fn confirm(&mut self, index: usize, basis: Basis) -> bool {
-        if basis.is_empty() || self.lacks(Guard::Confirmation) {
+    pub fn confirm(&mut self, index: usize, assumed: Assumptions) -> bool {
+        if assumed.is_empty() || self.lacks(Guard::Confirmation) {
             return true;
         }
-        let confirmation = basis.confirm(&self.stored).now_or_never().unwrap().unwrap();
+        let confirmation = assumed.confirm(&self.stored).now_or_never().unwrap().unwrap();
         let Confirmation::Behind(newer) = confirmation else {
             self.replicas[index].leads = index == self.leader;
             return index == self.leader;
@@ -222,7 +222,7 @@ impl World {
         for seen in rollouts {
             let work = plan(&seen, now + error).work;
             wakes.extend(work.wake_at.map(|at| at - error));
-            if !self.confirm(index, Basis::of_workload(&seen, &work.writes)) {
+            if !self.confirm(index, Assumptions::of_workload(&seen, &work.writes)) {
                 wakes.push(now + RETRY);
                 continue;
             }
@@ -240,7 +240,7 @@ impl World {
             let sidecar::FleetPlan { status, work, .. } = plan_fleet(&mut fleet, now + error);
             let status = (status != fleet.upgrade.status).then(|| Step::Status(status.into()));
             wakes.extend(work.wake_at.map(|at| at - error));
-            if !self.confirm(index, Basis::of_fleet(&fleet, &work.writes, status.is_some())) {
+            if !self.confirm(index, Assumptions::of_fleet(&fleet, &work.writes, status.is_some())) {
                 wakes.push(now + RETRY);
                 continue;
             }

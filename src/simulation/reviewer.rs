@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     admission::{Hook, Request, Verdict, View, review},
-    cluster::Reader,
+    cluster::{Extent, Reader},
     server::live_review::{self, review_on},
     snapshot::Object,
     snapshot::{Resource, Snapshot},
@@ -89,34 +89,26 @@ impl Reader for Snapshot {
     }
 
     /// The model's workloads select by `matchLabels` alone.
-    async fn read_all(
+    async fn read_list(
         &self,
         resource: Resource,
         namespace: &str,
         selector: &str,
+        extent: Extent<'_>,
     ) -> kube::Result<Vec<Object>> {
         let holds = |meta: &Meta, term: &str| match term.split_once('=') {
             Some((key, value)) => meta.label(key) == Some(value),
             None => meta.label(term).is_some(),
         };
         let all = self.list(resource, Some(namespace).filter(|it| !it.is_empty()));
+        let is_within = |it: &&Object| match (extent, it) {
+            (Extent::OnNode(node), Object::Pod(pod)) => pod.node.as_deref() == Some(node),
+            _ => true,
+        };
         Ok(all
+            .filter(is_within)
             .filter(|it| selector.split_terminator(',').all(|term| holds(it.meta(), term)))
             .cloned()
             .collect())
-    }
-
-    async fn read_some(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        selector: &str,
-        node: Option<&str>,
-    ) -> kube::Result<Vec<Object>> {
-        let mut pods = self.read_all(resource, namespace, selector).await?;
-        pods.retain(|it| {
-            node.is_none() || matches!(it, Object::Pod(pod) if pod.node.as_deref() == node)
-        });
-        Ok(pods)
     }
 }

@@ -53,7 +53,7 @@ pub enum HookState {
     Passed,
 }
 
-/// A SidecarUpgrade as the driver saw it. A driver that sees an older generation waits.
+/// A SidecarUpgrade as the driver saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SidecarRef {
     pub name: String,

@@ -43,10 +43,8 @@ pub fn without_room(input: &Input, room: i64) -> Vec<usize> {
     let (waiting, others): (Vec<_>, Vec<_>) =
         input.kept().filter(|it| it.uses_budget()).partition(|it| it.awaits_restart());
     let has_room = |(place, member): &(usize, &Member)| {
-        let down = others.iter().filter(|it| !it.is_on_lost_node).map(|it| &**it.pod);
-        let limit = input.domains().limit([&**member.pod].into_iter(), down, false);
-        room + (waiting.len() - place) as i64 > 0
-            && limit.obstacle(member.pod, true, true).is_none()
+        let limit = input.domains().limit(&[member], others.iter().copied(), false);
+        room + (waiting.len() - place) as i64 > 0 && limit.obstacle(member).is_none()
     };
     waiting.iter().copied().enumerate().filter(|it| !has_room(it)).map(|(_, it)| it.index).collect()
 }

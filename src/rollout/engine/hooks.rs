@@ -101,7 +101,7 @@ impl Runner<'_> {
         Turn { since: self.clock.now, before_stop, after_ready, ..turn }
     }
 
-    /// Of a pod that is still to restart: a driver that had not seen the new target has called `afterReady`.
+    /// Of a pod that is still to restart: `afterReady` was called before the new target came.
     pub fn has_passed_too_early(self, pod: &Pod) -> bool {
         self.hooks.after_ready.is_some()
             && pod.open_turn().is_some_and(|it| it.after_ready == Passed)

@@ -9,7 +9,6 @@ use super::{
     input::{Input, Room},
     member::Member,
     tally::Allowance,
-    topology::Domain,
 };
 use crate::{
     strategy::{self, BaseOrder, Ranked},
@@ -139,19 +138,9 @@ impl<'s, 'a> Queue<'s, 'a> {
             room.all += 1;
             room.groups[member.group] += 1;
         }
-        let (line, domains) = (&self.order[..self.released], input.domains());
-        // A broken pod that has overtaken the others does not take its domain along.
-        let due = line.iter().find(|it| !it.in_turn()).map(|it| domains.of(it.pod));
-        let is_early = |it: &Member| {
-            !it.in_turn()
-                && due
-                    .flatten()
-                    .is_some_and(|due| due != Domain::NoNode && domains.of(it.pod) > Some(due))
-        };
-        let line = line.iter().map(|it| &**it.pod);
-        let down =
-            input.kept().filter(|it| it.uses_budget() && !it.is_on_lost_node).map(|it| &**it.pod);
-        let limit = input.domains().limit(line, down, input.counts.missing > 0);
+        let down = input.kept().filter(|it| it.uses_budget());
+        let limit =
+            input.domains().limit(&self.order[..self.released], down, input.counts.missing > 0);
         let window = EvictionWindow::new(input, room.all);
         let mut is_closed = vec![false; room.groups.len()];
         for &member in eligible {
@@ -162,13 +151,11 @@ impl<'s, 'a> Queue<'s, 'a> {
             if member.is_serving() && room.all < 1 {
                 break;
             }
-            if let Some(why) = limit.obstacle(member.pod, member.is_serving(), member.in_turn()) {
+            if let Some(why) = limit.obstacle(member) {
                 self.obstacle.get_or_insert(why);
                 break;
             }
-            if member.is_serving() && is_early(member) {
-                break;
-            }
+
             let allotted = if member.is_serving() && room.groups[member.group] < 1 {
                 Err(format!("the workload of pod {:?} has no budget left", member.name))
             } else if member.is_serving()

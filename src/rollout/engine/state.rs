@@ -27,7 +27,7 @@ pub enum TurnState<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StoredGrant {
     pub serial: u32,
-    /// It is for the current target, so any driver may be using it.
+    /// It is for the current target, so a former leader may be using it.
     pub is_for_target: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use super::member::Member;
 use crate::{
     api::{Topology, UpdateStrategy},
     snapshot::Nodes,
@@ -41,6 +42,8 @@ pub struct Domains<'a> {
 pub struct DomainLimit<'a> {
     domains: Domains<'a>,
     current: Option<Domain<'a>>,
+    /// That of the first pod with no turn. A broken pod that has overtaken the others does not take its domain along.
+    due: Option<Domain<'a>>,
     down_elsewhere: Option<&'a Pod>,
     /// A pod is missing or has no node, so it may belong anywhere.
     is_unsure: bool,
@@ -77,19 +80,29 @@ impl<'a> Domains<'a> {
     }
 
     /// `line` is in upgrade order, and `down` has the pods that use the budget.
-    pub fn limit(
+    pub fn limit<'m>(
         self,
-        line: impl Iterator<Item = &'a Pod>,
-        down: impl Iterator<Item = &'a Pod>,
+        line: &[&Member],
+        down: impl Iterator<Item = &'m Member<'a>>,
         any_missing: bool,
-    ) -> DomainLimit<'a> {
-        let current = line.map_while(|pod| self.of(pod)).find(|it| *it != Domain::NoNode);
-        let mut limit =
-            DomainLimit { domains: self, current, down_elsewhere: None, is_unsure: any_missing };
-        if current.is_none() {
-            return limit;
-        }
-        for pod in down {
+    ) -> DomainLimit<'a>
+    where
+        'a: 'm,
+    {
+        let is_known = |it: &Domain| *it != Domain::NoNode;
+        let current = line.iter().map_while(|it| self.of(it.pod)).find(is_known);
+        let due =
+            line.iter().find(|it| !it.in_turn()).and_then(|it| self.of(it.pod)).filter(is_known);
+        let mut limit = DomainLimit {
+            domains: self,
+            current,
+            due,
+            down_elsewhere: None,
+            is_unsure: any_missing,
+        };
+        for Member { pod, .. } in
+            down.take_while(|_| current.is_some()).filter(|it| !it.is_on_lost_node)
+        {
             match self.of(pod) {
                 Some(Domain::NoNode) => limit.is_unsure = true,
                 domain if domain != current => limit.down_elsewhere = Some(pod),
@@ -102,18 +115,17 @@ impl<'a> Domains<'a> {
 
 impl DomainLimit<'_> {
     /// Why the pod cannot go now.
-    pub fn obstacle(&self, pod: &Pod, is_serving: bool, has_turn: bool) -> Option<String> {
-        let (current, own) = (self.current?, self.domains.of(pod)?);
+    pub fn obstacle(&self, member: &Member) -> Option<String> {
+        let (current, own) = (self.current?, self.domains.of(member.pod)?);
         match self.down_elsewhere {
             _ if own != current && own != Domain::NoNode => Some(format!("{current} comes first")),
-            _ if !is_serving => None,
+            _ if !member.is_serving() => None,
             Some(down) => {
                 Some(format!("waiting for pod {:?} in {}", down.meta.name, self.domains.of(down)?))
             }
-            None if self.is_unsure && !has_turn => {
-                Some("waiting for a pod that has no node yet".into())
-            }
-            None => None,
+            None if member.in_turn() => None,
+            None if self.is_unsure => Some("waiting for a pod that has no node yet".into()),
+            None => self.due.filter(|due| own > *due).map(|due| format!("{due} comes first")),
         }
     }
 }

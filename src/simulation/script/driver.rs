@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Script;
 use crate::{
     change::claims,
-    driver::{Basis, RefusalLog},
+    driver::{Assumptions, RefusalLog},
     report::policy_status,
     rollout::{Plans, Question, plan, sidecar},
     simulation::replica::{Planned, Step, plan_fleet},
@@ -88,7 +88,7 @@ impl Script {
             driver.questions.append(&mut plan.work.questions);
             plan.basis.note_governor(cache.policies(&key).first());
             let is_confirmed =
-                self.world.confirm(0, Basis::of_workload(&rollout, &plan.work.writes));
+                self.world.confirm(0, Assumptions::of_workload(&rollout, &plan.work.writes));
             wakes.extend((!is_confirmed).then_some(now));
             for step in plan.work.writes.iter().filter(|_| is_confirmed).cloned().map(Step::Write) {
                 driver.outbox.push(Planned {
@@ -121,7 +121,7 @@ impl Script {
             driver.questions.extend(work.questions);
             if !self
                 .world
-                .confirm(0, Basis::of_fleet(&fleet, &work.writes, status != upgrade.status))
+                .confirm(0, Assumptions::of_fleet(&fleet, &work.writes, status != upgrade.status))
             {
                 wakes.push(now);
                 continue;
