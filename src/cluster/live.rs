@@ -1,9 +1,12 @@
 //! Reads that go to the API server, for decisions that a cache may be too late for.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use futures::try_join;
 use kube::{Api, Client, Result, api::ListParams};
+use parking_lot::Mutex;
 
-use super::{Raw, api, api_at, error::ErrorKind};
+use super::{Raw, SharedRead, api, api_at, error::ErrorKind};
 use crate::{
     snapshot::{Object, Resource, Server},
     view::minor_version,
@@ -112,14 +115,33 @@ pub trait Reader {
     ) -> Result<Vec<Object>>;
 }
 
-impl Reader for Client {
+/// By resource, namespace and name.
+type Reads = BTreeMap<(Resource, String, String), Arc<SharedRead<Option<Object>>>>;
+
+pub struct LiveReader {
+    client: Client,
+    under_way: Mutex<Reads>,
+}
+
+impl LiveReader {
+    pub fn new(client: Client) -> Self {
+        Self { client, under_way: Mutex::default() }
+    }
+}
+
+impl Reader for LiveReader {
     async fn read_one(
         &self,
         resource: Resource,
         namespace: &str,
         name: &str,
     ) -> Result<Option<Object>> {
-        get(self, resource, namespace, name).await
+        let shared = {
+            let mut reads = self.under_way.lock();
+            reads.retain(|_, it| Arc::strong_count(it) > 1);
+            reads.entry((resource, namespace.into(), name.into())).or_default().clone()
+        };
+        shared.get(get(&self.client, resource, namespace, name)).await
     }
 
     async fn read_list(
@@ -131,14 +153,14 @@ impl Reader for Client {
     ) -> Result<Vec<Object>> {
         let params = ListParams::default().labels(selector);
         let params = match extent {
-            Extent::All => return list(self, resource, namespace, selector).await,
+            Extent::All => return list(&self.client, resource, namespace, selector).await,
             Extent::Cached => params.match_any(),
             Extent::FirstPage => params.limit(SAMPLE_SIZE),
             Extent::OnNode(name) => {
                 params.limit(SAMPLE_SIZE).fields(&format!("spec.nodeName={name}"))
             }
         };
-        let page = api(self, resource, namespace).list(&params).await?;
+        let page = api(&self.client, resource, namespace).list(&params).await?;
         Ok(page.items.iter().filter_map(|raw| raw.read(resource)).collect())
     }
 }

@@ -12,6 +12,7 @@ mod follow;
 mod live;
 mod raw;
 mod reading;
+mod shared_read;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -23,7 +24,8 @@ pub use error::{
     ErrorKind, creation, first_line, is_impossible, is_over_quota, lacks_service_account,
 };
 pub use follow::follow;
-pub use live::{Extent, Reader, describe_server, get, list};
+pub use live::{Extent, LiveReader, Reader, describe_server, get, list};
 pub use raw::{Raw, api, api_at};
 pub use reading::{Reach, Reading};
+pub use shared_read::SharedRead;
 pub use watch::events;

@@ -32,6 +32,7 @@ pub struct Lease {
     pub(super) identity: String,
     /// It holds the Lease, and has listed everything since another did.
     leads: watch::Sender<bool>,
+    is_held: cluster::SharedRead<bool>,
 }
 
 impl Lease {
@@ -42,6 +43,7 @@ impl Lease {
             name,
             identity,
             leads: watch::Sender::new(false),
+            is_held: Default::default(),
         }
     }
 
@@ -51,11 +53,10 @@ impl Lease {
 
     /// By the API server, since a process that was stopped for a while still takes itself for the leader.
     pub(super) async fn is_held(&self) -> kube::Result<bool> {
-        Ok(self
-            .api
-            .get_opt(&self.name)
-            .await?
-            .is_some_and(|it| holder(&it) == Some(&self.identity)))
+        let is_ours = |it: v1::Lease| holder(&it) == Some(&self.identity);
+        self.is_held
+            .get(async { Ok(self.api.get_opt(&self.name).await?.is_some_and(is_ours)) })
+            .await
     }
 
     /// Competes for the Lease for as long as it is polled.

@@ -48,7 +48,7 @@ pub use {
     refusals::RefusalLog,
 };
 
-use crate::cluster::Cache;
+use crate::cluster::{Cache, LiveReader};
 use shared::Driver;
 
 /// Runs for as long as it is polled.
@@ -57,6 +57,7 @@ pub async fn drive(client: Client, cache: Arc<Cache>, lease: Arc<Lease>) {
     let providers = cache.read().snapshot.server.as_ref().and_then(|it| it.providers.clone());
     let provider_permits = questions::ProviderPermits::new(providers.unwrap_or_default());
     let driver = Arc::new(Driver {
+        reader: LiveReader::new(client.clone()),
         client,
         cache,
         lease,

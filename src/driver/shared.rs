@@ -12,10 +12,11 @@ use super::{
     permits::WritePermits,
     questions::ProviderPermits,
 };
-use crate::cluster::Cache;
+use crate::cluster::{Cache, LiveReader};
 
 pub(super) struct Driver {
     pub client: Client,
+    pub reader: LiveReader,
     pub cache: Arc<Cache>,
     pub lease: Arc<Lease>,
     pub recorder: Recorder,
@@ -31,7 +32,7 @@ impl Driver {
             return Ok(true);
         }
         let (leads, confirmation) =
-            tokio::try_join!(self.lease.is_held(), assumed.confirm(&self.client))?;
+            tokio::try_join!(self.lease.is_held(), assumed.confirm(&self.reader))?;
         let Confirmation::Behind(newer) = confirmation else { return Ok(leads) };
         newer.into_iter().for_each(|object| self.cache.refresh(object));
         Ok(false)

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::live_review::{Replica, review_on};
 use crate::{
     admission::{Hook, Request, Verdict, View, review},
-    cluster::{self, Cache},
+    cluster::{self, Cache, LiveReader},
     metrics::METRICS,
     rollout::{Plans, plan},
     snapshot::{Resource, Snapshot},
@@ -28,13 +28,17 @@ pub(super) struct Reviewer {
 }
 
 struct Cluster {
-    client: Client,
+    reader: LiveReader,
     own_user: String,
 }
 
 impl Reviewer {
     pub fn in_cluster(cache: Arc<Cache>, client: Client, own_user: String) -> Self {
-        Self { cache, cluster: Some(Cluster { client, own_user }), plans: Plans::new() }
+        Self {
+            cache,
+            cluster: Some(Cluster { reader: LiveReader::new(client), own_user }),
+            plans: Plans::new(),
+        }
     }
 
     pub fn standalone(snapshot: Snapshot) -> Self {
@@ -91,10 +95,10 @@ struct Call<'a> {
 }
 
 impl Replica for Call<'_> {
-    type Api = Client;
+    type Api = LiveReader;
 
-    fn api(&self) -> &Client {
-        &self.cluster.client
+    fn api(&self) -> &LiveReader {
+        &self.cluster.reader
     }
 
     fn own_user(&self) -> &str {
