@@ -47,9 +47,9 @@ impl WritePermit {
 }
 
 impl WritePermits {
-    /// Room for one write by a rollout that is in line, if there is any just now.
-    pub fn aside(&self) -> Option<SemaphorePermit<'_>> {
-        self.aside.try_acquire().ok()
+    /// Room for one write by a rollout that is in line. They get it in the order in which they ask.
+    pub async fn aside(&self) -> Option<SemaphorePermit<'_>> {
+        self.aside.acquire().await.ok()
     }
 
     /// If it has to wait, `wake` is notified when it may write.

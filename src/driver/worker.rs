@@ -124,7 +124,7 @@ impl Worker {
             if !self.permit.insert(permit).may_write() {
                 // One that cannot start is failing, and not just waiting.
                 let failed = match work.meanwhile.as_ref().filter(|_| !self.has_failed) {
-                    Some(write) => !send_aside(&driver, write).await,
+                    Some(write) => !send_aside(&driver, write, &self.wake).await,
                     None => false,
                 };
                 return Pass { failed, wake_at, pods };
@@ -179,10 +179,15 @@ impl Worker {
     }
 }
 
-/// Returns whether it was stored.
-async fn send_aside(driver: &Driver, write: &Write) -> bool {
-    let Some(_permit) = driver.write_permits.aside() else { return false };
-    apply::apply(driver, write).await.is_ok()
+/// Returns whether nothing needs a retry. It gives way to a new plan, as when the rollout's own permit has come.
+async fn send_aside(driver: &Driver, write: &Write, wake: &Notify) -> bool {
+    tokio::select! {
+    _permit = driver.write_permits.aside() => apply::apply(driver, write).await.is_ok(),
+    () = wake.notified() => {
+    wake.notify_one();
+    true
+    }
+    }
 }
 
 /// The garbage collector does this too, unless the workload was deleted with `--cascade=orphan`.
