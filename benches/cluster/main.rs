@@ -8,11 +8,13 @@ mod creates;
 mod fleet;
 mod floor;
 mod kubelet;
+mod registry;
+mod releases;
 mod rollouts;
 mod scale;
 mod servers;
 mod site;
-mod warm_cache;
+mod watchers;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -27,12 +29,7 @@ async fn main() {
     if wants("rollouts") {
         rollouts::run().await;
     }
-    if wants("defaults") {
-        rollouts::defaults().await;
-    }
-    if wants("cache") {
-        warm_cache::run().await;
-    }
+    releases::run(wants).await;
     if wants("templates") {
         scale::templates().await;
     }

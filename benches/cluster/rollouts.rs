@@ -1,4 +1,4 @@
-//! The same release to 30 pods on real kubelets: by bare patches, by Kubernetes and by Pitstop.
+//! The same release to 30 pods on real kubelets: by bare patches and by Pitstop, with the calls that it makes.
 
 use std::time::Instant;
 
@@ -18,46 +18,15 @@ const BUDGET: usize = 5;
 const THRICE: &[&str] = &[NEW_IMAGE, OLD_IMAGE, NEW_IMAGE];
 
 pub async fn run() {
-    let mut with_init = template();
-    with_init["spec"]["initContainers"] =
-        json!([{"name": "init", "image": "demo.local/app:v1", "command": ["sleep", "5"]}]);
-
     let bare = by_patches().await;
-    println!("bare patches: {bare:.1} s");
-    for (name, template) in [("no init container", template()), ("a 5 s init container", with_init)]
-    {
-        let native = by_kubernetes(template.clone()).await;
-        let ours = by_pitstop(THRICE, PODS, BUDGET, template, unguarded()).await;
-        println!(
-            "{name}: {ours:.1} s, {:.2}x the bare patches, {:.2}x faster than Kubernetes ({native:.1} s)",
-            ours / bare,
-            native / ours
-        );
-    }
-}
-
-/// What the drain and pre-pull cost, with images that no node has yet.
-pub async fn defaults() {
-    const PODS: usize = 16;
-    const BUDGET: usize = 4;
-    const DRAINS: f64 = 5.0 * (PODS / BUDGET) as f64;
-    let [first, second, third] = ["v1", "v2", "v3"].map(|tag| format!("localhost:5000/app:{tag}"));
-    let guarded = by_pitstop(&[&first], PODS, BUDGET, template(), json!({})).await;
-    let unguarded = by_pitstop(&[&second], PODS, BUDGET, template(), unguarded()).await;
-    let site = Site::new(false).await;
-    site.deploy(PODS, BUDGET, template()).await;
-    let native = site.time_a_release(&third).await;
-    site.remove().await;
+    let unguarded = json!({"drain": {"enabled": false}, "prePull": {"enabled": false}});
+    let ours = by_pitstop(THRICE, PODS, BUDGET, unguarded).await;
     println!(
-        "with the defaults: {guarded:.1} s. Less the drains, that is {:.2}x the {unguarded:.1} s with drain and pre-pull off. Kubernetes: {native:.1} s",
-        (guarded - DRAINS) / unguarded
+        "with drain and pre-pull off: {ours:.1} s, {:.2}x the bare patches ({bare:.1} s)",
+        ours / bare
     );
     println!("with the defaults, 5 pods one by one:");
-    by_pitstop(&[NEW_IMAGE], 5, 1, template(), json!({})).await;
-}
-
-fn unguarded() -> Value {
-    json!({"drain": {"enabled": false}, "prePull": {"enabled": false}})
+    by_pitstop(&[NEW_IMAGE], 5, 1, json!({})).await;
 }
 
 async fn median(images: &[&str], seconds: impl AsyncFn(&str) -> f64) -> f64 {
@@ -97,23 +66,9 @@ async fn by_patches() -> f64 {
     seconds
 }
 
-async fn by_kubernetes(template: Value) -> f64 {
-    let site = Site::new(false).await;
-    site.deploy(PODS, BUDGET, template).await;
-    let seconds = median(THRICE, async |image| site.time_a_release(image).await).await;
-    site.remove().await;
-    seconds
-}
-
-async fn by_pitstop(
-    images: &[&str],
-    pods: usize,
-    budget: usize,
-    template: Value,
-    policy: Value,
-) -> f64 {
+async fn by_pitstop(images: &[&str], pods: usize, budget: usize, policy: Value) -> f64 {
     let site = Site::new(true).await;
-    site.deploy(pods, budget, template).await;
+    site.deploy(pods, budget, template()).await;
     site.govern(policy).await;
     let (before, audit) = (site.pod_uids().await, Audit::from_now());
     let began = Instant::now();

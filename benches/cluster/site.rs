@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -53,6 +54,12 @@ pub fn template() -> Value {
     let review: Value =
         include_str!("../../tests/vectors/reviews/deployment-update.json").parse().unwrap();
     review["request"]["oldObject"]["spec"]["template"].clone()
+}
+
+/// Merges `more` into `base`, where `null` removes.
+pub fn and(mut base: Value, more: Value) -> Value {
+    json_patch::merge(&mut base, &more);
+    base
 }
 
 pub fn image_patch(image: &str) -> Value {
@@ -119,8 +126,11 @@ impl Site {
         self.rolled_out().await;
     }
 
-    pub async fn govern(&self, mut spec: Value) {
-        spec["targetRef"] = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    pub async fn govern(&self, spec: Value) {
+        let spec = and(
+            json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}),
+            spec,
+        );
         let policy = json!({"metadata": {"name": "web"}, "spec": spec});
         self.apply("pitstop.dev/v1alpha1", "UpgradePolicy", policy).await;
         self.at_rest().await;
@@ -136,9 +146,37 @@ impl Site {
         .await;
     }
 
+    /// No pod is on its way out, and no ledger has a rollout.
+    pub async fn settled(&self) {
+        let ledgers = self.api("pitstop.dev/v1alpha1", "UpgradeLedger");
+        until("the release to end", async || {
+            let pods = self.pods().list_metadata(&Default::default()).await.unwrap();
+            let ledgers = ledgers.list(&Default::default()).await.unwrap();
+            pods.iter().all(|it| it.metadata.deletion_timestamp.is_none())
+                && ledgers.iter().all(|it| it.data["spec"]["stance"] == "Rest")
+        })
+        .await;
+    }
+
+    /// A Service for the pods of that `app`.
+    pub async fn expose(&self, app: &str) -> SocketAddr {
+        let spec = json!({"selector": {"app": app}, "ports": [{"port": 8080}]});
+        self.apply("v1", "Service", json!({"metadata": {"name": app}, "spec": spec})).await;
+        let service = self.api("v1", "Service").get(app).await.unwrap();
+        SocketAddr::new(service.data["spec"]["clusterIP"].as_str().unwrap().parse().unwrap(), 8080)
+    }
+
+    pub async fn kubectl(&self, arguments: &str) {
+        run("kubectl", &format!("-n {} {arguments}", self.namespace)).await;
+    }
+
     pub async fn edit(&self, spec: Value) {
+        self.edit_workload("Deployment", spec).await;
+    }
+
+    pub async fn edit_workload(&self, kind: &str, spec: Value) {
         let patch = Patch::Strategic(json!({"spec": spec}));
-        self.deployments().patch("web", &Default::default(), &patch).await.unwrap();
+        self.api("apps/v1", kind).patch("web", &Default::default(), &patch).await.unwrap();
     }
 
     /// What `kubectl rollout status` waits for.
