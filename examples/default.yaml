@@ -4,5 +4,6 @@ kind: ClusterUpgradePolicy
 metadata: {name: prod}
 spec:
   namespaceSelector: {matchLabels: {env: prod}}
+  mode: InPlaceIfFaster # Pods that start quickly are replaced, under the same steps.
   steps:
   - {upgrade: 1, soak: 2m}

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Count, Preview, Release, Slots, Stage, is_default};
+use super::{Count, Preview, Release, Slots, Stage, duration::Duration, is_default};
 
 /// Every change to a ledger is a compare-and-swap, so a write that a former leader sends late spends no budget twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -40,6 +40,9 @@ pub struct LedgerSpec {
     pub missing_since: Option<Timestamp>,
     /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
     pub balancer: Option<String>,
+    /// How long its pods have taken to become Ready, as of the last completed release.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_times: Option<StartTimes>,
     /// Those that the driver has, for the command line to plan by.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub rights: super::Rights,
@@ -112,6 +115,9 @@ pub struct TargetFindings {
     /// Set once in place has failed for the target.
     #[serde(default, skip_serializing_if = "is_default")]
     pub setback: Option<InPlaceFailure>,
+    /// What InPlaceIfFaster has decided for the target.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub choice: Option<ModeChoice>,
 }
 
 // What only a Deployment's rollout has.
@@ -198,6 +204,26 @@ pub struct InPlaceFailure {
     /// How that new pod has failed. No other pod gets the target then, even once that one is gone.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<String>,
+}
+
+/// Each is the median over the pods that showed it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StartTimes {
+    /// From a pod's creation until it was Ready.
+    pub new_pod: Duration,
+    /// The part of that after its last container had started.
+    pub first_start: Duration,
+    /// The same part after a restart in place, once there has been one.
+    pub restart: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModeChoice {
+    /// A pod is replaced rather than restarted.
+    pub replaces: bool,
+    /// What the status gives as the reason.
+    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

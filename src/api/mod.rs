@@ -24,12 +24,13 @@ mod violation;
 
 pub use amount::Amount;
 pub use analysis::*;
+pub use duration::Duration;
 pub use history::{Outcome, Release, ReleaseMethod};
 pub use hold::Hold;
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
-    DrivenBy, Duty, Grant, InLine, InPlaceFailure, LedgerSpec, LedgerWorkload, OrderGroup,
-    OrderState, Pull, PullFailure, Pulls, SidecarTurn, StandIn,
+    DrivenBy, Duty, Grant, InLine, InPlaceFailure, LedgerSpec, LedgerWorkload, ModeChoice,
+    OrderGroup, OrderState, Pull, PullFailure, Pulls, SidecarTurn, StandIn, StartTimes,
 };
 pub use policy::{PrePull, RolloutSpec, *};
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};

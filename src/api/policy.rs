@@ -38,7 +38,7 @@ pub struct PolicySpec {
     /// With workloadSelector: has groups of workloads roll out one after another.
     #[serde(skip_serializing_if = "is_default")]
     pub workload_order: Option<WorkloadOrder>,
-    /// InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly refuses them.
+    /// InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly refuses them. InPlaceIfFaster also replaces pods that are quicker to replace.
     #[serde(skip_serializing_if = "is_default")]
     pub mode: Mode,
     /// Who changes a pod in its turn. The default is Automatic, and Manual for an OnDelete workload.
@@ -140,6 +140,7 @@ pub enum Mode {
     #[default]
     InPlaceIfPossible,
     InPlaceOnly,
+    InPlaceIfFaster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -218,7 +219,7 @@ pub struct ScatterTerm {
 pub struct Drain {
     /// True by default.
     pub enabled: Option<bool>,
-    /// How long to wait once the pod shows as not Ready. 5 by default.
+    /// How long to wait once the pod shows as not Ready. By default that is 5 less its preStop sleep, and nothing if no Service selects it.
     pub seconds: Option<u32>,
 }
 
@@ -237,7 +238,19 @@ impl PrePull {
 }
 
 impl Drain {
-    /// `None` when pods stay in service while they restart.
+    /// For one pod, from when it shows as not Ready.
+    pub fn wait_for(&self, has_service: bool, pre_stop_sleep: SignedDuration) -> SignedDuration {
+        let wait = self.wait().unwrap_or_default();
+        if self.seconds.is_some() {
+            wait
+        } else if has_service {
+            (wait - pre_stop_sleep).max(SignedDuration::ZERO)
+        } else {
+            SignedDuration::ZERO
+        }
+    }
+
+    /// The longest that a pod waits. `None` when pods stay in service while they restart.
     pub fn wait(&self) -> Option<SignedDuration> {
         let seconds = self.seconds.unwrap_or(5);
         self.enabled.unwrap_or(true).then(|| SignedDuration::from_secs(seconds.into()))

@@ -43,11 +43,19 @@ pub enum Cause {
     UntriedPull(String),
     /// This pod cannot take what others could.
     OwnState(String),
+    /// Under `InPlaceIfFaster`, with why.
+    Faster(String),
     /// In place has failed.
     Fallback(String),
 }
 
 impl Cause {
+    /// The user has asked for new pods, so admission does not warn of them.
+    pub fn is_asked_for(&self) -> bool {
+        matches!(self, Self::Differences(it) if it.is_restart_request())
+            || matches!(self, Self::Faster(_))
+    }
+
     pub fn balancer_gate(gate: &str) -> Self {
         Self::Balancer(format!("readiness gate {gate:?}"))
     }
@@ -165,11 +173,17 @@ impl WorkloadContext {
     pub fn forbids(&self, cause: &Cause) -> bool {
         let in_place_only =
             self.policy.as_ref().is_some_and(|it| it.spec.mode == Mode::InPlaceOnly);
-        let requested = matches!(cause, Cause::Differences(change) if change.is_restart_request());
+
         let overridden =
             || self.workload.allowed_recreate == Some(self.workload.template.fingerprint());
-        in_place_only && !requested && !overridden()
+        in_place_only && !cause.is_asked_for() && !overridden()
     }
+}
+
+pub fn drain_is_off(service: impl fmt::Display) -> String {
+    format!(
+        "drain.enabled is false, so {service} goes on sending to a pod while it restarts, and requests fail that a rolling update would keep"
+    )
 }
 
 pub fn forbidden(context: &WorkloadContext, cause: &Cause) -> String {
@@ -215,7 +229,7 @@ impl fmt::Display for Cause {
             }
             Self::NoGate(service) => write!(f, "{service} sends to them, and {NO_GATE}"),
             Self::UntriedPull(why) => write!(f, "pre-pull could not be tried: {why}"),
-            Self::NewPod(why) | Self::OwnState(why) | Self::Fallback(why) => f.write_str(why),
+            Self::NewPod(why) | Self::OwnState(why) | Self::Faster(why) | Self::Fallback(why) => f.write_str(why),
         }
     }
 }

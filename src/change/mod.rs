@@ -34,6 +34,7 @@ mod selection;
 pub mod spelling;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod values;
 
 pub use actions::{Action, Change, ChangeMode, Entries, NewValue};
@@ -45,7 +46,8 @@ pub use difference::Difference;
 pub use goal::{Direction, Goal, Images};
 pub use judge::unprepared;
 pub use judge::{Judge, images_to_pull, strict_budget, unfit};
-pub use method::{Cause, Method, NO_GATE, forbidden};
+pub use method::{Cause, Method, NO_GATE, drain_is_off, forbidden};
 pub use restore::restored;
 pub use rules::{ReloadTarget, reload_target};
+pub use timing::{Estimate, start_times};
 pub use values::values_to_prepare;

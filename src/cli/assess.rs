@@ -122,7 +122,17 @@ fn describe(Choice { rule, risk }: &Choice) -> String {
 fn text(Report { workloads, covered }: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for Assessment {
-        kind, namespace, name, releases, obstacles, caveats, policy, choices, ..
+        kind,
+        namespace,
+        name,
+        releases,
+        estimate,
+        decision,
+        obstacles,
+        caveats,
+        policy,
+        choices,
+        ..
     } in workloads
     {
         let counts = match releases.seen {
@@ -133,6 +143,15 @@ fn text(Report { workloads, covered }: &Report) -> Vec<String> {
             ),
         };
         lines.push(format!("{kind} {}: {counts}", qualified(namespace, name)));
+        lines.extend(estimate.map(|it| format!("  time: {it}")));
+        lines.extend(decision.as_ref().map(|it| {
+            let verb = if it.replaces {
+                "replaces the pods rather than restart them"
+            } else {
+                "keeps the pods"
+            };
+            format!("  for now the policy {verb}, because {}", it.why)
+        }));
         for (word, list) in [("in the way", obstacles), ("caveat", caveats)] {
             lines.extend(list.iter().take(MOST_SHOWN).map(|it| format!("  {word}: {it}")));
             lines.extend(
@@ -157,7 +176,13 @@ fn text(Report { workloads, covered }: &Report) -> Vec<String> {
         sum(|it| it.releases.in_place),
         sum(|it| it.releases.in_place_with_rules),
     );
-    let gaining = sum(|it| usize::from(it.releases.in_place_with_rules > 0));
+    let is_quicker_to_replace = |it: &Assessment| {
+        it.estimate.is_some() && it.decision.as_ref().is_some_and(|it| it.replaces)
+    };
+    let gaining = workloads
+        .iter()
+        .filter(|it| it.releases.in_place_with_rules > 0 && !is_quicker_to_replace(it))
+        .count();
     lines.push(format!("Workloads that would have gained: {gaining} of {}", workloads.len()));
     lines.push(format!(
         "Releases in place: {plain} of {seen} with an empty policy, {ruled} with those above"

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{LedgerSpec, marks},
-    rollout::{PartitionEdit, PodEdit, ResourceEdit},
+    rollout::{PartitionEdit, PodEdit, ResourceEdit, SetGate},
     snapshot::Resource,
     view::{DisruptionBudget, Ledger, Meta, Pod, Revision, Turn, Workload},
 };
@@ -31,12 +31,7 @@ pub fn unchanged(pod: &Pod) -> Value {
 }
 
 /// A strategic merge on the status, which leaves the kubelet's conditions alone.
-pub fn conditions(
-    pod: &Pod,
-    turn: Option<&Turn>,
-    gate_open: Option<bool>,
-    now: Timestamp,
-) -> Value {
+pub fn conditions(pod: &Pod, turn: Option<&Turn>, gate: Option<SetGate>, now: Timestamp) -> Value {
     let condition = |kind: &str, holds: bool, reason: &str, message: String| {
         let status = if holds { "True" } else { "False" };
         json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": format!("{now:.0}")})
@@ -49,11 +44,19 @@ pub fn conditions(
             json!(turn).to_string(),
         )
     });
-    let gate = gate_open.map(|open| {
+    // In the kubelet's own words, so that it finds nothing to put right.
+    let unready = gate.filter(|it| *it == SetGate::CloseUnready).map(|_| {
+        let why = format!(
+            "the status of pod readiness gate {:?} is not \"True\", but False",
+            marks::GATE
+        );
+        condition("Ready", false, "ReadinessGatesNotReady", why)
+    });
+    let gate = gate.map(|it| it == SetGate::Open).map(|open| {
         condition(marks::GATE, open, if open { "InService" } else { "Upgrading" }, String::new())
     });
     let mut body = unchanged(pod);
-    body["status"]["conditions"] = turn.into_iter().chain(gate).collect();
+    body["status"]["conditions"] = turn.into_iter().chain(gate).chain(unready).collect();
     body
 }
 

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use crate::{
     api::{DrivenBy, LedgerSpec},
     cluster::{Extent, Reader},
-    rollout::{PodWrite, Write},
+    rollout::{PodWrite, SetGate, Write},
     snapshot::{Fleet, Group, Object, Resource, Rollout, WorkloadContext},
     view::{DisruptionBudget, Meta, Pod, ReplicaSet, Workload},
 };
@@ -46,8 +46,8 @@ pub enum Confirmation {
 fn is_harmless(write: &Write) -> bool {
     match write {
         Write::Pod(pod, write) => match &**write {
-            PodWrite::Mark { turn, gate_open, .. } => {
-                turn.as_ref().is_none_or(|it| !it.open) && *gate_open != Some(false)
+            PodWrite::Mark { turn, gate, .. } => {
+                turn.as_ref().is_none_or(|it| !it.open) && gate.is_none_or(|it| it == SetGate::Open)
             }
             _ => pod.pulls_for.is_some(),
         },

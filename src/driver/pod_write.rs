@@ -29,19 +29,19 @@ pub(super) async fn write_pod(
     write: &PodWrite,
 ) -> Result<Option<Raw>, ApplyError> {
     let (pods, name) = (&api(client, Resource::Pods, &pod.meta.namespace), &pod.meta.name);
-    let mark = async |turn, gate_open| {
-        let body = bodies::conditions(pod, turn, gate_open, cluster::now());
+    let mark = async |turn, gate| {
+        let body = bodies::conditions(pod, turn, gate, cluster::now());
         pods.patch_status(name, &params(), &Patch::Strategic(body)).await
     };
     let delete = async || Ok(pods.delete(name, &if_unchanged(&pod.meta)).await?.left());
     Ok(Some(match write {
-        PodWrite::Mark { turn, gate_open, dry_run } => {
+        PodWrite::Mark { turn, gate, dry_run } => {
             if let Some(dry_run) = dry_run {
                 let is_own_turn = turn.as_ref().is_none_or(|turn| turn.sidecar.is_none());
 
                 dry_run_edit(pods, pod, dry_run, is_own_turn && pod.is_in_a_set()).await?;
             }
-            mark(turn.as_ref(), *gate_open).await?
+            mark(turn.as_ref(), *gate).await?
         }
         PodWrite::Hook { passed, .. } => mark(Some(passed), None).await?,
         PodWrite::Edit(edit) | PodWrite::Reload(_, edit) => {

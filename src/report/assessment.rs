@@ -10,8 +10,8 @@ use super::{
     suggestion::{risk, rules_for},
 };
 use crate::{
-    api::{Amount, ChangeRule, PolicySpec, Rights, TargetRef},
-    change::Cause,
+    api::{Amount, ChangeRule, Mode, ModeChoice, PolicySpec, Rights, TargetRef},
+    change::{Cause, Estimate},
     snapshot::{Resource, Rollout, Snapshot, WorkloadContext},
     template::Role,
     validate::caveats,
@@ -24,6 +24,10 @@ pub struct Assessment {
     pub namespace: String,
     pub name: String,
     pub releases: Releases,
+    /// For a release that restarts containers, if its pods show how long a new one takes.
+    pub estimate: Option<Estimate>,
+    /// What the policy would do with such a release.
+    pub decision: Option<ModeChoice>,
     /// What has had pods replaced, or would, under a policy that asks for nothing.
     pub obstacles: Vec<String>,
     pub caveats: Vec<String>,
@@ -88,6 +92,7 @@ pub fn assess(mut rollout: Rollout, policy_name: String, snapshot: &Snapshot) ->
         best.update_strategy.max_surge = Some(Amount::Count(1));
     }
     let (plain, ruled) = (under(&empty), under(&best));
+    best.mode = Mode::InPlaceIfFaster;
 
     let of_releases = plain.iter().flat_map(|it| {
         it.change.reasons.iter().map(ToString::to_string).chain(it.obstacle.clone())
@@ -105,6 +110,8 @@ pub fn assess(mut rollout: Rollout, policy_name: String, snapshot: &Snapshot) ->
     Assessment {
         policy: json!({"apiVersion": api_version, "kind": policy_kind, "metadata": {"name": policy_name, "namespace": namespace}, "spec": best}),
         releases: Releases { seen: releases.len(), in_place, in_place_with_rules },
+        estimate: rollout.context.estimate(&rollout.pods),
+        decision: rollout.context.choice(&rollout.pods),
         obstacles: Vec::from_iter(obstacles),
         caveats: Vec::from_iter(caveats),
         choices,

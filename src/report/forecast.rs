@@ -47,6 +47,9 @@ pub fn forecast(
             }
             Method::InPlace(change) => {
                 caveats = change.warnings(new);
+                let may_replace = context.chooses_the_faster() && !change.restarts.is_empty();
+                let warning = "the mode is InPlaceIfFaster, so the pods are replaced instead if that is quicker";
+                caveats.extend(may_replace.then(|| warning.into()));
                 caveats.extend(
                     context.is_lone_recreate().then(|| assumed("rights.createReplicaSets")),
                 );

@@ -17,7 +17,7 @@ mod write;
 pub use engine::{PULLER_CONTAINER, Place, QueueReport, Report};
 pub use workload::{Admission, Plan, Plans};
 pub use write::{
-    Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SettingEdit, Write,
+    Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SetGate, SettingEdit, Write,
 };
 
 use crate::snapshot::Rollout;

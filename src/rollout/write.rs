@@ -127,7 +127,7 @@ pub enum PodWrite {
     /// Sets Pitstop's conditions, if a dry run of the edit passes.
     Mark {
         turn: Option<Turn>,
-        gate_open: Option<bool>,
+        gate: Option<SetGate>,
         dry_run: Option<PodEdit>,
     },
     Edit(PodEdit),
@@ -151,6 +151,15 @@ pub enum PodWrite {
     Stop,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SetGate {
+    Open,
+    Close,
+    /// Also says that the pod is not Ready, for a change that follows at once. The kubelet would otherwise spend a
+    /// sync on that, and take the change up a second later.
+    CloseUnready,
+}
+
 /// Continues if a step is done. Otherwise it breaks, with the write that the step takes, or with none while it waits.
 pub type Next = std::ops::ControlFlow<Option<PodWrite>>;
 
@@ -159,20 +168,20 @@ impl PodWrite {
         Write::Pod(pod.clone(), self.into())
     }
 
-    pub fn open_gate() -> Self {
-        Self::Mark { turn: None, gate_open: Some(true), dry_run: None }
+    pub fn set_gate(gate: SetGate) -> Self {
+        Self::Mark { turn: None, gate: Some(gate), dry_run: None }
     }
 
-    pub fn close_gate() -> Self {
-        Self::Mark { turn: None, gate_open: Some(false), dry_run: None }
+    pub fn open_gate() -> Self {
+        Self::set_gate(SetGate::Open)
     }
 
     /// Ends whatever turn the pod is in and puts it back in service, if it needs that.
     pub fn reopening(pod: &Pod) -> Option<Self> {
         let turn = pod.open_turn().map(|turn| Turn { open: false, ..turn.clone() });
-        let gate_open = matches!(pod.gate, Gate::Unset | Gate::Closed).then_some(true);
-        let is_needed = pod.is_live() && (turn.is_some() || gate_open.is_some());
-        is_needed.then_some(Self::Mark { turn, gate_open, dry_run: None })
+        let gate = matches!(pod.gate, Gate::Unset | Gate::Closed).then_some(SetGate::Open);
+        let is_needed = pod.is_live() && (turn.is_some() || gate.is_some());
+        is_needed.then_some(Self::Mark { turn, gate, dry_run: None })
     }
 
     /// For a pod in flight whose change will not be finished. Its set would start the old version beside the new.

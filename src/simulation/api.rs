@@ -17,7 +17,7 @@ use crate::{
     api::{Creation, Preview, marks},
     change::Images,
     change::runs::Run,
-    rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, Write},
+    rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, SetGate, Write},
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
     view::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
@@ -360,15 +360,19 @@ impl World {
         let mut pod = Pod::clone(&old);
         let stamped = |turn: &Turn| Box::new(Turn { at, ..turn.clone() });
         match write {
-            PodWrite::Mark { turn, gate_open, dry_run } => {
+            PodWrite::Mark { turn, gate, dry_run } => {
                 if let Some(edit) = dry_run {
                     let mut tried = pod.clone();
                     apply_edit(&mut tried, edit);
                     self.admit_elsewhere(&tried)?;
                 }
                 pod.turn = turn.as_ref().map(stamped).or(pod.turn);
-                pod.gate =
-                    gate_open.map_or(pod.gate, |open| if open { Gate::Open } else { Gate::Closed });
+                pod.gate = gate.map_or(pod.gate, |it| {
+                    if it == SetGate::Open { Gate::Open } else { Gate::Closed }
+                });
+                if *gate == Some(SetGate::CloseUnready) {
+                    (pod.ready, pod.ready_since) = (false, Some(self.now));
+                }
             }
             PodWrite::Hook { passed, path, .. } if self.staging.is_scripted => {
                 if !self.staging.answers.contains(&(pod.meta.uid.clone(), path.clone())) {

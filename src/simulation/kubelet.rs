@@ -157,7 +157,7 @@ impl World {
             pod.containers[index].state.initializing = waits_for_init(pod, &pod.containers[index]);
         }
         pod.healthy = pod.containers.iter().all(|container| container.state.ready);
-        if pod.ready != should_be_ready(pod) {
+        if pod.ready != self.should_be_ready(pod) {
             (pod.ready, pod.ready_since) = (!pod.ready, Some(self.now));
         }
     }
@@ -340,7 +340,10 @@ impl World {
 
     fn has_settled(&self, pod: &Pod, container: &Container) -> bool {
         let state = &container.state;
-        if (container.role == Role::Init && state.ready) || waits_for_init(pod, container) {
+        if (container.role == Role::Init && state.ready)
+            || waits_for_init(pod, container)
+            || self.staging.syncs_fail
+        {
             return true;
         }
         let conduct = self.conduct(pod, container);
@@ -364,12 +367,20 @@ impl World {
             || !pod.spec_observed
             || pod.gate == Gate::Unset
             || !pod.healthy && pod.containers.iter().all(|container| container.state.ready)
-            || pod.ready != should_be_ready(pod)
+            || pod.ready != self.should_be_ready(pod)
+    }
+
+    /// The sync that has reported a new image works Ready out again only once it has stopped the old container.
+    fn should_be_ready(&self, pod: &Pod) -> bool {
+        let is_stopping = pod.spec_observed
+            && !self.staging.syncs_fail
+            && pod.containers.iter().any(runs_an_old_image);
+        pod.healthy && matches!(pod.gate, Gate::Open | Gate::Absent) && (pod.ready || !is_stopping)
     }
 }
 
-fn should_be_ready(pod: &Pod) -> bool {
-    pod.healthy && matches!(pod.gate, Gate::Open | Gate::Absent)
+fn runs_an_old_image(Container { image, state, .. }: &Container) -> bool {
+    state.running_since.is_some() && state.image != *image
 }
 
 /// One that keeps crashing counts as settled, though a real kubelet would go on trying.

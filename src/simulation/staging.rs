@@ -58,6 +58,8 @@ pub struct Staging {
     /// No pull by digest succeeds.
     pub lacks_digests: bool,
     pub refuses_sets: bool,
+    /// The kubelet reports a pod's status, and fails before it stops or starts a container.
+    pub syncs_fail: bool,
     /// Every live read fails.
     pub is_api_slow: bool,
     /// The replica takes its watches in, and makes no new plan.

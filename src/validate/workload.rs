@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     api::{Hold, Mode, OnFailure, Treatment, Trigger, Violation, marks},
-    change::{Cause, Difference, Method, forbidden},
+    change::{Cause, Difference, Method, drain_is_off, forbidden},
     rollout::{Admission, kruise::applied_partition, workload::FROM_BOTTOM},
     snapshot::WorkloadContext,
     template::{Role, Template},
@@ -70,8 +70,7 @@ pub fn check_template_change(
             }
             found.violations.push(Violation::new("spec.template", forbidden(context, &cause)));
         }
-        Method::Replace(cause) if matches!(&*cause, Cause::Differences(it) if it.is_restart_request()) =>
-            {}
+        Method::Replace(cause) if cause.is_asked_for() => {}
         Method::Replace(cause) => {
             let is_ordered = context.steers_replacements(false);
             let by = if is_ordered { "in the policy's order" } else { "natively" };
@@ -137,6 +136,7 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
     let mut warnings = Vec::new();
     let mut warn = |holds: bool, warning: String| warnings.extend(holds.then_some(warning));
     match context.native_cause(true, obstacle) {
+        Some(cause) if cause.is_asked_for() => {}
         Some(cause) => warn(
             true,
             format!("image changes to {key} will roll natively, not in place, because {cause}"),
@@ -147,6 +147,14 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
                 "maxUnavailable is {budget} of {pods} pods, so an upgrade takes every pod of {key} down at once"
             ),
         ),
+    }
+    // With one pod and no surge, Kubernetes has an outage too.
+    let keeps_serving =
+        workload.strategy != OwnStrategy::Recreate && (pods > 1 || workload.max_surge() > 0);
+    if let Some(service) =
+        context.balancers.sending_to(&workload.pod_labels).filter(|_| keeps_serving)
+    {
+        warn(spec.drain.wait().is_none() && !context.is_manual(), drain_is_off(service));
     }
     let labelled = format!("the pods of {key} are labelled {}=true", marks::IGNORE);
     warn(workload.opts_out(), format!("{labelled}, so the policy has no effect"));

@@ -6,11 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::clock::Clock;
 use crate::{
     template::{names_digest_of, same_image},
-    view::{Container, ContainerState, Gate, Instance, Pod},
+    view::{Container, ContainerState, Gate, Instance, Pod, Record},
 };
 
 /// How long a container with no readiness probe must stay up: 10 s, and the time that a status takes to arrive.
-const UNPROBED_PROOF: SignedDuration = SignedDuration::from_secs(12);
+pub const UNPROBED_PROOF: SignedDuration = SignedDuration::from_secs(12);
 /// By then the kubelet has acted on a patch, besides waiting for the container to stop.
 const KUBELET_REACTION: SignedDuration = SignedDuration::from_secs(10);
 const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
@@ -65,18 +65,48 @@ pub fn is_gone(pod: &Pod, container: &Container, old: &Instance, clock: &Clock) 
 
 /// `proven` says that the pod is on the last completed revision.
 pub fn is_available(pod: &Pod, min_ready: SignedDuration, proven: bool, clock: &Clock) -> bool {
+    is_available_if(pod, min_ready, |it| proven && it.state.restarts == 0, clock)
+}
+
+/// A container with no readiness probe has to stay up for a while, unless it `is_trusted`.
+pub fn is_available_if(
+    pod: &Pod,
+    min_ready: SignedDuration,
+    is_trusted: impl Fn(&Container) -> bool,
+    clock: &Clock,
+) -> bool {
     if !pod.ready || pod.gate == Gate::Closed || !old_containers_gone(pod, clock) {
         return false;
     }
     let has_settled = |container: &Container| {
         let state = &container.state;
-        let on_trial = !container.has_readiness_probe && (state.restarts > 0 || !proven);
+        let on_trial = !container.has_readiness_probe
+            && !is_trusted(container)
+            && !has_passed_its_turn(pod, container);
         let wait = if on_trial { min_ready.max(UNPROBED_PROOF) } else { min_ready };
         state.running_since.is_none_or(|started| clock.elapsed(started, wait))
     };
     patched(pod).all(|(container, _)| container.state.ready)
         && pod.ready_since.is_none_or(|since| clock.elapsed(since, min_ready))
         && pod.long_running_containers().all(has_settled)
+}
+
+/// The turn that started this run of it has ended.
+fn has_passed_its_turn(pod: &Pod, container: &Container) -> bool {
+    pod.record.as_ref().is_some_and(|it| {
+        pod.has_ended(it.turn)
+            && it.runs.replaced.contains_key(&container.name)
+            && !it.unlike.hotfixed.contains(&*container.name)
+    }) && !has_crashed(pod, container)
+}
+
+/// It has restarted more often than its latest change accounts for.
+pub fn has_crashed(pod: &Pod, Container { name, state, .. }: &Container) -> bool {
+    let expected = pod.record.as_deref().and_then(|Record { runs, .. }: &Record| {
+        let after_patch = runs.replaced.get(name).map(|old| old.restarts.saturating_add(1));
+        after_patch.max(runs.restarts.get(name).copied())
+    });
+    state.restarts > expected.unwrap_or(0)
 }
 
 pub fn startup_allowance(pod: &Pod) -> SignedDuration {

@@ -21,6 +21,7 @@ mod placement;
 mod pod;
 mod pod_wire;
 mod policy;
+mod pre_stop;
 mod record;
 mod revision;
 mod rollout_spec;

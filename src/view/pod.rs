@@ -127,6 +127,8 @@ pub struct Container {
     pub startup_allowance: Option<SignedDuration>,
     /// The seconds for which its other probes leave it alone.
     pub probe_delay: u32,
+    /// The seconds that its `preStop` sleeps for.
+    pub pre_stop_sleep: u32,
     pub state: ContainerState,
 }
 
@@ -185,6 +187,13 @@ impl Pod {
 
     pub fn long_running_container(&self, name: &str) -> Option<&Container> {
         self.long_running_containers().find(|container| container.name == name)
+    }
+
+    /// How long all of the containers that `stop` go on serving once they are told to.
+    pub fn pre_stop_sleep(&self, stop: impl Fn(&str) -> bool) -> SignedDuration {
+        let sleeps =
+            self.long_running_containers().filter(|it| stop(&it.name)).map(|it| it.pre_stop_sleep);
+        SignedDuration::from_secs(sleeps.min().unwrap_or(0).into()).min(self.termination_grace)
     }
 
     /// Only a pull can show that the container's own repository has its digest too.

@@ -17,6 +17,7 @@ use super::{
     meta::{WireCondition, WireMeta},
     outline::{Mount, Volume, Volumes},
     placement::Affinity,
+    pre_stop::Lifecycle,
     rollout_spec,
 };
 use crate::{
@@ -83,6 +84,7 @@ struct ContainerSpec {
     readiness_probe: Option<Probe>,
     liveness_probe: Option<Probe>,
     startup_probe: Option<Probe>,
+    lifecycle: Option<Lifecycle>,
 }
 
 #[derive(Default, Deserialize)]
@@ -244,6 +246,7 @@ fn containers<'a>(
                 .startup_probe
                 .map(|probe| seconds(probe.time_for(probe.failure_threshold.unwrap_or(3)).into())),
             probe_delay: probes.map(Probe::time_to_pass).max().unwrap_or(0),
+            pre_stop_sleep: spec.lifecycle.and_then(|it| it.pre_stop_sleep()).unwrap_or(0),
             state: status.map(|at| statuses[at].take_state()).unwrap_or_default(),
         }
     })

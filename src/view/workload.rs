@@ -19,6 +19,8 @@ pub struct Workload {
     /// Its manifest has `spec.replicas`.
     pub states_replicas: bool,
     pub first_ordinal: u32,
+    /// It has `volumeClaimTemplates`.
+    pub claims_volumes: bool,
     pub selector: Selector,
     pub template: Template,
     /// The template's.

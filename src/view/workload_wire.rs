@@ -39,6 +39,7 @@ struct Spec {
     paused: bool,
     progress_deadline_seconds: Option<u32>,
     pod_management_policy: Option<String>,
+    volume_claim_templates: Option<Vec<IgnoredAny>>,
     #[serde(flatten)]
     others: Others,
 }
@@ -46,12 +47,8 @@ struct Spec {
 type Others = BTreeMap<String, Option<IgnoredAny>>;
 
 /// The rest of a spec, up to Kubernetes 1.37.
-const NO_PART_IN_A_ROLLOUT: [&str; 4] = [
-    "revisionHistoryLimit",
-    "serviceName",
-    "volumeClaimTemplates",
-    "persistentVolumeClaimRetentionPolicy",
-];
+const NO_PART_IN_A_ROLLOUT: [&str; 3] =
+    ["revisionHistoryLimit", "serviceName", "persistentVolumeClaimRetentionPolicy"];
 
 impl Spec {
     /// The path of the first setting that a newer Kubernetes must have brought.
@@ -169,6 +166,7 @@ impl Workload {
                 _ => spec.replicas.unwrap_or(1),
             } as usize,
             states_replicas: spec.replicas.is_some(),
+            claims_volumes: spec.volume_claim_templates.is_some_and(|it| !it.is_empty()),
             first_ordinal: spec.ordinals.start,
             selector: spec.selector,
             pod_labels: Labels::deserialize(&spec.template["metadata"]["labels"])

@@ -73,6 +73,34 @@ fn it_counts_the_releases_and_suggests_the_rules_that_they_needed() {
 }
 
 #[test]
+fn it_estimates_both_ways_from_the_pods_and_counts_only_the_slow_ones_as_gaining() {
+    let assess = |options: &str, ready: &str| {
+        let mut objects = with_history(
+            json!({"replicas": 4}),
+            &[app("app:1", "1", "", "info"), app("app:2", "1", "", "info")],
+        );
+        let owners = json!([{"kind": "ReplicaSet", "name": "web-8", "controller": true}]);
+        let metadata = json!({"name": "web-8-a", "labels": {"app": "web"}, "ownerReferences": owners, "creationTimestamp": "2026-01-01T00:00:00Z"});
+        let container =
+            json!({"name": "app", "ready": true, "state": {"running": {"startedAt": ready}}});
+        let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": ready}], "containerStatuses": [container]});
+        let spec = objects[1]["spec"]["template"]["spec"].clone();
+        objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}));
+        pitstop(&format!("assess -f -{options}"), list(objects))
+    };
+    for (ready, replacing, gaining) in
+        [("2026-01-01T00:00:01Z", "2s", 0), ("2026-01-01T00:01:00Z", "2m", 1)]
+    {
+        let report = assess(" -o json", ready).json(0)["workloads"][0].take();
+        assert_eq!(report["estimate"], json!({"replacing": replacing, "inPlace": "22s"}));
+        assert_eq!(report["decision"]["replaces"], gaining == 0);
+        assert_eq!(report["policy"]["spec"]["mode"], "InPlaceIfFaster");
+        let text = assess("", ready).stdout;
+        assert!(text.contains(&format!("would have gained: {gaining} of 1")), "{text}");
+    }
+}
+
+#[test]
 fn one_replica_gets_a_stand_in_and_a_recreate_strategy_stays_in_the_way() {
     let templates = [app("app:1", "1", "", "info"), app("app:2", "1", "", "info")];
     let assess = |spec| {

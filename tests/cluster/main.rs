@@ -63,3 +63,4 @@ mod stateful_sets;
 mod stories;
 mod turns;
 mod upgrade;
+mod waits;

@@ -75,7 +75,8 @@ async fn other_writers_neither_reopen_the_gate_nor_lose_their_condition() {
         assert_eq!(pod.condition("example.com/other"), Some(true));
         let runs_old_container =
             pod.restarts("app") == 0 && pod.status_of("app")["state"]["running"].is_object();
-        assert!(pod.is_gated() || pod.tag() == "v1" || !runs_old_container, "{}", pod.0);
+        let is_out = pod.is_gated() || pod.condition("Ready") == Some(false);
+        assert!(is_out || pod.tag() == "v1" || !runs_old_container, "{}", pod.0);
     }
 }
 

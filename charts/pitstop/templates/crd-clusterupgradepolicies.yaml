@@ -192,7 +192,9 @@ spec:
                     nullable: true
                     type: boolean
                   seconds:
-                    description: How long to wait once the pod shows as not Ready. 5 by default.
+                    description: >-
+                      How long to wait once the pod shows as not Ready. By default that is 5 less its
+                      preStop sleep, and nothing if no Service selects it.
                     format: uint32
                     minimum: 0.0
                     nullable: true
@@ -271,10 +273,11 @@ spec:
               mode:
                 description: >-
                   InPlaceIfPossible, the default, replaces pods for other changes. InPlaceOnly
-                  refuses them.
+                  refuses them. InPlaceIfFaster also replaces pods that are quicker to replace.
                 enum:
                 - InPlaceIfPossible
                 - InPlaceOnly
+                - InPlaceIfFaster
                 type: string
               namespaceSelector:
                 description: Among the enabled namespaces. All of them by default.

@@ -422,7 +422,9 @@ spec:
                     nullable: true
                     type: boolean
                   seconds:
-                    description: How long to wait once the pod shows as not Ready. 5 by default.
+                    description: >-
+                      How long to wait once the pod shows as not Ready. By default that is 5 less its
+                      preStop sleep, and nothing if no Service selects it.
                     format: uint32
                     minimum: 0.0
                     nullable: true

@@ -48,6 +48,20 @@ spec:
                   no pod shows it.
                 nullable: true
                 type: string
+              choice:
+                description: What InPlaceIfFaster has decided for the target.
+                nullable: true
+                properties:
+                  replaces:
+                    description: A pod is replaced rather than restarted.
+                    type: boolean
+                  why:
+                    description: What the status gives as the reason.
+                    type: string
+                required:
+                - replaces
+                - why
+                type: object
               completed:
                 description: The last revision that every pod ran.
                 nullable: true
@@ -634,6 +648,24 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                type: object
+              startTimes:
+                description: How long its pods have taken to become Ready, as of the last completed release.
+                nullable: true
+                properties:
+                  firstStart:
+                    description: The part of that after its last container had started.
+                    type: string
+                  newPod:
+                    description: From a pod's creation until it was Ready.
+                    type: string
+                  restart:
+                    description: The same part after a restart in place, once there has been one.
+                    nullable: true
+                    type: string
+                required:
+                - firstStart
+                - newPod
                 type: object
               target:
                 description: The revision that the stance is about.

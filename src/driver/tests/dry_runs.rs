@@ -272,7 +272,7 @@ async fn a_rehearsal_finds_an_image_that_another_webhook_would_change() {
     let dry_run_edit = |names: &[&str]| {
         let images = names.iter().map(|name| (name.to_string(), "new".into())).collect();
         let dry_run = Some(PodEdit { images, ..PodEdit::default() });
-        PodWrite::Mark { turn: None, gate_open: Some(false), dry_run }
+        PodWrite::Mark { turn: None, gate: Some(crate::rollout::SetGate::Close), dry_run }
     };
     let (kind, message) = refusal(&cluster, &pod, dry_run_edit(&["app"])).await.unwrap();
     assert!(kind == RefusalKind::Impossible && message.contains("\"logs\""), "{message}");

@@ -131,7 +131,7 @@ impl Runner<'_> {
                 && moment.hook(self.hooks).is_some_and(|hook| standing(hook, pod).is_none())
         })?;
         let turn = Some(lapsed.with(HookState::Due, turn.clone()));
-        Some(PodWrite::Mark { turn, gate_open: None, dry_run: None })
+        Some(PodWrite::Mark { turn, gate: None, dry_run: None })
     }
 
     /// The hook that the pod's turn has come to. `is_old` says that the pod is still to be changed.

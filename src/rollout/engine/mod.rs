@@ -25,6 +25,7 @@ pub mod hooks;
 mod input;
 mod member;
 mod phase;
+mod proof;
 mod pull;
 mod queue;
 pub mod record;
@@ -47,6 +48,7 @@ pub use member::{
     Eligibility, Member, Need, Obstacle, ObstacleKind, Presence, first_and_more, some_pods,
 };
 pub use phase::{Facts, Situation, undrained};
+pub use proof::share_proof;
 pub use pull::PULLER_CONTAINER;
 pub use queue::Queue;
 pub use report::{Place, QueueReport, Report};

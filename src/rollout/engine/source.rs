@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     rollout::write::PodWrite,
+    snapshot::Balancers,
     view::{Pod, Turn},
 };
 
@@ -30,6 +31,9 @@ pub trait Source {
     fn neighbours(&self, _: &Member) -> &[Arc<Pod>] {
         &[]
     }
+
+    /// Those that may send to the member.
+    fn balancers(&self, member: &Member) -> &Balancers;
 
     fn pulls(&self) -> PullNeeds;
 

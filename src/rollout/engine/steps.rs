@@ -12,6 +12,7 @@ pub enum TurnStep {
     Resize,
     /// Patches the images, each together with its container's values.
     Restart,
+    /// The gate may open meanwhile.
     AwaitOldContainers,
     OpenGate,
     Reload,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use jiff::SignedDuration;
 
 use super::{
-    drain::drain,
+    drain::{drain, while_stopping},
     edit::{self, Pace},
     grants::Intent,
     hooks::Moment,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     change::{Goal, preview, runs, spelling},
-    rollout::write::{Next, PodEdit, PodWrite},
+    rollout::write::{Next, PodEdit, PodWrite, SetGate},
     template::Template,
     view::{Gate, Kind, Record, health},
 };
@@ -114,13 +114,16 @@ impl PodTurn<'_> {
         let is_copied = member.turn.copy().is_some_and(|it| {
             (it.serial, &it.revision, &it.sidecar) == (copy.serial, &copy.revision, &copy.sidecar)
         });
-        let closes_gate = matches!(write, Some(PodWrite::Mark { gate_open: Some(false), .. }));
-        if is_copied && !closes_gate && !(restarts && hooks.has_passed_too_early(pod)) {
+        let closing = match write {
+            Some(PodWrite::Mark { gate, .. }) => gate.filter(|it| *it != SetGate::Open),
+            _ => None,
+        };
+        if is_copied && closing.is_none() && !(restarts && hooks.has_passed_too_early(pod)) {
             return write;
         }
         // One write copies the grant to the pod and closes its gate.
         let turn = Some(hooks.opening(copy, pod, restarts));
-        Some(PodWrite::Mark { turn, gate_open: closes_gate.then_some(false), dry_run: dry_run() })
+        Some(PodWrite::Mark { turn, gate: closing, dry_run: dry_run() })
     }
 
     fn finish(self) -> Option<PodWrite> {
@@ -146,16 +149,19 @@ impl PodTurn<'_> {
                 unless(edit::refresh_volumes(goal, pod, clock.now).map(PodWrite::Edit))
             }
             TurnStep::Rerun => self.rerun(),
-            TurnStep::Drain => drain(input, pod),
+            TurnStep::Drain => drain(input, source, member),
             TurnStep::BeforeStop => input.hooks().run(Moment::BeforeStop, pod),
             TurnStep::Begin => self.begin(),
             TurnStep::Resize => self.resize(),
             TurnStep::Restart => self.restart(),
-            TurnStep::AwaitOldContainers => until(
-                is_left_as_it_is
-                    || (health::old_containers_gone(pod, clock)
-                        && (self.record.is_some() || !member.is_changing())),
-            ),
+            TurnStep::AwaitOldContainers if is_left_as_it_is => Continue(()),
+            TurnStep::AwaitOldContainers if !health::old_containers_gone(pod, clock) => {
+                let has_landed =
+                    pod.record.as_ref().is_some_and(|it| record::has_landed(pod, &it.left.resizes));
+                let turn = member.turn.copy().filter(|_| has_landed && !member.is_busy);
+                Break(turn.and_then(|turn| while_stopping(input, pod, turn)))
+            }
+            TurnStep::AwaitOldContainers => until(self.record.is_some() || !member.is_changing()),
             TurnStep::OpenGate if member.is_busy && self.record.is_none() => {
                 Break(upkeep::write(input, source, member))
             }
@@ -281,7 +287,7 @@ impl PodTurn<'_> {
             pod.ready || !pod.healthy
         };
         let turn = Some(source.copy(member, false));
-        is_over.then_some(PodWrite::Mark { turn, gate_open: None, dry_run: None })
+        is_over.then_some(PodWrite::Mark { turn, gate: None, dry_run: None })
     }
 
     /// The bookkeeping, if the user has already made the whole change.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{RollbackWindow, SidecarContainer, SidecarStatus, SidecarTurn},
-    change::claims,
+    change::{claims, drain_is_off},
     rollout::{
         engine::{
             self, Decision, Facts, Holds, Intent, Member, Mode, Place, Report, Situation, Source,
@@ -59,6 +59,12 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let on_trial = candidates.into_iter().map(|it| it.digest).collect();
 
     let undrained = engine::undrained(&planner.input, decision.queue.order.iter().copied());
+    let sent_to = |it: &&Member| planner.balancers(it).sending_to(&it.pod.meta.labels);
+    let in_service =
+        decision.queue.order.iter().take_while(|_| upgrade.spec.drain.wait().is_none());
+    let undrained = undrained.or_else(|| {
+        in_service.filter(|it| it.need.is_disruptive()).find_map(sent_to).map(drain_is_off)
+    });
     let is_idle = holds.hold.is_none() && decision.queue.order.is_empty();
     let mut facts = Facts {
         warnings: undrained

@@ -1,6 +1,8 @@
 //! Takes stock of a fleet's pods: what each lacks, and what stands in its way.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::SignedDuration;
 
 use crate::{
     api::{SidecarContainer, SidecarTurn},
@@ -27,6 +29,8 @@ const MOST_HOSTS: usize = 3;
 pub struct FleetPlanner<'a> {
     pub input: Input<'a>,
     pub fleet: &'a Fleet,
+    /// The UIDs of the pods that are available because another has proved their version.
+    pub vouched_for: BTreeSet<&'a str>,
 }
 
 impl<'a> FleetPlanner<'a> {
@@ -72,7 +76,8 @@ impl<'a> FleetPlanner<'a> {
         let amount = spec.update_strategy.max_unavailable;
         input.budget.max_unavailable =
             amount.map_or(1, |it| it.rounded_up(input.counts.wanted)).max(1);
-        Self { input, fleet }
+        let vouched_for = engine::share_proof(&mut input, |it| fleet.groups[it.group].min_ready());
+        Self { input, fleet, vouched_for }
     }
 
     pub fn unavailable(&self) -> usize {
@@ -236,7 +241,7 @@ impl Group {
     }
 
     /// How many more of its pods may go down: by its policy, else by its PodDisruptionBudgets alone, else one.
-    pub(super) fn room(&self, fleet: &Fleet, clock: &Clock) -> i64 {
+    pub(super) fn room(&self, fleet: &Fleet, vouched_for: &BTreeSet<&str>, clock: &Clock) -> i64 {
         let is_covered = |pod: &Arc<Pod>| fleet.budgets.iter().any(|it| it.covers_pod(pod));
         let allowed = match &self.context {
             Some(context) if context.policy.is_some() => context.max_unavailable(),
@@ -246,7 +251,7 @@ impl Group {
         let down = self.live().filter(|pod| {
             self.has_turn(pod, clock)
                 || granted(fleet, pod).is_some()
-                || !self.is_available(pod, clock)
+                || !(self.is_available(pod, clock) || vouched_for.contains(&*pod.meta.uid))
         });
         allowed as i64 - (down.count() + self.missing()) as i64
     }
@@ -263,8 +268,11 @@ impl Group {
     }
 
     fn is_available(&self, pod: &Pod, clock: &Clock) -> bool {
-        let min_ready = self.context.as_ref().map(|it| it.workload.min_ready).unwrap_or_default();
-        health::is_available(pod, min_ready, true, clock)
+        health::is_available(pod, self.min_ready(), true, clock)
+    }
+
+    fn min_ready(&self) -> SignedDuration {
+        self.context.as_ref().map(|it| it.workload.min_ready).unwrap_or_default()
     }
 
     fn live(&self) -> impl Iterator<Item = &Arc<Pod>> {

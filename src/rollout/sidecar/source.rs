@@ -12,7 +12,7 @@ use crate::{
         engine::{Member, PullNeeds, Room, Source},
         write::PodWrite,
     },
-    snapshot::Group,
+    snapshot::{Balancers, Group},
     view::{Pod, Turn},
 };
 
@@ -34,7 +34,11 @@ impl FleetPlanner<'_> {
 
 impl Source for FleetPlanner<'_> {
     fn room(&self) -> Room {
-        let groups = self.fleet.groups.iter().map(|it| it.room(self.fleet, self.input.clock));
+        let groups = self
+            .fleet
+            .groups
+            .iter()
+            .map(|it| it.room(self.fleet, &self.vouched_for, self.input.clock));
         let mut groups = Vec::from_iter(groups);
         for member in self.input.members.iter().filter(|it| self.gives_way(it)) {
             groups[member.group] = groups[member.group].min(0);
@@ -51,6 +55,10 @@ impl Source for FleetPlanner<'_> {
             unseen,
             at_risk,
         }
+    }
+
+    fn balancers(&self, member: &Member) -> &Balancers {
+        &self.fleet.groups[member.group].balancers
     }
 
     /// A node has to prove each image before new pods get it.

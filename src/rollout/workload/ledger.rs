@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use super::{outage, planner::WorkloadPlanner};
 use crate::{
     api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow, Slots},
+    change::start_times,
     rollout::{
         engine::history,
         write::{Nudge, Write},
@@ -83,6 +84,10 @@ pub fn write(
         );
     }
     spec.rights = context.features.rights;
+    spec.findings.choice = planner.choice.clone().filter(|_| spec.driven_by != DrivenBy::Nobody);
+    if spec.start_times.is_none() && context.chooses_the_faster() {
+        spec.start_times = start_times(&planner.rollout.pods, None);
+    }
 
     let slots = slots(planner, &spec, passed, complete);
     let in_slots = BTreeSet::from_iter(slots.values().cloned());
@@ -102,6 +107,10 @@ pub fn write(
     }
     if stored == Some(&spec) && !has_changed {
         return None;
+    }
+    // A pod's status tells only when it last turned Ready, so they are taken as a release ends.
+    if complete && (spec.start_times.is_none() || context.stored_driven_by() != DrivenBy::Nobody) {
+        spec.start_times = start_times(&planner.rollout.pods, spec.start_times);
     }
     keep_templates(planner, &mut spec, &in_slots);
     spec.generation = context.workload.meta.generation;

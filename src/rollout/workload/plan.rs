@@ -17,7 +17,7 @@ use crate::{
     change::{Cause, Method},
     rollout::{
         engine::{self, Eligibility, Holds, Member, Mode, Report},
-        write::{PodWrite, Work, Write},
+        write::{PodWrite, SetGate, Work, Write},
     },
     snapshot::Rollout,
     view::{Clock, Kind, Policy, Workload, WorkloadKey, health},
@@ -258,7 +258,7 @@ fn lets_go(write: &Write) -> bool {
     let Write::Pod(pod, write) = write else { return false };
     pod.pulls_for.is_some()
         || write.ends_the_turn()
-        || matches!(**write, PodWrite::Mark { gate_open: Some(true), .. })
+        || matches!(**write, PodWrite::Mark { gate: Some(SetGate::Open), .. })
 }
 
 fn admission(planner: &WorkloadPlanner, driven_by: DrivenBy, report: &Report) -> Admission {

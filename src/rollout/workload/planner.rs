@@ -9,11 +9,11 @@ use jiff::SignedDuration;
 
 use super::{input::input, recreate, stand_in_list::StandInList};
 use crate::{
-    api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, Preview, marks},
+    api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, ModeChoice, Preview, marks},
     change::{Cause, Method, forbidden, strict_budget},
     rollout::engine::{
         Eligibility, Input, Member, Need, Obstacle, ObstacleKind, Presence, StoredGrant, TurnState,
-        hooks::Moment,
+        hooks::Moment, share_proof,
     },
     snapshot::{Rollout, WorkloadContext},
     template::Template,
@@ -35,6 +35,8 @@ pub struct WorkloadPlanner<'a> {
     pub balancer: Option<&'a str>,
     /// What rules out restarting any of the pods.
     pub obstacle: Option<Cause>,
+    /// Under `InPlaceIfFaster`.
+    pub choice: Option<ModeChoice>,
     /// The old revisions in use, each with its way to the target.
     pub sources: BTreeMap<Option<&'a str>, Method>,
     /// The UIDs of a DaemonSet's pods that share their node with a more senior one.
@@ -86,6 +88,7 @@ impl<'a> WorkloadPlanner<'a> {
             completed,
             balancer,
             obstacle: None,
+            choice: context.choice(&rollout.pods),
             sources: BTreeMap::new(),
             duplicates: BTreeSet::new(),
             vacated,
@@ -108,7 +111,14 @@ impl<'a> WorkloadPlanner<'a> {
                 &context.workload.pod_labels,
             ),
         };
+        let faster = planner
+            .choice
+            .as_ref()
+            .filter(|it| it.replaces)
+            .map(|it| Cause::Faster(it.why.clone()));
+        planner.obstacle = planner.obstacle.or(faster);
         live.into_iter().for_each(|pod| planner.add(pod));
+        share_proof(&mut planner.input, |_| context.workload.min_ready);
         planner.add_empty_sets();
         if planner.goes_in_place() {
             planner.input.own_holds.retain(|hold| *hold != Hold::Whole);

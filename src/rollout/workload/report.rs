@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, Duty, marks},
-    change::NO_GATE,
+    change::{Change, Method, NO_GATE},
     rollout::engine::{
         self, Decision, Facts, Holds, Member, Mode, Place, Queue, Report, Situation, some_pods,
     },
@@ -56,6 +56,11 @@ pub fn report(
         warnings: undrained.cloned().into_iter().chain(lack).collect(),
     };
     let mut report = decision.report(input, planner, holds, facts);
+    let restarts = |it: &Method| it.in_place().is_some_and(Change::is_disruptive);
+    if let Some(choice) = planner.choice.as_ref().filter(|_| planner.sources.values().any(restarts))
+    {
+        report.progress.message += &format!("; the pods are kept, because {}", choice.why);
+    }
     if decision.mode != Mode::Running {
         let replaced = input.kept().filter_map(|it| Some((&it.name, it.need.cause()?)));
         report.progress.not_upgradable = replaced.clone().count() as u32;

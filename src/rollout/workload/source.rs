@@ -11,6 +11,7 @@ use crate::{
         engine::{Holds, Intent, Member, Mode, PullNeeds, Queue, Room, Source, Wait},
         write::PodWrite,
     },
+    snapshot::Balancers,
     template::items,
     view::{Gate, Kind, Pod, Turn, health},
 };
@@ -66,7 +67,7 @@ impl WorkloadPlanner<'_> {
         }
         let turn =
             Turn { serial: grant.serial, ..pod.turn.as_deref().cloned().unwrap_or_default() };
-        Some(PodWrite::Mark { turn: Some(turn), gate_open: None, dry_run: None })
+        Some(PodWrite::Mark { turn: Some(turn), gate: None, dry_run: None })
     }
 
     /// As the ledger should have it.
@@ -117,6 +118,10 @@ impl Source for WorkloadPlanner<'_> {
         writes: &[(&Member, PodWrite)],
     ) -> usize {
         Sets::new(self, holds, mode, queue, writes).expected(self.target_id())
+    }
+
+    fn balancers(&self, _: &Member) -> &Balancers {
+        &self.context.balancers
     }
 
     fn pulls(&self) -> PullNeeds {

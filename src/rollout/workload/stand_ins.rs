@@ -119,7 +119,7 @@ fn dismissal(planner: &WorkloadPlanner, member: &Member, mode: Mode) -> Option<P
     } else if pod.gate != Gate::Closed && is_missed(planner) {
         None
     } else {
-        drain::drain(input, pod).break_value().unwrap_or(Some(PodWrite::Delete))
+        drain::drain(input, planner, member).break_value().unwrap_or(Some(PodWrite::Delete))
     }
 }
 

@@ -37,7 +37,7 @@ fn steps(script: &Script, pod: &PodState) -> Vec<Seen> {
             (Resized, old.resources != new.resources),
             (Patched, old.image != new.image),
             (Restarted, old.state.id != new.state.id),
-            (InService, before.gate == Gate::Closed && after.gate != Gate::Closed),
+            (InService, !before.ready && after.ready),
         ];
         seen.extend(changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(it, _)| it));
     }

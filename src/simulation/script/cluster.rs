@@ -129,6 +129,11 @@ impl Script {
         self.world.staging.lacks_digests = !is_in_both;
     }
 
+    /// As when a volume cannot be mounted.
+    pub fn fail_syncs(&mut self, fail: bool) {
+        self.world.staging.syncs_fail = fail;
+    }
+
     pub fn refuse_new_replica_sets(&mut self) {
         self.world.staging.refuses_sets = true;
     }

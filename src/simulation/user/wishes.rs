@@ -104,7 +104,10 @@ impl Wishes {
             Field::Partition => {
                 ("/updateStrategy/partition", pick(rng, json!([0, 1, 2, 3, "50%", "90%"])))
             }
-            Field::Drain => ("/drain", json!({"enabled": rng.bool(), "seconds": rng.usize(0..=1)})),
+            Field::Drain => (
+                "/drain",
+                json!({"enabled": rng.bool(), "seconds": ([None, Some(1)][rng.usize(0..=1)])}),
+            ),
             Field::Paused => ("/updateStrategy/paused", json!(true)),
             Field::Selector => ("/updateStrategy/selector", tier),
             Field::Priority => {
