@@ -238,13 +238,18 @@ impl PrePull {
 }
 
 impl Drain {
-    /// For one pod, from when it shows as not Ready.
-    pub fn wait_for(&self, has_service: bool, pre_stop_sleep: SignedDuration) -> SignedDuration {
+    /// For one pod, from when it shows as not Ready. Kubernetes would keep its containers for `at_least`.
+    pub fn wait_for(
+        &self,
+        has_service: bool,
+        at_least: SignedDuration,
+        pre_stop_sleep: SignedDuration,
+    ) -> SignedDuration {
         let wait = self.wait().unwrap_or_default();
         if self.seconds.is_some() {
             wait
         } else if has_service {
-            (wait - pre_stop_sleep).max(SignedDuration::ZERO)
+            (wait.max(at_least) - pre_stop_sleep).max(SignedDuration::ZERO)
         } else {
             SignedDuration::ZERO
         }

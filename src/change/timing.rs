@@ -136,7 +136,8 @@ impl WorkloadContext {
         let keeps_files = items(&template["spec"]["volumes"]).any(|it| !it["emptyDir"].is_null());
         let restart = times.restart.or((!keeps_files).then_some(times.first_start)).map(|it| it.0);
         let has_service = self.balancers.sending_to(&workload.pod_labels).is_some();
-        let drain = self.policy.as_ref()?.spec.drain.wait_for(has_service, sleep);
+        let drain =
+            self.policy.as_ref()?.spec.drain.wait_for(has_service, SignedDuration::ZERO, sleep);
         let turn = drain + sleep + OVERHEAD + restart.unwrap_or_default();
         let once = [
             (true, OVERHEAD),

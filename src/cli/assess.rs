@@ -143,15 +143,21 @@ fn text(Report { workloads, covered }: &Report) -> Vec<String> {
             ),
         };
         lines.push(format!("{kind} {}: {counts}", qualified(namespace, name)));
-        lines.extend(estimate.map(|it| format!("  time: {it}")));
+        let is_in_reason =
+            |times: &String| decision.as_ref().is_some_and(|it| it.why.contains(times));
         lines.extend(decision.as_ref().map(|it| {
-            let verb = if it.replaces {
-                "replaces the pods rather than restart them"
-            } else {
-                "keeps the pods"
-            };
-            format!("  for now the policy {verb}, because {}", it.why)
+            format!(
+                "  the pods would be {}, because {}",
+                if it.replaces { "replaced" } else { "kept" },
+                it.why
+            )
         }));
+        lines.extend(
+            estimate
+                .map(|it| it.to_string())
+                .filter(|it| !is_in_reason(it))
+                .map(|it| format!("  {it}")),
+        );
         for (word, list) in [("in the way", obstacles), ("caveat", caveats)] {
             lines.extend(list.iter().take(MOST_SHOWN).map(|it| format!("  {word}: {it}")));
             lines.extend(

@@ -41,15 +41,18 @@ pub fn forecast(
         let strict = strict.map(|it| Cause::DisruptionBudget(it.meta.name.clone()));
         let mut context = snapshot.context_for(workload);
         (context.policy, context.features) = (policy, features);
-        match context.method(old, new, strict.as_ref()) {
+        let faster = context.choice(&[]).filter(|it| it.replaces).map(|_| {
+            Cause::Faster(
+                "the mode is InPlaceIfFaster, unless the cluster shows that a restart is quicker"
+                    .into(),
+            )
+        });
+        match context.method(old, new, strict.or(faster).as_ref()) {
             _ if context.workload.opts_out() => {
                 obstacle = Some("they are labelled pitstop.dev/ignore=true".into())
             }
             Method::InPlace(change) => {
                 caveats = change.warnings(new);
-                let may_replace = context.chooses_the_faster() && !change.restarts.is_empty();
-                let warning = "the mode is InPlaceIfFaster, so the pods are replaced instead if that is quicker";
-                caveats.extend(may_replace.then(|| warning.into()));
                 caveats.extend(
                     context.is_lone_recreate().then(|| assumed("rights.createReplicaSets")),
                 );

@@ -34,7 +34,7 @@ pub struct Turn {
     /// In a SidecarUpgrade's turn: the pod had passed its workload's `afterReady` before.
     #[serde(skip_serializing_if = "is_default")]
     pub caught_up: bool,
-    /// The gate was opened while an old container was to stop, and the pod turned Ready over it.
+    /// The gate was opened while an old container was to stop, and that has not happened.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_to_stop: bool,
 }

@@ -23,6 +23,18 @@ Recreate: every pod is replaced, because
 }
 
 #[test]
+fn pods_that_may_be_quicker_to_replace_are_not_said_to_stay() {
+    let policy = crate::policy("StatefulSet", json!({"mode": "InPlaceIfFaster"}));
+    for (spec, stay) in [(json!({}), false), (json!({"volumeClaimTemplates": [{}]}), true)] {
+        let old = workload("StatefulSet", spec.clone());
+        let new = with_container("StatefulSet", spec, json!({"name": "app", "image": "app:3"}));
+        let [old, new] =
+            [old, new].map(|it| json!({"apiVersion": "v1", "kind": "List", "items": [it, policy]}));
+        assert_eq!(diff(&old, &new, "-o json").json(0)["inPlace"], stay);
+    }
+}
+
+#[test]
 fn an_in_place_change_that_rolls_natively_keeps_its_mode_and_warns() {
     let new = with_container(
         "Deployment",

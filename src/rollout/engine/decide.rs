@@ -89,6 +89,8 @@ pub fn decide<'s, 'a>(
     if holds.allowed.new < i64::MAX
         && let expected @ 1.. = source.new_pods(holds, mode, &queue, &pod_writes)
     {
+        let line = input.places_in(queue.chosen());
+        grants.sort_by_key(|(member, _)| line[member.index]);
         grants::limit(&mut grants, holds.allowed.new.saturating_sub(expected as i64));
     }
 

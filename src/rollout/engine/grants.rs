@@ -49,7 +49,7 @@ pub fn without_room(input: &Input, room: i64) -> Vec<usize> {
     waiting.iter().copied().enumerate().filter(|it| !has_room(it)).map(|(_, it)| it.index).collect()
 }
 
-/// Takes back the new grants for a change in place beyond the `places` that a hold has left.
+/// Takes back the new grants for a change in place beyond the `places` that a hold has left. They are in the line's order.
 pub fn limit(grants: &mut Vec<(&Member, Intent)>, places: i64) {
     let goes_in_place = |it: &Member, intent| intent != Intent::Finish && !it.is_replaced();
     let granted =

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{DrivenBy, Duty, marks},
-    change::{Change, Method, NO_GATE},
+    change::{Cause, Method, NO_GATE},
     rollout::engine::{
         self, Decision, Facts, Holds, Member, Mode, Place, Queue, Report, Situation, some_pods,
     },
@@ -56,10 +56,18 @@ pub fn report(
         warnings: undrained.cloned().into_iter().chain(lack).collect(),
     };
     let mut report = decision.report(input, planner, holds, facts);
-    let restarts = |it: &Method| it.in_place().is_some_and(Change::is_disruptive);
-    if let Some(choice) = planner.choice.as_ref().filter(|_| planner.sources.values().any(restarts))
+    let is_chosen = |method: &Method| match method {
+        Method::InPlace(change) => !change.restarts.is_empty(),
+        Method::Replace(cause) => matches!(**cause, Cause::Faster(_)),
+    };
+    let message = &mut report.progress.message;
+    if let Some(choice) = planner
+        .choice
+        .as_ref()
+        .filter(|it| !message.contains(&it.why) && planner.sources.values().any(is_chosen))
     {
-        report.progress.message += &format!("; the pods are kept, because {}", choice.why);
+        let verb = if choice.replaces { "replaced" } else { "kept" };
+        *message += &format!("; the pods are {verb}, because {}", choice.why);
     }
     if decision.mode != Mode::Running {
         let replaced = input.kept().filter_map(|it| Some((&it.name, it.need.cause()?)));

@@ -102,9 +102,8 @@ impl Asked {
             subject: Subject::Workload,
             completed: ledger.and_then(|it| it.versions.completed.clone()),
             size: workload.replicas,
-            is_paused_by_hand: policy
-                .as_ref()
-                .is_some_and(|it| is_paused(&it.steering, stage, &target)),
+            is_paused_by_hand: context.aborted().is_none()
+                && policy.as_ref().is_some_and(|it| is_paused(&it.steering, stage, &target)),
             is_in_window: context.is_in_rollback_window(),
             stand_ins: ledger.iter().flat_map(|it| it.sets.stand_ins.keys().cloned()).collect(),
             workload: workload.clone(),

@@ -122,7 +122,8 @@ fn replaced_pods_keep_to_the_steps_and_go_back_on_an_abort() {
         let mut script =
             start(subject, QUICK, json!({}), json!({"steps": [{"upgrade": 1, "approval": true}]}));
         script.set_image("v2");
-        script.stays_held(&["v1", "v1", "v1", "v2"]);
+        let held = script.stays_held(&["v1", "v1", "v1", "v2"]);
+        assert!(held.message.contains("the pods are replaced, because the mode is"), "{held:?}");
         assert_eq!(script.history().deleted().len(), 1);
         script.abort();
         script.running(&["v1"; 4]);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::balancers::service;
 use crate::{
     api::Phase::Upgrading,
-    simulation::script::{PodState, Script, Subject, and, app_with, meshed, one_down},
+    simulation::script::{Actor, PodState, Script, Subject, and, app_with, meshed, one_down},
 };
 
 for_every_subject![
@@ -85,6 +85,29 @@ fn a_sleep_counts_only_in_the_container_that_stops_and_within_the_grace_period()
         script.apply(service(json!({})));
         assert_eq!(drained_for(script), left);
     }
+}
+
+#[test]
+fn a_native_sidecar_serves_for_as_long_as_the_app_would_sleep() {
+    let proxy = |tag| json!({"initContainers": [{"name": "proxy", "image": tag, "restartPolicy": "Always"}], "terminationGracePeriodSeconds": 30});
+    let spec = |tag| and(app_with(sleeping(15)), json!({"template": {"spec": proxy(tag)}}));
+    let mut script = start_with(Subject::StatefulSet, spec("v1"), by_default());
+    script.apply(service(json!({})));
+    script.edit(spec("v2"));
+    script.pod_where("a closed gate", PodState::is_gated);
+    let closed = script.now();
+    script.pod_where("a patch", |pod| pod.of("proxy").image == "v2");
+    assert_eq!(script.now().duration_since(closed).as_secs(), 15);
+}
+
+#[test]
+fn a_gate_closes_again_before_a_sync_that_hangs_gives_up() {
+    let mut script = start(Subject::StatefulSet, json!({}), json!({}));
+    release(&mut script);
+    script.pod_where("an open gate", |pod| pod.tag() == "v2" && !pod.is_gated());
+    script.without(Actor::Kubelet, |it| it.wait("31s"));
+    assert!(script.pods()[2].is_gated());
+    script.finishes_in_place_on("v2", 1);
 }
 
 #[test]
