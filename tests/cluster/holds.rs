@@ -91,6 +91,11 @@ async fn a_sidecar_canary_outlasts_a_budget_that_allows_no_disruption() {
 
 async fn an_undo_reaches_a_daemon_sets_pod_that_came_back_with_a_new_toleration() {
     let lab = Lab::start(Kind::DaemonSet, json!({"updateStrategy": {"paused": true}})).await;
+    // Only the ledger tells an undo from a release, and it may be in line behind another test's workloads.
+    lab.until("the ledger", async || {
+        !lab.list("pitstop.dev/v1alpha1", "UpgradeLedger").await.is_empty()
+    })
+    .await;
     let tolerations = json!([{"key": "example.com/new", "operator": "Exists"}]);
     lab.edit(json!({"template": {"spec": {"tolerations": tolerations}}})).await;
     lab.phase("Held").await;
