@@ -229,6 +229,7 @@ fn rare_races_keep_the_invariants() {
         (1000008091, "a scale-up comes as a stand-in arrives"),
         (2000001020, "an aborted version's set is open to shrink, and loses a pod"),
         (2000002635, "a Recreate Deployment with no pod is left to Kubernetes"),
+        (2000004298, "pods are lost unseen between a grant and its use"),
         (2000005157, "a template comes and goes unseen in a native rollout"),
         (2000006784, "a patch that was to restart a container for a new limit is undone"),
         (2000007525, "an abort takes a native Recreate over as it creates its pod"),
