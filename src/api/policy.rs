@@ -136,6 +136,7 @@ pub struct TargetRef {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[expect(clippy::enum_variant_names, reason = "they are the values that users write")]
 pub enum Mode {
     #[default]
     InPlaceIfPossible,
