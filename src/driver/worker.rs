@@ -182,11 +182,11 @@ impl Worker {
 /// Returns whether nothing needs a retry. It gives way to a new plan, as when the rollout's own permit has come.
 async fn send_aside(driver: &Driver, write: &Write, wake: &Notify) -> bool {
     tokio::select! {
-    _permit = driver.write_permits.aside() => apply::apply(driver, write).await.is_ok(),
-    () = wake.notified() => {
-    wake.notify_one();
-    true
-    }
+        _permit = driver.write_permits.aside() => apply::apply(driver, write).await.is_ok(),
+        () = wake.notified() => {
+            wake.notify_one();
+            true
+        }
     }
 }
 
