@@ -231,6 +231,7 @@ fn rare_races_keep_the_invariants() {
         (2000002635, "a Recreate Deployment with no pod is left to Kubernetes"),
         (2000004298, "pods are lost unseen between a grant and its use"),
         (2000005157, "a template comes and goes unseen in a native rollout"),
+        (2000005200, "a pod in flight is drained on a node that has been deleted"),
         (2000006784, "a patch that was to restart a container for a new limit is undone"),
         (2000007525, "an abort takes a native Recreate over as it creates its pod"),
     ] {

@@ -47,14 +47,11 @@ pub fn decide<'s, 'a>(
 ) -> Decision<'s, 'a> {
     let is_running = mode == Mode::Running;
     let mut reservations = Reservations::new(&input.budget.disruption, input.clock);
-    let (mut queue, mut without_room, mut is_overdrawn) =
-        (Queue::default(), Vec::new(), Vec::new());
+    let (mut queue, mut without_room, mut overdrawn) = (Queue::default(), Vec::new(), Vec::new());
     if is_running {
         let room = source.room();
         without_room = grants::without_room(input, room.all - room.awaited as i64);
-        is_overdrawn.extend(
-            room.groups.iter().zip(&room.unseen).map(|(left, lost)| *lost > 0 && left < lost),
-        );
+        overdrawn = grants::overdrawn(input, &room);
         queue = Queue::new(input, room, holds, &mut reservations);
     }
     let mut pulling = pre_pull(input, &source.pulls(), &mut queue);
@@ -80,12 +77,7 @@ pub fn decide<'s, 'a>(
             reservations.renew(member.pod);
         }
         let may_write = match intent {
-            // Since its grant, pods have gone down that only their controller has seen.
-            Some(Intent::Start)
-                if is_overdrawn[member.group] && member.pod.ready && member.is_serving() =>
-            {
-                false
-            }
+            Some(Intent::Start) if overdrawn.binary_search(&member.index).is_ok() => false,
             Some(Intent::Start) => source.is_grant_stored(member) && reservations.secure(member),
             _ => without_room.binary_search(&member.index).is_err(),
         };

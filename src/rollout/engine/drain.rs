@@ -1,6 +1,9 @@
 //! Takes a pod out of its Services, and gives their clients time to notice.
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::{
+    collections::BTreeSet,
+    ops::ControlFlow::{Break, Continue},
+};
 
 use jiff::SignedDuration;
 
@@ -41,23 +44,25 @@ fn is_drained(input: &Input, pod: &Pod) -> bool {
     input.spec.drain.wait().is_some() && pod.gate != Gate::Absent
 }
 
+/// The containers whose images are yet to be patched, in a change that has begun.
+fn left<'a>(member: &Member<'a>) -> Option<&'a BTreeSet<String>> {
+    member.pod.record.as_ref().filter(|_| member.is_changing()).map(|it| &it.left.images)
+}
+
+fn restarts(member: &Member, container: &str) -> bool {
+    left(member).is_some_and(|it| it.contains(container))
+        || member.need.change().is_some_and(|it| it.restarts.contains(container))
+}
+
 fn stops(member: &Member, container: &str) -> bool {
-    let left =
-        member.pod.record.as_ref().filter(|_| member.is_changing()).map(|it| &it.left.images);
-    match member.need.change() {
-        None if left.is_none() => true,
-        change => {
-            left.is_some_and(|it| it.contains(container))
-                || change.is_some_and(|it| it.restarts.contains(container))
-        }
-    }
+    let is_deleted = member.need.change().is_none() && left(member).is_none();
+    is_deleted || restarts(member, container)
 }
 
 /// Kubernetes stops a native sidecar only after the regular containers, so a proxy serves for as long as they sleep.
 fn native_sidecars_stay(member: &Member) -> SignedDuration {
     let with_role = |role| member.pod.containers.iter().filter(move |it| it.role == role);
-    if member.need.change().is_none() || !with_role(Role::Sidecar).any(|it| stops(member, &it.name))
-    {
+    if !with_role(Role::Sidecar).any(|it| restarts(member, &it.name)) {
         return SignedDuration::ZERO;
     }
     let sleeps =

@@ -1,6 +1,10 @@
 //! Which pods hold a grant after this plan, and what for.
 
-use super::{input::Input, member::Member, queue::Queue};
+use super::{
+    input::{Input, Room},
+    member::Member,
+    queue::Queue,
+};
 use crate::view::Gate;
 
 /// What a grant is kept for.
@@ -47,6 +51,13 @@ pub fn without_room(input: &Input, room: i64) -> Vec<usize> {
         room + (waiting.len() - place) as i64 > 0 && limit.obstacle(member).is_none()
     };
     waiting.iter().copied().enumerate().filter(|it| !has_room(it)).map(|(_, it)| it.index).collect()
+}
+
+/// The indexes of the pods that may not use a grant, because others have gone down that only their controller has seen.
+pub fn overdrawn(input: &Input, room: &Room) -> Vec<usize> {
+    let is_short = |group: usize| room.unseen[group] > 0 && room.groups[group] < room.unseen[group];
+    let serving = input.members.iter().filter(|it| it.pod.ready && it.is_serving());
+    serving.filter(|it| is_short(it.group)).map(|it| it.index).collect()
 }
 
 /// Takes back the new grants for a change in place beyond the `places` that a hold has left. They are in the line's order.

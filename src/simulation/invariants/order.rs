@@ -136,7 +136,7 @@ impl World {
         else {
             return;
         };
-        if !is_up(before) || is_up(after) {
+        if !is_up(before) || is_up(after) || !is_reachable(before, seen) {
             return;
         }
         let own = domain(before, topology, seen);
