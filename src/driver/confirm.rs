@@ -15,7 +15,7 @@ use crate::{
     cluster::{Extent, Reader},
     rollout::{PodWrite, SetGate, Write},
     snapshot::{Fleet, Group, Object, Resource, Rollout, WorkloadContext},
-    view::{DisruptionBudget, Meta, Pod, ReplicaSet, Workload},
+    view::{DisruptionBudget, Meta, Pod, ReplicaSet, Revision, Workload},
 };
 
 /// What a plan's writes rest on.
@@ -27,6 +27,8 @@ pub struct Assumptions<'a> {
     /// These must have no PodDisruptionBudget beyond `budgets`.
     with_all_budgets: Vec<&'a Workload>,
     budgets: &'a [Arc<DisruptionBudget>],
+    /// These ReplicaSets must count no fewer Ready pods. Their Deployment's status can be far behind them.
+    with_ready_pods: Vec<&'a Arc<Revision>>,
     /// They have pods, and are taken for deleted.
     gone_nodes: BTreeSet<&'a str>,
     /// These must have no other pods.
@@ -80,6 +82,20 @@ fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
             .sidecar_turns
             .keys()
             .any(|uid| stored.is_none_or(|it| !it.sidecar_turns.contains_key(uid)))
+}
+
+fn stops_a_ready_pod(write: &Write) -> bool {
+    let Write::Pod(pod, write) = write else { return false };
+    pod.ready
+        && match &**write {
+            PodWrite::Mark { gate, .. } => gate.is_some(),
+            PodWrite::Edit(edit) => !edit.images.is_empty(),
+            _ => false,
+        }
+}
+
+fn ready_in(set: &Revision) -> usize {
+    set.set.map_or(0, |it| it.ready)
 }
 
 impl<'a> Assumptions<'a> {
@@ -155,6 +171,8 @@ impl<'a> Assumptions<'a> {
                 it.set.is_some_and(|set| set.size + set.counted > 0 || is_target(&it.id))
             });
             self.objects.extend(in_use.cloned().map(Object::Revision));
+        } else if writes.iter().any(|it| stops_a_ready_pod(it)) {
+            self.with_ready_pods.extend(context.revisions.iter().filter(|it| ready_in(it) > 0));
         }
     }
 
@@ -175,15 +193,17 @@ impl<'a> Assumptions<'a> {
         let nodes = try_join_all(
             self.gone_nodes.iter().map(|name| api.read_one(Resource::Nodes, "", name)),
         );
-        let (mut pairs, revisions, budgets, pods, nodes) = futures::try_join!(
+        let sets = try_join_all(self.with_ready_pods.iter().map(|it| with_fewer_ready(api, it)));
+        let (mut pairs, sets, revisions, budgets, pods, nodes) = futures::try_join!(
             try_join_all(reads),
+            sets,
             self.read_revisions(api),
             budgets,
             pods,
             nodes
         )?;
         pairs.extend(budgets.into_iter().chain(pods).flatten().chain(revisions));
-        pairs.extend(nodes.into_iter().flatten().map(|it| (None, Some(it))));
+        pairs.extend(nodes.into_iter().chain(sets).flatten().map(|it| (None, Some(it))));
         pairs.retain(|(known, live)| {
             known.as_ref().zip(live.as_ref()).is_none_or(|(a, b)| !decides_like(a, b))
         });
@@ -221,6 +241,11 @@ impl<'a> Assumptions<'a> {
             |live: &Object| revisions.iter().find(|it| it.meta.name == live.meta().name).cloned();
         Ok(own.map(|live| (known(&live).map(Object::Revision), Some(live))).collect())
     }
+}
+
+async fn with_fewer_ready(api: &impl Reader, set: &Revision) -> kube::Result<Option<Object>> {
+    let live = api.read_one(Resource::ReplicaSets, &set.meta.namespace, &set.meta.name).await?;
+    Ok(live.filter(|it| matches!(it, Object::Revision(live) if ready_in(live) < ready_in(set))))
 }
 
 async fn unseen_pods(

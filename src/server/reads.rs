@@ -117,6 +117,17 @@ impl<'a, R: Replica> Reads<'a, R> {
         Ok(())
     }
 
+    /// It has no ledger, and revisions that are older than itself. The cache may not know the ledger of those.
+    fn may_inherit(&self, Workload { kind, meta, .. }: &Workload) -> bool {
+        let lacks_ledger =
+            |it: &Read| matches!(it, Read::One(Resource::Ledgers, name, None) if *name == meta.uid);
+        let has_older = |it: &Read| {
+            matches!(it, Read::All(resource, all) if *resource == Resource::revisions_of(*kind)
+                && all.iter().any(|it| it.meta().created < meta.created))
+        };
+        self.objects.iter().any(lacks_ledger) && self.objects.iter().any(has_older)
+    }
+
     async fn add_listed(&mut self, key: &WorkloadKey, workload: Option<&Workload>) -> Result<()> {
         let (api, namespace, action) = (self.replica.api(), self.namespace(), &self.request.action);
         let selector = workload.map(|it| it.selector.to_string());
@@ -127,7 +138,10 @@ impl<'a, R: Replica> Reads<'a, R> {
             self.one(Resource::Namespaces, namespace.into())
         )?;
         self.objects.extend(lists.into_iter().chain([own]));
-        let Some(selector) = selector else { return Ok(()) };
+        let Some((workload, selector)) = workload.zip(selector) else { return Ok(()) };
+        if self.may_inherit(workload) {
+            self.objects.push(self.all(Resource::Ledgers, "").await?);
+        }
         match action {
             // Until a namespace's first policy is stored, its pods are not watched, and a sample stands in for them.
             Action::WritePolicy { .. } | Action::WriteWorkload { .. } => {

@@ -174,6 +174,18 @@ impl WorkloadContext {
         }
     }
 
+    /// How many pods their controller counts that are not Ready, and that the watch has yet to show at all.
+    pub fn unready_beyond(&self, pods: &[Arc<Pod>]) -> usize {
+        let sets = || self.revisions.iter().filter_map(|it| it.set);
+        let (counted, ready): (usize, usize) = match self.workload.kind {
+            Kind::Deployment => {
+                (sets().map(|it| it.counted).sum(), sets().map(|it| it.ready).sum())
+            }
+            _ => (self.workload.counts.replicas, self.workload.counts.ready),
+        };
+        counted.saturating_sub(ready.max(pods.len()))
+    }
+
     pub fn stored(&self) -> Option<&LedgerSpec> {
         self.ledger.as_ref().map(|ledger| &ledger.spec).or(self.inherited.as_deref())
     }

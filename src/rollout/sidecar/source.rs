@@ -48,8 +48,10 @@ impl Source for FleetPlanner<'_> {
         };
         let (unseen, at_risk) =
             (self.fleet.groups.iter().map(lost).collect(), self.input.budget.max_unavailable);
+        let unready = |it: &Group| Some(it.context.as_ref()?.unready_beyond(&it.pods));
+        let unready: usize = self.fleet.groups.iter().filter_map(unready).sum();
         Room {
-            all: at_risk as i64 - self.unavailable() as i64,
+            all: at_risk as i64 - (self.unavailable() + unready) as i64,
             awaited: 0,
             groups,
             unseen,
