@@ -1,4 +1,4 @@
-//! A node that runs nothing. It reports each container as running its image, and Ready as the gates allow.
+//! A node that runs nothing. It takes the pods that have no node, and reports each container as running its image, and Ready as the gates allow.
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -36,6 +36,14 @@ async fn sync(pods: &Api<Pod>, pod: Pod) {
     let name = pod.name_any();
     let outcome = if pod.metadata.deletion_timestamp.is_some() {
         pods.delete(&name, &DeleteParams::default().grace_period(0)).await.map(drop)
+    } else if let Some(spec) = pod.spec.as_ref().filter(|it| it.node_name.is_none()) {
+        if spec.scheduling_gates.iter().flatten().next().is_some() {
+            return;
+        }
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": NODE}});
+        pods.create_subresource::<_, Value>("binding", &name, &Default::default(), &binding)
+            .await
+            .map(drop)
     } else if let Some(status) = next_status(&pod) {
         let patch =
             json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status});
@@ -67,10 +75,15 @@ fn next_status(pod: &Pod) -> Option<Value> {
         return has_changed.then(|| json!({"conditions": [condition("Ready", is_ready)]}));
     }
     let generation = pod.metadata.generation?;
+    let digest = container
+        .image
+        .as_ref()?
+        .split_once('@')
+        .map_or(format!("sha256:{generation:064x}"), |it| it.1.into());
     let started = json!({
         "name": container.name,
         "image": container.image,
-        "imageID": format!("sha256:{generation:064x}"),
+        "imageID": format!("demo.local/app@{digest}"),
         "containerID": format!("containerd://{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..)),
         "ready": true,
         "started": true,

@@ -4,6 +4,7 @@
 mod audit;
 #[path = "../../src/cluster/client.rs"]
 mod client;
+mod config;
 mod creates;
 mod fleet;
 mod floor;
@@ -30,6 +31,10 @@ async fn main() {
         rollouts::run().await;
     }
     releases::run(wants).await;
+    if wants("config") {
+        config::starts().await;
+        config::rollouts().await;
+    }
     if wants("templates") {
         scale::templates().await;
     }

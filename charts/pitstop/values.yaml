@@ -14,7 +14,7 @@ replicaCount: 2
 customWorkloads: []
 
 rights:
-  # To read the ConfigMaps that pods refer to. Without it, a restart for new configuration replaces such pods.
+  # To read ConfigMaps, and to write the pods' own copies. Without it, new configuration and values replace the pods.
   podConfigMaps: true
   # Either of the next two could run any pod in an enabled namespace, so read docs/security.md first.
   # To upgrade the only pod of a Recreate Deployment in place.

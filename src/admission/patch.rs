@@ -130,6 +130,9 @@ impl Operations {
     }
 
     fn edit(&mut self, pod: &Pod, edit: &PodEdit) {
+        for (path, value) in &edit.fields {
+            path.parse().into_iter().for_each(|path| self.set_at(path, Some(value.clone())));
+        }
         self.entries("labels", !pod.meta.labels.is_empty(), &edit.labels);
         self.entries("annotations", pod.has_annotations, &edit.all_annotations());
         let mut settings = edit.last_settings();

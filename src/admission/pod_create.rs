@@ -13,16 +13,16 @@ use super::{
     view::{Case, Outcome, View},
 };
 use crate::{
-    api::{ChangeRule, DrivenBy, marks},
+    api::{DrivenBy, marks},
     change::{Cause, Change, Method, restored},
     rollout::{
         PodEdit,
         engine::edit,
         sidecar,
-        workload::{patch_back, prepare},
+        workload::{NewPod, patch_back, prepare},
     },
     template::Template,
-    view::{Gate, Kind, OwnStrategy, Pod},
+    view::{Clock, Copies, Gate, Kind, OwnStrategy, Pod},
 };
 
 pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> Outcome {
@@ -75,7 +75,9 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
     sidecar::for_new_pod(&upgrades, pod, &mut edit);
     let template = || template().filter(|_| whole.is_none());
     sidecar::inject(&upgrades, pod, manifest, template, &mut edit);
-    let preparing = case.as_ref().filter(|it| it.context.rules().iter().any(ChangeRule::prepares));
+    let preparing = case
+        .as_ref()
+        .filter(|it| it.context.policy.as_ref().is_some_and(|it| it.spec.gives_copies()));
     let is_gated = pod.meta.labels.contains_key(marks::GATED);
     // Other injectors may need literal values. So the pod stays unlabelled, and the later webhook is called for it.
     let is_put_off = preparing.is_some() && hook == Hook::MutateFirst && !is_gated;
@@ -86,7 +88,21 @@ pub(super) fn review(hook: Hook, request: &Request, pod: &Pod, view: &View) -> O
         if own.is_none() {
             view.require(Freshness::Live, key)?;
         }
-        prepare(context, own.as_ref().unwrap_or(&context.workload.template), pod, &mut edit);
+        let (template, manifest) =
+            (own.as_ref().unwrap_or(&context.workload.template), &manifest());
+        let begun = pod.copies.clone().filter(|_| is_gated && pod.awaits_copies);
+        let copies =
+            begun.map_or_else(|| Copies { id: request.unique_id(), ..Copies::default() }, |it| *it);
+        prepare(
+            context,
+            NewPod { pod, manifest, template, copies },
+            &Clock::new(view.now),
+            &mut edit,
+        );
+    }
+    if pod.copies.is_some() && !is_gated && edit.copies.is_none() {
+        // It is from the template, and tells of no copy that this pod has.
+        edit.annotations.insert(marks::COPIES.into(), None);
     }
     edit.add_gate = pod.gate == Gate::Absent && !is_put_off;
     if !is_gated && !is_put_off {

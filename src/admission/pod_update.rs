@@ -63,11 +63,12 @@ fn read<'a>(old: &'a Pod, new: &Pod, view: &View<'a>) -> Outcome<Option<Update<'
     };
     let source =
         if new_images.into_iter().any(is_target_image) { context.revision_of(old) } else { None };
-    // One patch cannot run an init container first.
+    // One patch cannot run an init container first, or write the pod's copies.
     let is_one_patch = |change: &Arc<Change>| {
         let unfit = |it: &Arc<Policy>| unfit(old, change, &it.spec.pre_pull, &Clock::new(view.now));
         change.reasons.is_empty()
             && change.reruns.is_empty()
+            && !change.rewrites_copies()
             && context.policy.as_ref().and_then(unfit).is_none()
     };
     let upgrade = match source.and_then(|id| method_from(id, &case)) {
@@ -195,13 +196,9 @@ fn tampering(old: &Pod, new: &Pod) -> Option<String> {
     let same_images =
         old.containers.iter().map(|it| &it.image).eq(new.containers.iter().map(|it| &it.image));
     let label = |key| old.meta.labels.get(key) != new.meta.labels.get(key);
-    let same_values = old
-        .containers
-        .iter()
-        .map(|it| &it.settings)
-        .eq(new.containers.iter().map(|it| &it.settings));
     let changes = [
-        (same_images && !same_values, "annotation under", marks::VALUE_PREFIX),
+        (same_images && old.copies != new.copies, "annotation", marks::COPIES),
+        (old.awaits_copies && !new.awaits_copies, "scheduling gate", marks::COPIES),
         (same_images && old.record != new.record, "annotation", marks::RECORD),
         (same_images && label(marks::IN_FLIGHT), "label", marks::IN_FLIGHT),
         (label(marks::GATED), "label", marks::GATED),

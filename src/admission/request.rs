@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::template::fingerprint;
 use crate::view::{ClusterPolicy, Kind, Meta, Pod, Policy, Revision, Sidecar, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +92,11 @@ impl Request {
             object: Value,
         }
         serde_json::from_str(&self.review).map(|it: Review| it.request.object).unwrap_or_default()
+    }
+
+    /// For a pod's creation. Each review has a UID of its own, and the pod has no name or UID yet.
+    pub(super) fn unique_id(&self) -> String {
+        [0, 1].map(|half| fingerprint(&json!([half, self.review, self.meta().uid]))).concat()
     }
 
     /// The pod as the API server has it now.

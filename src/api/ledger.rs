@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Count, Preview, Release, Slots, Stage, duration::Duration, is_default};
+use super::{ConfigState, Count, Preview, Release, Slots, Stage, duration::Duration, is_default};
 
 /// Every change to a ledger is a compare-and-swap, so a write that a former leader sends late spends no budget twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -50,6 +50,9 @@ pub struct LedgerSpec {
     #[serde(default)]
     #[schemars(schema_with = "any_object")]
     pub templates: BTreeMap<String, Arc<Value>>,
+    /// What is known of the ConfigMaps that its pods have copies of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub config: ConfigState,
     /// When to wake the workload's controller.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]

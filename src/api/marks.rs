@@ -67,7 +67,13 @@ pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 pub const SIDECAR_SET_HASH: &str = "kruise.io/sidecarset-hash";
 pub const SIDECAR_SET_HASH_WITHOUT_IMAGE: &str = "kruise.io/sidecarset-hash-without-image";
 
-/// Of the annotations that a prepared pod's containers read their values from.
+/// Scheduling gate and pod annotation: the pod's copies are yet to be written, and what they hold.
+pub const COPIES: &str = "pitstop.dev/copies";
+/// ConfigMap label: `pod` on a pod's copy, and `version` on content that is kept for a workload.
+pub const COPY: &str = "pitstop.dev/copy";
+/// Of the names of both.
+pub const COPY_PREFIX: &str = "pitstop-copy-";
+/// Of the annotations from which the containers of pods from earlier releases read their values.
 pub const VALUE_PREFIX: &str = "value.pitstop.dev/";
 /// Of the ephemeral containers in which init containers run again.
 pub const RERUN_PREFIX: &str = "pitstop-rerun-";

@@ -2,6 +2,7 @@
 
 mod amount;
 mod analysis;
+mod config;
 #[cfg(test)]
 mod crds;
 mod duration;
@@ -24,6 +25,7 @@ mod violation;
 
 pub use amount::Amount;
 pub use analysis::*;
+pub use config::{Config, ConfigSource, ConfigState, ConfigVersion, CopyRefusal, KeptConfigMap};
 pub use duration::Duration;
 pub use history::{Outcome, Release, ReleaseMethod};
 pub use hold::Hold;

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Analysis, ChangeRule, Hooks, OnFailure, PolicyStatus, RollbackWindow, Selector, Step,
-    Topology, duration::Duration, is_default,
+    Amount, Analysis, ChangeRule, Config, Hooks, OnFailure, PolicyStatus, RollbackWindow, Selector,
+    Step, Topology, duration::Duration, is_default,
 };
 
 /// How the pods of a workload are upgraded.
@@ -59,6 +59,9 @@ pub struct PolicySpec {
     /// Moves template differences between classes. The first rule that covers a difference decides.
     #[serde(skip_serializing_if = "is_default")]
     pub change_rules: Vec<ChangeRule>,
+    /// Has the workload's ConfigMaps released, held and taken back together with its template.
+    #[serde(skip_serializing_if = "is_default")]
+    pub config: Config,
     /// Canary steps, which start afresh with each revision. The pods beyond the last one follow it.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
@@ -103,6 +106,10 @@ pub struct RolloutSpec<'a> {
 impl PolicySpec {
     pub fn effective_steps(&self) -> &[Step] {
         super::release::effective_steps(&self.steps, &self.analysis)
+    }
+
+    pub fn gives_copies(&self) -> bool {
+        self.config.versioned || self.change_rules.iter().any(ChangeRule::prepares)
     }
 
     pub fn rollout_spec(&self) -> RolloutSpec<'_> {

@@ -32,6 +32,12 @@ pub struct Change {
     /// The containers that a `Restart` rule names and the template lacks. A pod may have been injected with them.
     pub injected: BTreeSet<String>,
     pub values: Vec<NewValue>,
+    /// Under versioned configuration: the ConfigMaps that may hold something else, by their new names.
+    pub config_maps: BTreeSet<String>,
+    /// By its new name, the old one of each that is renamed.
+    pub renamed: BTreeMap<String, String>,
+    /// The pod is told to read its files again, and the containers that mount them keep running.
+    pub reloads_config: bool,
     /// The init containers that run again, in order, and those among them whose image changes.
     pub reruns: Vec<String>,
     pub init_images: Vec<String>,
@@ -54,8 +60,22 @@ pub struct Change {
 pub struct NewValue {
     pub container: String,
     pub slot: Slot,
-    pub old: String,
-    pub new: String,
+    /// Absent for a variable that is added.
+    pub old: Option<String>,
+    /// Absent for one that is removed.
+    pub new: Option<String>,
+}
+
+impl NewValue {
+    pub fn keeps_its_entry(&self) -> bool {
+        self.old.is_some() && self.new.is_some()
+    }
+
+    /// From the container, as a difference has it.
+    pub fn path(&self) -> String {
+        let path = self.slot.path();
+        if self.keeps_its_entry() { path } else { path.trim_end_matches(".value").into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,12 +132,18 @@ impl Change {
         let action = |(kind, name): (_, &'a String)| Action { kind, container: Some(name) };
         let reruns = self.reruns.iter().map(|name| (ActionKind::Rerun, name)).map(action);
         let on_containers = resizes.chain(images).chain(restarts).chain(reloads).map(action);
-        reruns.chain(metadata).chain(on_containers).collect()
+        let reload =
+            self.reloads_config.then_some(Action { kind: ActionKind::Reload, container: None });
+        reruns.chain(metadata).chain(on_containers).chain(reload).collect()
     }
 
     /// It takes the pod's place in the budget: a container stops, or a migration runs.
     pub fn is_disruptive(&self) -> bool {
         !self.restarts.is_empty() || !self.reruns.is_empty()
+    }
+
+    pub fn rewrites_copies(&self) -> bool {
+        !self.config_maps.is_empty() || !self.values.is_empty()
     }
 
     pub(super) fn reread(&mut self, container: &str) {

@@ -1,8 +1,12 @@
 use serde_json::Value;
 
 use super::{
-    Change, bounds, comparison::Comparison, defaults, difference::differences, fixed, metadata,
-    resources, restart, rules,
+    Change, Difference, bounds,
+    comparison::Comparison,
+    defaults,
+    difference::differences,
+    fixed, metadata, resources, restart, rules,
+    versions::{self, Versions},
 };
 use crate::{
     api::ChangeRule,
@@ -15,16 +19,17 @@ pub fn classify(
     rules: &[ChangeRule],
     features: Features,
 ) -> Change {
-    classify_beside(old, new, rules, features, &[])
+    classify_beside(old, new, rules, features, &[], None)
 }
 
-/// For templates whose pods also get the `injected` containers.
-pub(super) fn classify_beside(
+/// For templates whose pods also get the `injected` containers, and may have `versions` of their ConfigMaps.
+pub fn classify_beside(
     old: &Template,
     new: &Template,
     rules: &[ChangeRule],
     features: Features,
     injected: &[&str],
+    versions: Option<&Versions>,
 ) -> Change {
     if let Some(excess) = bounds::excess(new).or_else(|| bounds::excess(old)) {
         return Change {
@@ -36,8 +41,17 @@ pub(super) fn classify_beside(
     defaults::fill_in(&mut rest);
     let is_new_revision = !defaults::are_stored_alike(&rest);
     rest.iter_mut().for_each(defaults::drop_implied);
-    let mut comparison =
-        Comparison { old, new, rules, features, injected, rest, change: Change::default() };
+    let mut comparison = Comparison {
+        old,
+        new,
+        rules,
+        features,
+        injected,
+        versions,
+        rest,
+        change: Change::default(),
+    };
+    versions::take_names(&mut comparison);
     metadata::take_requests(&mut comparison);
     // Before any rule that would take it along with other annotations.
     let first = rules.iter().filter(|it| it.takes_restart_requests());
@@ -51,6 +65,7 @@ pub(super) fn classify_beside(
     }
     take_images(&mut comparison);
     resources::take(&mut comparison);
+    versions::take(&mut comparison);
     metadata::take(&mut comparison);
     restart::follow_reruns(&mut comparison);
     restart::refuse_stale_images(&mut comparison);
@@ -61,6 +76,11 @@ pub(super) fn classify_beside(
     change.reasons.extend(differences("", &rest[0], &rest[1]));
     if is_new_revision && change.reasons.is_empty() {
         change.reasons = fixed::obstacles(old, new, &change);
+    }
+    if change.reasons.is_empty() && versions.is_some() && old.config_layout() != new.config_layout()
+    {
+        let why = "refers to ConfigMaps in other places than a pod's copies are for";
+        change.reasons.push(Difference::new("spec", why));
     }
     change.is_shown_in_a_volume = fixed::is_read_from_a_volume(new, &change);
     change.reasons.sort_by(|left, right| left.path.cmp(&right.path));

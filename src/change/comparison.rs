@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{Change, Difference};
+use super::{Change, Difference, Versions};
 use crate::{
     api::ChangeRule,
     template::{Features, ResourceKey, Template, TemplateContainer},
@@ -13,6 +13,8 @@ pub(super) struct Comparison<'a> {
     pub features: Features,
     /// The containers that SidecarUpgrades add to the pods of these templates.
     pub injected: &'a [&'a str],
+    /// Absent unless the configuration is versioned.
+    pub versions: Option<&'a Versions>,
     /// What no step has accounted for yet, of the old template and of the new.
     pub rest: [Value; 2],
     pub change: Change,

@@ -8,23 +8,56 @@ use super::{Change, ChangeMode};
 use crate::{
     api::{ChangeRule, Treatment},
     snapshot::WorkloadContext,
-    template::{RESTARTED_AT, Template, TemplateContainer, entries},
+    template::{RESTARTED_AT, Role, Template, TemplateContainer, has_sub_path, items},
     view::Pod,
 };
 
+pub(super) fn is_checksum(annotation: &str) -> bool {
+    annotation.contains("checksum")
+}
+
+/// A Secret is never read, so any new checksum may stand for one. That is unless Secrets have a checksum of their own.
+pub(super) fn may_edit_secrets(changed: &BTreeSet<String>, template: &Template) -> bool {
+    let is_for_secrets = |key: &String| is_checksum(key) && key.to_lowercase().contains("secret");
+    let annotations = template.json()["metadata"]["annotations"].as_object();
+    let have_their_own = annotations.is_some_and(|it| it.keys().any(is_for_secrets));
+    let mut read = template.containers().flat_map(|it| sources(template, it));
+    changed.iter().any(|key| is_for_secrets(key) || !have_their_own)
+        && read.any(|it| refers_to_secret(it.0))
+}
+
+pub(super) fn refers_to_secret(source: &Value) -> bool {
+    ["secret", "secretRef", "secretKeyRef"].iter().any(|it| source[it].is_object())
+}
+
+/// All that may name a ConfigMap or a Secret for the container, each with whether it is read only at its start.
+pub(super) fn sources<'a>(
+    template: &'a Template,
+    TemplateContainer { role, json, .. }: TemplateContainer<'a>,
+) -> impl Iterator<Item = (&'a Value, bool)> {
+    let variables = items(&json["env"]).map(|it| &it["valueFrom"]).chain(items(&json["envFrom"]));
+    let files = items(&json["volumeMounts"]).flat_map(move |mount| {
+        let volumes =
+            items(&template.json()["spec"]["volumes"]).filter(|it| it["name"] == mount["name"]);
+        let all = volumes.flat_map(|it| items(&it["projected"]["sources"]).chain([it]));
+        all.map(move |it| (it, role == Role::Init || has_sub_path(mount)))
+    });
+    variables.map(|it| (it, true)).chain(files)
+}
+
 /// The annotations that say that the two templates go with different configuration.
 fn checksums_between(rules: &[ChangeRule], one: &Template, other: &Template) -> BTreeSet<String> {
-    let is_checksum = |key: &str| {
+    let tells = |key: &str| {
         let restarts = |rule: &ChangeRule| {
             rule.treat_as == Some(Treatment::Restart)
                 && rule.field == "metadata.annotations"
                 && rule.selects(key)
         };
-        key != RESTARTED_AT && (key.contains("checksum") || rules.iter().any(restarts))
+        key != RESTARTED_AT && (is_checksum(key) || rules.iter().any(restarts))
     };
     let [one, other] = [one, other].map(|it| &it.json()["metadata"]["annotations"]);
     let keys = [one, other].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
-    keys.filter(|key| one[key] != other[key] && is_checksum(key)).cloned().collect()
+    keys.filter(|key| one[key] != other[key] && tells(key)).cloned().collect()
 }
 
 /// Those of a ConfigMap's `readers` that would not learn of an edit by `change`. Where the template has checksums,
@@ -43,38 +76,42 @@ pub fn readers_left_running<'a>(
 }
 
 pub(super) fn reads_configuration(template: &Template, container: TemplateContainer) -> bool {
-    reads_variables(container) || configuration_mounts(template, container).next().is_some()
+    sources(template, container).any(|(source, _)| is_configuration(source))
 }
 
-fn reads_variables(container: TemplateContainer) -> bool {
-    let is_reference = |variable: &Value| {
-        ["configMapKeyRef", "secretKeyRef"]
-            .iter()
-            .any(|kind| variable["valueFrom"][kind].is_object())
-    };
-    container.json["envFrom"].is_array() || entries(&container.json["env"]).iter().any(is_reference)
+pub(super) fn mounts_by_sub_path(template: &Template, container: TemplateContainer) -> bool {
+    let is_file = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
+    sources(template, container).any(|(source, is_read_once)| is_read_once && is_file(source))
 }
 
-pub(super) fn configuration_mounts<'a>(
-    template: &'a Template,
-    container: TemplateContainer<'a>,
-) -> impl Iterator<Item = &'a Value> {
-    let mounts = entries(&container.json["volumeMounts"]).iter();
-    mounts.filter(|mount| holds_configuration(template, &mount["name"]))
-}
-
-fn holds_configuration(template: &Template, volume_name: &Value) -> bool {
-    let is_configuration = |it: &Value| it["configMap"].is_object() || it["secret"].is_object();
-    let volumes = entries(&template.json()["spec"]["volumes"]).iter();
-    volumes.filter(|volume| volume["name"] == *volume_name).any(|volume| {
-        is_configuration(volume)
-            || entries(&volume["projected"]["sources"]).iter().any(is_configuration)
-    })
+fn is_configuration(source: &Value) -> bool {
+    refers_to_secret(source)
+        || ["configMap", "configMapRef", "configMapKeyRef"].iter().any(|it| source[it].is_object())
 }
 
 impl WorkloadContext {
+    /// Those that stand for configuration which no restart brings back.
     pub fn checksums_between(&self, one: &Template, other: &Template) -> BTreeSet<String> {
-        checksums_between(self.rules(), one, other)
+        self.unversioned_checksums(self.is_versioned(), one, other)
+    }
+
+    pub fn checksums_for(&self, pod: &Pod, one: &Template, other: &Template) -> BTreeSet<String> {
+        self.unversioned_checksums(self.is_versioned() && pod.is_versioned(), one, other)
+    }
+
+    /// Where the ConfigMaps are versioned, only a Secret can be other than a template says.
+    fn unversioned_checksums(
+        &self,
+        is_versioned: bool,
+        one: &Template,
+        other: &Template,
+    ) -> BTreeSet<String> {
+        let keys = checksums_between(self.rules(), one, other);
+        if is_versioned && !may_edit_secrets(&keys, one) { BTreeSet::new() } else { keys }
+    }
+
+    pub fn has_other_checksums(&self, one: &Template, other: &Template) -> bool {
+        !checksums_between(self.rules(), one, other).is_empty()
     }
 
     /// Those that an aborted release has changed. No restart brings their configuration back.

@@ -63,7 +63,7 @@ impl Created {
                 made.push(format!("{}.image", container.path()));
             }
             for value in change.values.iter().filter(|it| it.container == container.name) {
-                made.push(format!("{}.{}", container.path(), value.slot.path()));
+                made.push(format!("{}.{}", container.path(), value.path()));
             }
             for &key in change.resizes.get(container.name).into_iter().flatten() {
                 let amount = |it: &Template| Quantity::from_json(it.resource(container.name, key)?);
@@ -159,10 +159,12 @@ fn rename_token_volume(spec: &mut Value) {
 
 impl Change {
     /// The template that a running pod follows once it has gone from `old` to `target` in place. That is `target`,
-    /// but for what a rule leaves to the next new pod, or has reloaded.
+    /// but for what a rule leaves to the next new pod, or has reloaded, and for the names of the ConfigMaps that it has copies of.
     pub fn outcome(&self, old: &Template, target: &Template) -> Template {
         if self.silent.is_empty() && self.reloads.is_empty() {
-            return target.clone();
+            let mut template = Value::clone(target.json());
+            target.rename_config_maps(&mut template, &self.renamed);
+            return Template::new(template);
         }
         let metadata = json!({"labels": self.labels, "annotations": self.annotations});
         let mut template = Value::clone(old.json());
@@ -172,7 +174,7 @@ impl Change {
             for container in containers.and_then(Value::as_array_mut).into_iter().flatten() {
                 let name = &container["name"].as_str().unwrap_or_default().to_owned();
                 let values = self.values.iter().filter(|it| it.container == *name);
-                set_values(container, values.map(|it| (&it.slot, &*it.new)));
+                set_values(container, values.map(|it| (&it.slot, it.new.as_deref())));
                 let mut patch = json!({});
                 if self.images.contains(name) || self.init_images.contains(name) {
                     patch["image"] = json!(target.image(name));

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{Labels, PrePull, RolloutSpec},
-    snapshot::Balancers,
-    view::{Clock, Container, DisruptionBudget, Gate, Pod, health},
+    snapshot::{Balancers, WorkloadContext},
+    view::{Clock, DisruptionBudget, Gate, Pod, Settings, health},
 };
 
 pub struct Judge<'a> {
@@ -41,6 +41,7 @@ impl Judge<'_> {
         }
         if by_template.as_ref().is_none_or(|it| it.in_place().is_some())
             && let Some(why) = runs::between_versions(&self.goal, pod)
+                .or_else(|| mixed_config(self.goal.workload?, pod, by_template.is_some()))
         {
             return Some(Cause::OwnState(why).into());
         }
@@ -62,11 +63,17 @@ impl Judge<'_> {
         let may_replace = |cause: &Cause| goal.workload.is_some_and(|it| !it.forbids(cause));
         let unpulled = || unpulled_digest(goal, pod, change).filter(may_replace);
         let backs_off = || back_off::wait(goal, spec.pre_pull, pod, change, clock.now);
+        let by_hand = || {
+            Cause::OwnState(
+                "the trigger is Manual, and no patch of a pod rewrites its copies".into(),
+            )
+        };
         new_pod::by_preview(goal, pod, change)
             .or_else(|| restarts.then(|| self.without_gate(pod))?)
             .or_else(|| new_pod::moved_tag(goal, spec.pre_pull, pod, change))
             .or_else(|| new_pod::untried_pull(goal, spec.pre_pull, pod))
             .or_else(|| unfit(pod, change, spec.pre_pull, clock))
+            .or_else(|| (goal.is_manual() && change.rewrites_copies()).then(by_hand))
             .or_else(unpulled)
             .or_else(|| backs_off().filter(|it| may_replace(it) && !goal.is_manual()))
             .or_else(|| runs::obstacle(goal, pod, change, clock).map(Cause::OwnState))
@@ -102,26 +109,58 @@ pub fn strict_budget(
     Some(Cause::DisruptionBudget(strict.meta.name.clone()))
 }
 
-/// Why this pod cannot take the values of `change`.
+/// Why this pod cannot take the values and ConfigMaps of `change`.
 pub fn unprepared(pod: &Pod, change: &Change) -> Option<Cause> {
-    let pending = pod.record.as_ref().filter(|_| pod.is_in_flight());
+    let has_copy =
+        |container: &str| pod.copies.as_ref().is_some_and(|it| it.values.contains_key(container));
     let can_take = |NewValue { container, slot, old, new }: &&NewValue| {
-        let is_pending =
-            || pending.is_some_and(|it| it.left.values.contains(&slot.annotation(container)));
         // Another webhook may have given the pod a value of its own.
-        pod.container(container).is_some_and(|Container { settings, .. }| {
-            settings.is_prepared(slot)
-                && (old == UNKNOWN_VALUE
-                    || settings.has_value(slot, old)
-                    || settings.has_value(slot, new)
-                    || is_pending())
-        })
+        let has = |settings: &Settings, text: &Option<String>| match text.as_deref() {
+            Some(text) => {
+                settings.is_prepared(slot)
+                    && (text == UNKNOWN_VALUE || settings.has_value(slot, text))
+            }
+            None => {
+                has_copy(container) && !settings.is_prepared(slot) && settings.has_room_for(slot)
+            }
+        };
+        pod.container(container).is_some_and(|it| has(&it.settings, old) || has(&it.settings, new))
     };
-    let NewValue { container, slot, .. } = change.values.iter().find(|it| !can_take(it))?;
+    if let Some(name) = change.config_maps.first().filter(|_| !pod.is_versioned()) {
+        return Some(Cause::OwnState(format!(
+            "the pod has no copy of ConfigMap {name:?}; only those that are created under config.versioned have"
+        )));
+    }
+    let value = change.values.iter().find(|it| !can_take(it))?;
     Some(Cause::OwnState(format!(
-        "the pod was not prepared for a new {} of container {container:?}; only those that are created under the rule are",
-        slot.path()
+        "the pod was not prepared for a new {} of container {:?}; only those that are created under the rule are",
+        value.slot.path(),
+        value.container
     )))
+}
+
+/// Why the pod, whichever version it is on, does not have just that version's configuration.
+fn mixed_config(context: &WorkloadContext, pod: &Pod, has_change: bool) -> Option<String> {
+    let has_old_values =
+        pod.is_in_flight() && pod.record.as_ref().is_some_and(|it| !it.left.values.is_empty());
+    if pod.copies.as_ref().is_some_and(|it| it.is_mixed) {
+        Some(
+            "a container may have started on the configuration of a change that was not made"
+                .into(),
+        )
+    } else if has_old_values {
+        Some("its values are in annotations, and its change has yet to reach them".into())
+    } else if pod.is_versioned() {
+        (has_change && !context.is_versioned())
+            .then(|| "they have copies of ConfigMaps that are no longer versioned".into())
+    } else {
+        // Its successor would be no better.
+        context.config().filter(|it| it.obstacle.is_none())?;
+        let name = context.outdated_source()?;
+        Some(format!(
+            "they read ConfigMap {name:?} itself, which no longer holds what their version goes with"
+        ))
+    }
 }
 
 /// Why this pod cannot take the restarts and values of `change`.

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    comparison::Comparison, configuration::configuration_mounts, difference::differences,
+    comparison::Comparison, configuration::mounts_by_sub_path, difference::differences,
     rerun::follow_configuration,
 };
 use crate::{
     api::marks,
-    template::{Map, RESERVED, RESTARTED_AT, Role, has_sub_path},
+    template::{Map, RESERVED, RESTARTED_AT, Role},
 };
 
 const VERSION_LABELS: [&str; 5] = [
@@ -96,8 +96,7 @@ fn checksum_obstacle(comparison: &mut Comparison) -> Option<String> {
                     "container {name:?} would not restart to read the new configuration"
                 ));
             }
-            configuration_mounts(template, container)
-                .any(has_sub_path)
+            mounts_by_sub_path(template, container)
                 .then(|| format!("container {name:?} mounts a ConfigMap or Secret by subPath"))
         })
     })

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::classify::classify_beside;
 use crate::{
     api::{Amount, Labels, Mode, marks::ALLOW_RECREATE},
-    change::{Change, ChangeMode},
+    change::{Change, ChangeMode, Versions},
     snapshot::{WorkloadContext, with_restart_mark},
     template::Template,
     view::{Kind, OwnStrategy, is_balancer_gate},
@@ -90,7 +90,10 @@ impl Method {
 impl WorkloadContext {
     /// How a pod made from `source` gets to `target`. `obstacle` is what its pods show that rules out a restart.
     pub fn method(&self, source: &Template, target: &Template, obstacle: Option<&Cause>) -> Method {
-        let mut change = self.change(source, target);
+        self.method_of(self.change(source, target), obstacle)
+    }
+
+    pub fn method_of(&self, mut change: Change, obstacle: Option<&Cause>) -> Method {
         if let Some(init) = change.reruns.first().filter(|_| self.is_lone_recreate()) {
             change.notes.push(format!("init container {init:?} runs again while the old version still does, although the strategy is Recreate"));
         }
@@ -101,10 +104,19 @@ impl WorkloadContext {
     }
 
     pub fn change(&self, old: &Template, new: &Template) -> Change {
+        self.change_with(old, new, self.versions_between(old, new).as_ref())
+    }
+
+    pub fn change_with(
+        &self,
+        old: &Template,
+        new: &Template,
+        versions: Option<&Versions>,
+    ) -> Change {
         // A restart of a template that was given up must not keep a pod from going back.
         let new =
             &if self.aborted().is_some() { with_restart_mark(new, Some(old)) } else { new.clone() };
-        classify_beside(old, new, self.rules(), self.features, &self.injected())
+        classify_beside(old, new, self.rules(), self.features, &self.injected(), versions)
     }
 
     /// An abort has nothing to restore in a pod of that revision.
@@ -115,8 +127,12 @@ impl WorkloadContext {
         }
         let of_target = |key: &str| target.json()["metadata"]["annotations"][key].clone();
         let checksums = Value::from_iter(keys.iter().map(|key| (key, of_target(key))));
-        let source = self.template(revision).map(|it| it.with_annotations(checksums));
-        source.is_some_and(|source| self.change(&source, target).mode() == ChangeMode::Unchanged)
+        self.template(revision).is_some_and(|source| {
+            let versions = self.versions_between(&source, target);
+            let change =
+                self.change_with(&source.with_annotations(checksums), target, versions.as_ref());
+            change.mode() == ChangeMode::Unchanged
+        })
     }
 
     /// Why a change that could go in place does not: it would add an outage that nobody asked for.

@@ -36,10 +36,11 @@ pub mod spelling;
 mod tests;
 mod timing;
 mod values;
+mod versions;
 
 pub use actions::{Action, Change, ChangeMode, Entries, NewValue};
 pub use bounds::is_too_large;
-pub use classify::classify;
+pub use classify::{classify, classify_beside};
 pub use configuration::readers_left_running;
 pub use created::Created;
 pub use difference::Difference;
@@ -51,3 +52,4 @@ pub use restore::restored;
 pub use rules::{ReloadTarget, reload_target};
 pub use timing::{Estimate, start_times};
 pub use values::values_to_prepare;
+pub use versions::Versions;

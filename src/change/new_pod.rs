@@ -13,7 +13,7 @@ use crate::{
 /// What the dry runs and the ConfigMaps show that the pod would lack after `change`.
 pub(super) fn by_preview(goal: &Goal, pod: &Pod, change: &Change) -> Option<Cause> {
     let preview = goal.preview_for(pod)?;
-    let config_maps = || preview.config_maps.iter();
+    let config_maps = || goal.shared_config_maps(preview, pod.is_versioned());
     let why = inconclusive(goal, preview)
         .or_else(|| difference(preview, pod, change))
         .or_else(|| config_maps().find_map(|it| stale_config_map(it, pod, change)))

@@ -2,7 +2,7 @@
 
 use super::goal::Goal;
 use crate::{
-    api::{Creation, Preview},
+    api::{Creation, Preview, SeenConfigMap},
     view::Pod,
 };
 
@@ -42,6 +42,20 @@ impl<'a> Goal<'a> {
     pub fn preview(&self, revision: &str) -> Option<&'a Preview> {
         let preview = self.workload?.stored()?.findings.previews.get(revision);
         preview.filter(|it| Some(&*it.target) == self.id())
+    }
+
+    /// Those that a pod reads itself. If it `has_copies`, that is only for its injected containers.
+    pub fn shared_config_maps<'s>(
+        &'s self,
+        preview: &'s Preview,
+        has_copies: bool,
+    ) -> impl Iterator<Item = &'s SeenConfigMap> {
+        let is_versioned = has_copies && self.workload.is_some_and(|it| it.is_versioned());
+        let copied = if is_versioned { self.template.config_maps() } else { Vec::new() };
+        preview.config_maps.iter().filter(move |it| {
+            !copied.contains(&&*it.name)
+                || it.read_once_by.iter().any(|it| self.template.container(it).is_none())
+        })
     }
 
     pub fn preview_for(&self, pod: &Pod) -> Option<&'a Preview> {

@@ -1,5 +1,7 @@
 //! Applies the rules that restart a container on the image that it has.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{
@@ -15,7 +17,7 @@ use crate::{
     api::ChangeRule,
     template::{
         Map, RESTARTED_AT, Role, Slot, TemplateContainer, entries, is_pinned, movable_values,
-        set_values,
+        set_values, variables,
     },
 };
 
@@ -72,38 +74,47 @@ pub(super) fn take_values(
         return;
     }
     let Some([old_rest, new_rest]) = comparison.rest_of(after) else { return };
-    let (old_values, mut found) = (movable_values(before.json), Vec::new());
+    let [old_values, new_values] = [before.json, after.json].map(movable_values);
     let [old_left, new_left] = [&*old_rest, &*new_rest].map(movable_values);
-    for (slot, new) in movable_values(after.json) {
-        let Some(old) = old_values.get(&slot).copied().filter(|old| *old != new) else { continue };
+    let (entries_of, mut found) = ([before.json, after.json].map(variables), Vec::new());
+    for slot in BTreeSet::from_iter(old_values.keys().chain(new_values.keys())) {
+        let sides = [&old_values, &new_values].map(|it| it.get(slot).copied());
         // An earlier rule may have taken the entry, or others before it.
         let length = |side: &Value| entries(&side[slot.field()]).len();
-        let is_in_line = matches!(slot, Slot::Env(_))
-            || [&*old_rest, &*new_rest, after.json]
-                .iter()
-                .all(|it| length(it) == length(before.json));
-        let is_left = old_left.get(&slot) == Some(&old) && new_left.get(&slot) == Some(&new);
-        if is_in_line && is_left && [old, new].iter().all(|it| rule.selects_value(&slot, it)) {
-            found.push(NewValue {
-                container: after.name.into(),
-                slot,
-                old: old.into(),
-                new: new.into(),
-            });
+        let is_in_line = match slot {
+            Slot::Env(name) => {
+                (0..2).all(|it| sides[it].is_some() || !entries_of[it].contains_key(&**name))
+            }
+            _ => {
+                let mut lists = [&*old_rest, &*new_rest, after.json].into_iter();
+                !sides.contains(&None) && lists.all(|it| length(it) == length(before.json))
+            }
+        };
+        let is_left = [&old_left, &new_left].map(|it| it.get(slot).copied()) == sides;
+        let is_selected = sides.iter().flatten().all(|it| rule.selects_value(slot, it));
+        if sides[0] != sides[1] && is_in_line && is_left && is_selected {
+            let [old, new] = sides.map(|it| it.map(Into::into));
+            found.push(NewValue { container: after.name.into(), slot: slot.clone(), old, new });
         }
     }
     let Some(first) = found.first() else { return };
     for rest in [old_rest, new_rest] {
-        set_values(rest, found.iter().map(|it| (&it.slot, "")));
+        set_values(rest, found.iter().map(|it| (&it.slot, it.keeps_its_entry().then_some(""))));
     }
-    let path = |value: &NewValue| format!("{}.{}", after.path(), value.slot.path());
+    let path = |value: &NewValue| format!("{}.{}", after.path(), value.path());
     let is_secret = |NewValue { slot, old, new, .. }: &&NewValue| {
-        !may_show(rules, before, slot, old) || !may_show(rules, after, slot, new)
+        let is_hidden = |side, text: &Option<String>| {
+            text.as_ref().is_some_and(|it| !may_show(rules, side, slot, it))
+        };
+        is_hidden(before, old) || is_hidden(after, new)
     };
     if let Some(secret) = found.iter().find(is_secret) {
         let why =
             "changes, and looks like a secret, which goes in place only if a rule names it exactly";
         comparison.refuse(path(secret), why);
+    } else if !comparison.features.rights.pod_config_maps {
+        let why = "changes, which goes in place only with the chart's value rights.podConfigMaps";
+        comparison.refuse(path(first), why);
     }
     restart(after, &path(first), comparison);
     comparison.change.values.extend(found);

@@ -1,10 +1,7 @@
 //! Runs init containers again, as ephemeral containers, before a pod is drained. Those stay in its spec for good, so
 //! their names are the record of what has run: each has its number, its init container's index and what it was for.
 
-use std::{
-    collections::BTreeMap,
-    ops::ControlFlow::{self, Break, Continue},
-};
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -135,8 +132,6 @@ pub struct Run {
     pub init: String,
     /// Absent if it is the init container's own.
     pub image: Option<String>,
-    /// By annotation.
-    pub values: BTreeMap<String, String>,
 }
 
 /// Continues once every init container has succeeded, and until then breaks with the run that is due, if one is.
@@ -147,7 +142,7 @@ pub fn next(goal: &Goal, pod: &Pod, change: &Change, clock: &Clock) -> ControlFl
     let is_over = |it: &Rerun| it.exit.is_some_and(|(_, at)| clock.elapsed(at, RETRY));
     let container = pod.container(init).filter(|_| runs.tries().iter().all(is_over));
     let Some(Container { index, .. }) = container else { return Break(None) };
-    let values = change.values.iter().filter(|it| it.container == *init);
+
     Break(Some(Run {
         name: format!("{}{}-{index}-{}", marks::RERUN_PREFIX, pod.reruns.len() + 1, runs.ending),
         init: init.clone(),
@@ -156,7 +151,6 @@ pub fn next(goal: &Goal, pod: &Pod, change: &Change, clock: &Clock) -> ControlFl
             .image(init)
             .filter(|_| change.init_images.contains(init))
             .map(Into::into),
-        values: values.map(|it| (it.slot.annotation(init), it.new.clone())).collect(),
     }))
 }
 

@@ -24,13 +24,13 @@ impl ChangeRule {
                 || self.prefixes.iter().any(is_flag))
     }
 
-    /// Whether this rule may copy the value to an annotation.
+    /// Whether this rule may copy the value out of the pod's spec.
     pub(super) fn may_show(&self, container: &Value, slot: &Slot, text: &str) -> bool {
         !looks_secret(slot.label(container), text) || self.names_exactly(slot, text)
     }
 }
 
-/// Whether the value may be in an annotation: it looks like no secret, or a `Restart` rule names it exactly.
+/// Whether the value may leave the pod's spec: it looks like no secret, or a `Restart` rule names it exactly.
 pub fn may_show(
     rules: &[ChangeRule],
     container: TemplateContainer,
@@ -48,21 +48,21 @@ pub(super) fn can_take_values(rules: &[ChangeRule], container: TemplateContainer
     container.role != Role::Init || rules.iter().any(|it| it.reruns(container))
 }
 
-/// The values of a container that the rules have a new pod prepared for.
+/// The values of a container that the rules have a new pod prepared for. With none, it needs a copy only if variables may be added.
 pub fn values_to_prepare<'a>(
     rules: &[ChangeRule],
     container: TemplateContainer<'a>,
-) -> BTreeMap<Slot, &'a str> {
+) -> Option<BTreeMap<Slot, &'a str>> {
     let applies = |it: &&ChangeRule| {
         it.prepares() && it.covers(container) && it.applies_to([container.json; 2])
     };
     let own = Vec::from_iter(rules.iter().filter(applies));
     if own.is_empty() || !can_take_values(rules, container) {
-        return BTreeMap::new();
+        return None;
     }
     let mut values = movable_values(container.json);
     values.retain(|slot, text| {
         own.iter().any(|it| it.selects_value(slot, text)) && may_show(rules, container, slot, text)
     });
-    values
+    Some(values).filter(|values| !values.is_empty() || own.iter().any(|it| it.field == "env"))
 }

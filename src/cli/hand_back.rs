@@ -49,9 +49,21 @@ pub(super) fn run(
 
 fn text(counts: &HandedBack, is_foreseen: bool) -> Vec<String> {
     let would = if is_foreseen { " that would be" } else { "" };
-    vec![
+    let mut lines = vec![
         format!("Workloads{would} handed back to Kubernetes: {}", counts.workloads),
         format!("Pods{would} deleted in mid-upgrade: {}", counts.pods_deleted),
         format!("Readiness gates{would} opened: {}", counts.gates_opened),
-    ]
+    ];
+    if !counts.to_restart.is_empty() {
+        lines.push("These workloads' pods have copies of their ConfigMaps, which no edit reaches without Pitstop. Restart them:".into());
+    }
+    for it in &counts.to_restart {
+        lines.push(format!(
+            "  kubectl -n {} rollout restart {}/{}",
+            it.namespace,
+            it.kind.to_lowercase(),
+            it.name
+        ));
+    }
+    lines
 }

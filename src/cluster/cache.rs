@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use crate::{
+    api::is_default,
     rollout::{Plan, Plans},
     snapshot::{Object, Resource, Snapshot},
     view::{Meta, SharedValues, WorkloadKey},
@@ -118,6 +119,12 @@ impl Cache {
             (Object::Node(node), Some(Object::Node(earlier))) if node.decides_like(earlier) => {
                 return;
             }
+            // Its status changes with every pod.
+            (Object::Quota(new), Some(Object::Quota(old)))
+                if new.config_maps == old.config_maps =>
+            {
+                return;
+            }
             (Object::Pod(pod), _) => {
                 let earlier = earlier.clone().and_then(Object::into_pod);
                 Arc::make_mut(pod).observe(earlier.as_deref(), super::now());
@@ -145,7 +152,12 @@ impl Cache {
             self.policies_changed.notify_one();
             return self.changed.notify_one();
         }
-        if earlier.is_none()
+        let has_copies = |it: &Object| match it {
+            Object::Policy(it) => it.spec.gives_copies(),
+            Object::Ledger(it) => !is_default(&it.spec.config),
+            _ => false,
+        };
+        if earlier.as_ref().is_none_or(|it| has_copies(it) != has_copies(&object))
             || [Resource::Namespaces, Resource::Sidecars].contains(&object.resource())
         {
             self.review_scope(object.resource());
@@ -191,6 +203,8 @@ impl Cache {
             Object::Budget(it) => {
                 snapshot.managed_with(&it.meta.namespace, |pods| it.may_cover(pods))
             }
+            Object::ConfigMap(it) => snapshot.behind_config_map(&it.meta),
+            Object::Quota(it) => snapshot.managed(Some(&it.meta.namespace)),
             Object::Service(_) => snapshot.behind_service(object),
             Object::Ingress(it) => {
                 let get =
@@ -243,9 +257,9 @@ impl Cache {
         }
     }
 
-    pub(super) fn drop_namespace(&self, namespace: &str) {
+    pub(super) fn drop_watches(&self, namespace: &str, resources: impl Iterator<Item = Resource>) {
         let mut state = self.state.write();
-        for resource in Resource::in_a_namespace() {
+        for resource in resources {
             state.listed.remove(&(resource, namespace.into()));
             state.restarting.remove(&(resource, namespace.into()));
             state.snapshot.clear(resource, namespace);

@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, future::pending, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::pending,
+    sync::Arc,
+};
 
 use futures::{
     StreamExt,
@@ -24,29 +28,45 @@ pub async fn follow(client: Client, cache: Arc<Cache>) {
     }
 }
 
+/// What is watched in a namespace, together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Rollouts,
+    Copies,
+}
+
+impl Part {
+    fn resources(self) -> std::vec::IntoIter<Resource> {
+        match self {
+            Self::Rollouts => Vec::from_iter(Resource::in_a_namespace()).into_iter(),
+            Self::Copies => Vec::from(Resource::FOR_COPIES).into_iter(),
+        }
+    }
+}
+
 async fn follow_namespaces(client: &Client, cache: &Arc<Cache>) {
-    let mut by_namespace: BTreeMap<String, JoinSet<()>> = BTreeMap::new();
+    let mut running: BTreeMap<(String, Part), JoinSet<()>> = BTreeMap::new();
     loop {
         tokio::select! {
             () = cache.scope_changed.notified() => {}
-            () = any_ends(by_namespace.values_mut()) => return,
+            () = any_ends(running.values_mut()) => return,
         }
-        let scope = cache.read().scope();
-        let left: Vec<_> =
-            by_namespace.extract_if(.., |namespace, _| !scope.contains(namespace)).collect();
-        for (namespace, mut watches) in left {
+        let scope: BTreeSet<_> = {
+            let state = cache.read();
+            let copies =
+                state.snapshot.namespaces_with_copies().into_iter().map(|it| (it, Part::Copies));
+            state.scope().into_iter().map(|it| (it, Part::Rollouts)).chain(copies).collect()
+        };
+        let left: Vec<_> = running.extract_if(.., |key, _| !scope.contains(key)).collect();
+        for ((namespace, part), mut watches) in left {
             watches.shutdown().await;
-            cache.drop_namespace(&namespace);
+            cache.drop_watches(&namespace, part.resources());
         }
-        for namespace in scope {
-            by_namespace.entry(namespace.clone()).or_insert_with(|| {
-                let resources = Resource::in_a_namespace();
-                JoinSet::from_iter([mirror_all(
-                    client.clone(),
-                    cache.clone(),
-                    resources,
-                    namespace,
-                )])
+        for (namespace, part) in scope {
+            running.entry((namespace.clone(), part)).or_insert_with(|| {
+                let watches =
+                    mirror_all(client.clone(), cache.clone(), part.resources(), namespace);
+                JoinSet::from_iter([watches])
             });
         }
     }

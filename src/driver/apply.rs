@@ -1,22 +1,20 @@
 //! Sends a plan's writes to the API server.
 
-use kube::{
-    Client,
-    api::{Patch, PostParams},
-};
+use kube::{Client, api::Patch};
 use serde_json::{Value, json};
 
 use super::{
     bodies::{self, if_unchanged, params},
     derived,
     error::ApplyError,
+    pod_copies,
     pod_write::write_pod,
     preview::preview,
     puller::Puller,
     shared::Driver,
 };
 use crate::{
-    api::marks::{self, FIELD_MANAGER},
+    api::marks,
     cluster::{self, ErrorKind, Raw, api, api_at},
     rollout::{Nudge, PartitionEdit, Write},
     snapshot::{Object, Resource},
@@ -39,7 +37,22 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
         answer.map(|raw| (resource, Some(raw)))
     };
     let (resource, answer) = match write {
-        Write::Pod(pod, write) => (Resource::Pods, write_pod(client, pod, write).await?),
+        Write::Pod(pod, write) => {
+            let copies = write.edit().map_or(&[][..], |it| &it.copy_writes);
+            let written = pod_copies::write(client, pod, copies).await?;
+            written
+                .iter()
+                .filter_map(|it| it.read(Resource::ConfigMaps))
+                .for_each(|it| driver.cache.refresh(it));
+            (Resource::Pods, write_pod(client, pod, write).await?)
+        }
+        Write::Keep { workload, source, name, digest } => {
+            return pod_copies::keep(client, workload, source, name, digest).await;
+        }
+        Write::DropKept(meta) => {
+            let maps = api(client, Resource::ConfigMaps, &meta.namespace);
+            return Ok(unless_gone(maps.delete(&meta.name, &if_unchanged(meta)).await)?);
+        }
         Write::Scale { workload, set, size, open } => (
             Resource::ReplicaSets,
             Some(scale(client, set, bodies::scale(workload, set, *size, *open)).await?),
@@ -74,10 +87,7 @@ pub(super) async fn apply(driver: &Driver, write: &Write) -> Result<(), ApplyErr
             if let Some((target, stored)) = target.as_ref().zip(stored.as_ref()) {
                 nudge(client, namespace, target, stored.meta.version).await?;
             }
-            let (ledgers, params) = (
-                api(client, Resource::Ledgers, namespace),
-                PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false },
-            );
+            let (ledgers, params) = (api(client, Resource::Ledgers, namespace), bodies::post());
             let body = Raw::new(&bodies::ledger(workload, stored.as_deref(), spec))?;
             let answer = match stored {
                 Some(stored) => ledgers.replace(&stored.meta.name, &params, &body).await?,
@@ -147,7 +157,7 @@ async fn create_set(client: &Client, workload: &Workload) -> Result<(), ApplyErr
     if live["metadata"]["uid"] != **uid || live["metadata"]["generation"] != *generation {
         return Err(ApplyError::Stale);
     }
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+    let params = bodies::post();
     let set = Raw::new(&derived::replica_set(&live))?;
     Ok(api(client, Resource::ReplicaSets, namespace).create(&params, &set).await.map(drop)?)
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kube::api::{DeleteParams, PatchParams, Preconditions};
+use kube::api::{DeleteParams, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,6 +16,10 @@ use crate::{
 
 pub fn params() -> PatchParams {
     PatchParams { field_manager: Some(marks::FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+pub fn post() -> PostParams {
+    PostParams { field_manager: Some(marks::FIELD_MANAGER.into()), dry_run: false }
 }
 
 pub fn if_unchanged(meta: &Meta) -> DeleteParams {

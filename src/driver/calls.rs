@@ -10,6 +10,7 @@ use std::{
 };
 
 use arcstr::ArcStr;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -55,6 +56,7 @@ impl Drop for CallPermit {
 enum Request {
     Hook { port: u16, path: String, turn: Turn, is_before_stop: bool },
     Reload { target: ReloadTarget, container_id: Option<ArcStr> },
+    ReloadConfig { target: ReloadTarget, files_since: Option<Timestamp> },
 }
 
 impl Request {
@@ -74,6 +76,10 @@ impl Request {
                 target: target.clone(),
                 container_id: pod.container(&target.container).and_then(|it| it.state.id.clone()),
             },
+            PodWrite::ReloadConfig { target, .. } => Self::ReloadConfig {
+                target: target.clone(),
+                files_since: pod.record.as_ref().and_then(|it| it.left.not_before),
+            },
             _ => return None,
         };
         Some((pod, request))
@@ -82,7 +88,9 @@ impl Request {
     async fn send(&self, pod: &Pod) -> Answer {
         match self {
             Self::Hook { port, path, .. } => pod_call::hook(pod, *port, path).await,
-            Self::Reload { target, .. } => pod_call::reload(pod, target).await,
+            Self::Reload { target, .. } | Self::ReloadConfig { target, .. } => {
+                pod_call::reload(pod, target).await
+            }
         }
     }
 }

@@ -56,6 +56,7 @@ fn is_harmless(write: &Write) -> bool {
         Write::Held(_, held) => *held,
         Write::Reserve { .. }
         | Write::Pull { .. }
+        | Write::Keep { .. }
         | Write::Preview { .. }
         | Write::ReportProgress(_) => true,
         _ => false,
@@ -70,6 +71,17 @@ fn decides_anew(stored: Option<&LedgerSpec>, spec: &LedgerSpec) -> bool {
             || (spec.driven_by == DrivenBy::Kubernetes && stored.generation != spec.generation)
             || replaced.any(|(uid, grant)| stored.grants.turns.get(uid) != Some(grant))
     })
+}
+
+/// The ConfigMaps that the write takes a new version from.
+fn sources_of_a_version(context: &WorkloadContext, write: &Write) -> Vec<Object> {
+    let (Write::Ledger { spec, .. }, Some(maps)) = (write, &context.config_maps) else {
+        return Vec::new();
+    };
+    let is_new =
+        context.config().is_none_or(|it| it.versions.first() != spec.config.versions.first());
+    let sources = spec.config.sources.keys().filter(|_| is_new).filter_map(|name| maps.get(name));
+    sources.map(|it| Object::ConfigMap(it.clone().into())).collect()
 }
 
 fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
@@ -113,6 +125,7 @@ impl<'a> Assumptions<'a> {
                 .objects
                 .extend(budgets.iter().filter(|it| it.allows_none()).cloned().map(Object::Budget));
             assumed.add(context, pods, &writes);
+            assumed.objects.extend(writes.iter().flat_map(|it| sources_of_a_version(context, it)));
             assumed.gone_nodes.extend(
                 pods.iter().filter_map(|it| it.node.as_deref()).filter(|it| nodes.is_gone(it)),
             );

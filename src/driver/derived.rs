@@ -1,11 +1,9 @@
 //! The objects that Pitstop derives from stored ones: a Deployment's ReplicaSet, and an init container's ephemeral
 //! twin. The chart's admission policies admit only these shapes.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
-use crate::{api::marks, template::fingerprint, view::prepared_from};
+use crate::{api::marks, template::fingerprint};
 
 /// All that an ephemeral container may have of another's fields.
 const EPHEMERAL_FIELDS: [&str; 11] = [
@@ -42,23 +40,12 @@ pub(super) fn replica_set(deployment: &Value) -> Value {
     })
 }
 
-/// From the pod's own init container, so that it has whatever other webhooks gave that. The annotations keep the old
-/// values for now, so the new ones are written out.
-pub(super) fn rerun(
-    init: &Value,
-    name: &str,
-    image: Option<&str>,
-    values: &BTreeMap<String, String>,
-) -> Value {
+/// From the pod's own init container, so that it has whatever other webhooks gave that.
+pub(super) fn rerun(init: &Value, name: &str, image: Option<&str>) -> Value {
     let kept = EPHEMERAL_FIELDS.iter().filter_map(|field| Some((*field, init.get(field)?.clone())));
     let mut container = Value::from_iter(kept.chain([("name", name.into())]));
     if let Some(image) = image {
         container["image"] = image.into();
-    }
-    for variable in container.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Some(value) = prepared_from(&variable["valueFrom"]).and_then(|key| values.get(key)) {
-            *variable = json!({"name": variable["name"], "value": value});
-        }
     }
     container
 }
@@ -66,15 +53,12 @@ pub(super) fn rerun(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::template::Slot;
 
     #[test]
-    fn a_rerun_has_the_new_image_and_values_and_no_resources() {
-        let slots = [Slot::Env("TO".into()), Slot::Args(0)];
-        let env = slots.each_ref().map(|slot| slot.reference(&slot.annotation("migrate")));
-        let init = json!({"name": "migrate", "image": "app:1", "args": ["$(PITSTOP_ARGS_0)"], "env": env, "resources": {"limits": {"cpu": 1}}});
-        let values = [(slots[0].annotation("migrate"), "2".into())].into();
-        let expected = json!({"name": "run", "image": "app:2", "args": init["args"], "env": [{"name": "TO", "value": "2"}, env[1]]});
-        assert_eq!(rerun(&init, "run", Some("app:2"), &values), expected);
+    fn a_rerun_has_the_new_image_and_no_resources() {
+        let env = json!([{"configMapRef": {"name": "copy"}}]);
+        let init = json!({"name": "migrate", "image": "app:1", "envFrom": env, "resources": {"limits": {"cpu": 1}}});
+        let expected = json!({"name": "run", "image": "app:2", "envFrom": env});
+        assert_eq!(rerun(&init, "run", Some("app:2")), expected);
     }
 }

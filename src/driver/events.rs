@@ -56,7 +56,31 @@ pub(super) fn recorder(client: Client, identity: String) -> (Recorder, impl Futu
     (Recorder { identity, waiting }, sending)
 }
 
+pub(super) const UNFOLLOWED: &str = "its pods have copies of its ConfigMaps, which no edit reaches any more; `kubectl rollout restart` gives it pods that read the ConfigMaps themselves";
+
+pub(super) fn announce_failed_reload(
+    recorder: &Recorder,
+    about: &ObjectReference,
+    write: &Write,
+    why: &str,
+) {
+    let Write::Pod(pod, _) = write else { return };
+    let note = format!("pod {:?} is to restart instead, because {why}", pod.meta.name);
+    let pod = Some(reference(Resource::Pods, &pod.meta));
+    publish(recorder, about.clone(), pod, EventType::Warning, "ReloadFailed".into(), note);
+}
+
 pub(super) fn announce_write(recorder: &Recorder, about: &ObjectReference, write: &Write) {
+    if matches!(write, Write::DropLedger(it) if it.spec.config.has_followers()) {
+        publish(
+            recorder,
+            about.clone(),
+            None,
+            EventType::Warning,
+            "ConfigUnfollowed".into(),
+            UNFOLLOWED.into(),
+        );
+    }
     let Write::Pod(pod, write) = write else { return };
     if write.ends_the_turn()
         && let Some(length) = pod.time_down()
@@ -146,7 +170,7 @@ fn publish(
     pod: Option<ObjectReference>,
     type_: EventType,
     reason: String,
-    mut note: String,
+    note: String,
 ) {
     tracing::info!(
         namespace = regarding.namespace,
@@ -160,8 +184,19 @@ fn publish(
     if pod.is_some() && waiting.capacity() < MOST_WAITING / 2 {
         return;
     }
+    waiting.try_send(event(identity, regarding, pod, type_, reason, note)).ok();
+}
+
+pub(super) fn event(
+    identity: &str,
+    regarding: ObjectReference,
+    pod: Option<ObjectReference>,
+    type_: EventType,
+    reason: String,
+    mut note: String,
+) -> Event {
     note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-    let event = Event {
+    Event {
         metadata: ObjectMeta {
             generate_name: regarding.name.as_ref().map(|name| format!("{name}-")),
             namespace: regarding.namespace.clone(),
@@ -169,7 +204,7 @@ fn publish(
         },
         event_time: Some(MicroTime(cluster::now())),
         reporting_controller: Some("pitstop".into()),
-        reporting_instance: Some(identity.clone()),
+        reporting_instance: Some(identity.into()),
         action: Some("Upgrade".into()),
         type_: Some(format!("{type_:?}")),
         reason: Some(reason),
@@ -177,6 +212,5 @@ fn publish(
         regarding: Some(regarding),
         related: pod,
         ..Event::default()
-    };
-    waiting.try_send(event).ok();
+    }
 }

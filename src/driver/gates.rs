@@ -1,4 +1,4 @@
-//! Opens the readiness gate of every new pod, and tidies up what no rollout is left to: a closed gate or a puller.
+//! Writes the copies and opens the readiness gate of every new pod, and tidies up what no rollout is left to: a closed gate or a puller.
 //! Opening depends on no policy, namespace label or Lease, because a gate that stays shut means unready for ever.
 //! Only the leader tidies up, since only its cache is sure to have the rollout that closed a gate.
 
@@ -10,22 +10,29 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use kube::runtime::watcher::{Config, Event};
+use jiff::SignedDuration;
+use kube::{
+    api::Patch,
+    runtime::watcher::{Config, Event},
+};
+use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::{error::ApplyError, pod_write::write_pod, shared::Driver};
+use super::{bodies::params, error::ApplyError, pod_copies, pod_write::write_pod, shared::Driver};
 use crate::{
-    api::marks,
+    api::{CopyRefusal, marks},
     cluster::{self, api},
-    rollout::PodWrite,
-    snapshot::{Object, Resource},
-    view::{Gate, Pod, WorkloadKey},
+    rollout::{PodWrite, engine::pod_config::first_copies},
+    snapshot::{Object, RefusalKind, Resource},
+    view::{Gate, Meta, Pod, WorkloadKey},
 };
 
 /// How long a follower leaves a gate to the leader, and how often a failed write is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How often a closed gate or a puller is looked at.
 const STRAY_POLL: Duration = Duration::from_secs(5);
+/// How long a pod waits for copies that nobody has refused.
+const TO_COPY: SignedDuration = SignedDuration::from_secs(30);
 const CONCURRENT_WRITES: usize = 32;
 
 /// Only pods that are not in service are kept.
@@ -55,7 +62,7 @@ pub(super) async fn keep(driver: &Driver) {
         for (key, entry) in waiting.iter_mut().filter(|(_, entry)| entry.due <= now) {
             let pod = entry.pod.clone();
             let leads = *driver.lease.leads().borrow();
-            if pod.gate != Gate::Unset && (!leads || is_in_a_rollout(driver, &pod)) {
+            if !is_new(&pod) && (!leads || is_in_a_rollout(driver, &pod)) {
                 entry.due = now + STRAY_POLL;
             } else if writing.len() < CONCURRENT_WRITES && writing.insert(key.clone()) {
                 entry.due = now + PATIENCE;
@@ -67,6 +74,10 @@ pub(super) async fn keep(driver: &Driver) {
             }
         }
     }
+}
+
+fn is_new(pod: &Pod) -> bool {
+    pod.is_live() && (pod.gate == Gate::Unset || pod.awaits_copies)
 }
 
 fn tidying(pod: &Pod) -> Option<PodWrite> {
@@ -102,11 +113,13 @@ fn note(
     let key = (raw.namespace().into(), raw.name().into());
     let earlier = waiting.remove(&key);
     let pod = raw.read(Resource::Pods).and_then(Object::into_pod);
-    let Some(pod) = pod.filter(|pod| exists && tidying(pod).is_some()) else { return };
-    let due = match pod.gate {
-        Gate::Unset if *driver.lease.leads().borrow() => Instant::now(),
-        Gate::Unset => earlier.map_or(Instant::now() + PATIENCE, |earlier| earlier.due),
-        _ => Instant::now() + STRAY_POLL,
+    let Some(pod) = pod.filter(|pod| exists && (is_new(pod) || tidying(pod).is_some())) else {
+        return;
+    };
+    let due = match is_new(&pod) {
+        true if *driver.lease.leads().borrow() => Instant::now(),
+        true => earlier.map_or(Instant::now() + PATIENCE, |earlier| earlier.due),
+        false => Instant::now() + STRAY_POLL,
     };
     waiting.insert(key, Waiting { pod, due });
 }
@@ -132,7 +145,46 @@ fn is_in_a_rollout(driver: &Driver, pod: &Pod) -> bool {
         || (has_ledger && (!state.knows(&key.namespace) || snapshot.workload(&key).is_some()))
 }
 
+/// A pod whose copies cannot be written is deleted, and the ledger has its successor come without any.
+async fn give_copies(driver: &Driver, pod: &Pod) -> Result<(), ApplyError> {
+    let (context, is_enabled) = {
+        let snapshot = &driver.cache.read().snapshot;
+        let context = snapshot.controlling_workload(&pod.meta).and_then(|it| snapshot.context(&it));
+        (context, snapshot.is_enabled(&pod.meta.namespace))
+    };
+    let (writes, ledger) = context.map_or((None, None), |it| (first_copies(&it, pod), it.ledger));
+    let failure = match writes {
+        Some(writes) => match pod_copies::release(&driver.client, pod, &writes).await {
+            Err(ApplyError::Refused(kind, why)) => Some((kind, why)),
+            Err(ApplyError::Stale) => None,
+            outcome => return outcome,
+        },
+        None => None,
+    };
+    let is_final = !is_enabled
+        || failure.as_ref().is_some_and(|it| it.0 == RefusalKind::Denied && ledger.is_some());
+    let is_overdue = pod.meta.created.is_some_and(|at| cluster::now().duration_since(at) > TO_COPY);
+    if !(is_final || is_overdue) || !driver.lease.is_held().await? {
+        return Ok(());
+    }
+    let why = failure.map_or("its content is not known".into(), |it| it.1);
+    if let Some(Meta { namespace, name, .. }) = ledger.as_ref().map(|it| &it.meta) {
+        let refusal = CopyRefusal { at: cluster::now(), why };
+        let patch = Patch::Merge(json!({"spec": {"config": {"refusal": refusal}}}));
+        api(&driver.client, Resource::Ledgers, namespace).patch(name, &params(), &patch).await?;
+    }
+    write_pod(&driver.client, pod, &PodWrite::Delete).await.map(drop)
+}
+
 async fn tidy(driver: &Driver, pod: &Pod) {
+    if pod.awaits_copies && pod.is_live() {
+        if let Err(error @ (ApplyError::Refused(..) | ApplyError::Unreachable(_))) =
+            give_copies(driver, pod).await
+        {
+            tracing::warn!(namespace = pod.meta.namespace, pod = pod.meta.name, %error, "copies not written");
+        }
+        return;
+    }
     let Some(write) = tidying(pod) else { return };
     if pod.gate != Gate::Unset && !driver.lease.is_held().await.unwrap_or(false) {
         return;

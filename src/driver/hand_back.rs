@@ -5,9 +5,11 @@ use std::time::Duration;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client,
     api::{DeleteParams, Patch},
+    runtime::events::EventType,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -15,12 +17,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     apply::{self, unless_gone},
-    bodies::params,
+    bodies::{params, post},
     error::ApplyError,
+    events,
     pod_write::write_pod,
 };
 use crate::{
-    api::marks,
+    api::{LedgerWorkload, marks},
     cluster::{self, api},
     rollout::{Nudge, PartitionEdit, PodWrite},
     snapshot::{Object, Resource, Snapshot},
@@ -43,6 +46,40 @@ pub struct HandedBack {
     pub gates_opened: usize,
     pub pods_deleted: usize,
     pub workloads: usize,
+    /// The workloads whose pods have copies of ConfigMaps, which no edit reaches from then on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub to_restart: Vec<NamedWorkload>,
+}
+
+#[derive(Serialize)]
+pub struct NamedWorkload {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+}
+
+fn followers(ledgers: &[Object]) -> impl Iterator<Item = (NamedWorkload, &str)> {
+    ledgers.iter().filter_map(|it| {
+        let Object::Ledger(ledger) = it else { return None };
+        let LedgerWorkload { kind, name } = ledger.spec.workload.clone();
+        let workload = NamedWorkload { namespace: ledger.meta.namespace.clone(), kind, name };
+        ledger.spec.config.has_followers().then_some((workload, &*ledger.meta.name))
+    })
+}
+
+/// Nobody reads the output of an uninstall's hook.
+async fn warn_of_copies(client: &Client, workload: &NamedWorkload, uid: &str) -> kube::Result<()> {
+    let about = ObjectReference {
+        api_version: Some("apps/v1".into()),
+        kind: Some(workload.kind.clone()),
+        namespace: Some(workload.namespace.clone()),
+        name: Some(workload.name.clone()),
+        uid: Some(uid.into()),
+        ..ObjectReference::default()
+    };
+    let (reason, note) = ("ConfigUnfollowed".into(), events::UNFOLLOWED.into());
+    let event = events::event("hand-back", about, None, EventType::Warning, reason, note);
+    Api::namespaced(client.clone(), &workload.namespace).create(&post(), &event).await.map(drop)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +107,9 @@ pub async fn foresee(
             cluster::list(client, resource, "", label).await.map_err(step("read the cluster"))?;
         Ok::<_, HandBackError>(objects.iter().filter(|it| is_due(it)).count())
     };
-    let mut workloads = count(Resource::Ledgers, "", |_| true).await?;
+    let ledgers =
+        cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("read the cluster"))?;
+    let mut workloads = ledgers.len();
     for kind in Kind::custom().filter(|kind| kind.owns_pods()) {
         workloads += count(
             Resource::Workloads(kind),
@@ -82,12 +121,19 @@ pub async fn foresee(
     let is_shut = |it: &Object| matches!(it, Object::Pod(pod) if !pod.is_in_flight() && PodWrite::reopening(pod).is_some());
     Ok(HandedBack {
         workloads,
+        to_restart: followers(&ledgers).map(|it| it.0).collect(),
         pods_deleted: count(
             Resource::Pods,
-            marks::IN_FLIGHT,
-            |it| matches!(it, Object::Pod(pod) if pod.is_live()),
+            marks::GATED,
+            |it| matches!(it, Object::Pod(pod) if is_waiting(pod)),
         )
-        .await?,
+        .await?
+            + count(
+                Resource::Pods,
+                marks::IN_FLIGHT,
+                |it| matches!(it, Object::Pod(pod) if pod.is_live()),
+            )
+            .await?,
         gates_opened: count(Resource::Pods, marks::GATED, is_shut).await?,
     })
 }
@@ -109,6 +155,11 @@ pub async fn hand_back(
     let pods_deleted = settle_pods(client, refused, marks::IN_FLIGHT, delete)
         .await
         .map_err(step("delete the pods in flight"))?;
+    let waiting = settle_pods(client, refused, marks::GATED, |pod| {
+        is_waiting(pod).then_some(PodWrite::Delete)
+    })
+    .await
+    .map_err(step("delete the pods that wait for copies"))?;
     settle_pods(client, refused, marks::PULLER, |pod| {
         pod.pulls_for.as_ref().map(|_| PodWrite::Delete)
     })
@@ -127,6 +178,11 @@ pub async fn hand_back(
         .map_err(step("unmark the held pods"))?;
     let ledgers =
         cluster::list(client, Resource::Ledgers, "", "").await.map_err(step("list the ledgers"))?;
+    for (workload, uid) in followers(&ledgers) {
+        if let Err(error) = warn_of_copies(client, &workload, uid).await {
+            tracing::warn!(namespace = workload.namespace, name = workload.name, %error, "event not recorded");
+        }
+    }
     for ledger in &ledgers {
         if let Some(key) = Snapshot::default().workload_behind(ledger) {
             wake(client, &key).await.map_err(step("wake a workload's controller"))?;
@@ -140,7 +196,17 @@ pub async fn hand_back(
     if !refused.is_empty() {
         return Err(step("hand these back, though the rest is done")(refused.join("; ")));
     }
-    Ok(HandedBack { gates_opened, pods_deleted, workloads: ledgers.len() + restored })
+    Ok(HandedBack {
+        gates_opened,
+        pods_deleted: pods_deleted + waiting,
+        workloads: ledgers.len() + restored,
+        to_restart: followers(&ledgers).map(|it| it.0).collect(),
+    })
+}
+
+/// It has never run, and nobody would write its copies.
+fn is_waiting(pod: &Pod) -> bool {
+    pod.awaits_copies && pod.is_live() && !pod.is_in_flight()
 }
 
 async fn restore_partitions(

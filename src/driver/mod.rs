@@ -20,6 +20,7 @@ mod lease;
 mod pacing;
 mod permits;
 mod pod_call;
+mod pod_copies;
 mod pod_write;
 mod preview;
 mod provider;

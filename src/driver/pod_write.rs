@@ -44,17 +44,19 @@ pub(super) async fn write_pod(
             mark(turn.as_ref(), *gate).await?
         }
         PodWrite::Hook { passed, .. } => mark(Some(passed), None).await?,
-        PodWrite::Edit(edit) | PodWrite::Reload(_, edit) => {
+        PodWrite::Edit(edit)
+        | PodWrite::Reload(_, edit)
+        | PodWrite::ReloadConfig { begun: edit, .. } => {
             patch(pods, pod, edit, Route::of(edit), params()).await?
         }
         PodWrite::Resize(edits) => resize(pods, pod, edits, params()).await?,
-        PodWrite::Rerun(Run { name: run, init, image, values }) => {
+        PodWrite::Rerun(Run { name: run, init, image }) => {
             let live = json!(pods.get(name).await?);
             let mut all = live["spec"]["initContainers"].as_array().into_iter().flatten();
             let init = all.find(|it| it["name"] == **init).ok_or(ApplyError::Stale)?;
             let mut body = bodies::unchanged(pod);
             body["spec"]["ephemeralContainers"] =
-                json!([derived::rerun(init, run, image.as_deref(), values)]);
+                json!([derived::rerun(init, run, image.as_deref())]);
             let patch = Patch::Strategic(body);
             let answer =
                 pods.patch_subresource("ephemeralcontainers", name, &params(), &patch).await;

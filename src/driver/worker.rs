@@ -90,7 +90,12 @@ impl Worker {
                 return Pass::default();
             }
             let is_planned = is_watched || !key.kind.is_native();
-            (if is_planned { state.snapshot.rollout(&key) } else { None }, policies)
+            let rollout = if is_planned { state.snapshot.rollout(&key) } else { None };
+            let has_copies = rollout.as_ref().is_some_and(|it| it.context.config_maps.is_some());
+            if has_copies && !state.has_listed(&Resource::FOR_COPIES, &key.namespace) {
+                return Pass::default();
+            }
+            (rollout, policies)
         };
         let planned = rollout.map(|mut rollout| {
             if self.template != *rollout.context.target_template() {

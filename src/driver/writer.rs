@@ -54,6 +54,10 @@ impl Writer {
         let sent = stream::iter(0..due.len()).map(|index| async move {
             match &due[index] {
                 (write, Ok(())) => (*write, apply::apply(driver, write).await),
+                (write, Err(why)) if let Some(instead) = write.after_failed_call() => {
+                    events::announce_failed_reload(&driver.recorder, about, write, why);
+                    (*write, apply::apply(driver, &instead).await)
+                }
                 (write, Err(why)) => {
                     (*write, Err(ApplyError::Refused(RefusalKind::Denied, why.clone())))
                 }

@@ -73,7 +73,14 @@ pub fn assess(mut rollout: Rollout, policy_name: String, snapshot: &Snapshot) ->
     let empty = PolicySpec { target_ref, ..PolicySpec::default() };
     let under = |spec: &PolicySpec| {
         let forecasts = releases.iter().map(|(old, new)| {
-            forecast(old, new, Some(workload.clone()), Some(policy(&workload, spec)), snapshot)
+            forecast(
+                old,
+                new,
+                Some(workload.clone()),
+                Some(policy(&workload, spec)),
+                &Default::default(),
+                snapshot,
+            )
         });
         Vec::from_iter(forecasts)
     };

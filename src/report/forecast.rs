@@ -1,10 +1,10 @@
 //! What one change of a template would do, for `diff` and `assess`. Pitstop is taken to have its optional rights.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     api::Rights,
-    change::{Cause, Change, ChangeMode, Method, classify},
+    change::{Cause, Change, ChangeMode, Method, Versions, classify_beside},
     snapshot::Snapshot,
     template::{Features, Template},
     view::{Policy, Workload},
@@ -19,17 +19,28 @@ pub struct Forecast {
     pub warnings: Vec<String>,
 }
 
-/// With no workload, the templates are a pod's.
+/// With no workload, the templates are a pod's. `edited` has the ConfigMaps that are known to change, by name.
 pub fn forecast(
     old: &Template,
     new: &Template,
     workload: Option<Arc<Workload>>,
     policy: Option<Arc<Policy>>,
+    edited: &BTreeMap<String, bool>,
     snapshot: &Snapshot,
 ) -> Forecast {
     let features = Features { rights: Rights::ALL, ..snapshot.features() };
+    let versions =
+        policy.as_ref().map(|it| &it.spec.config).filter(|it| it.versioned).map(|config| {
+            let names = old.config_maps().into_iter().zip(new.config_maps()).enumerate();
+            let changed = names.filter(|(_, (old, new))| old != new || edited.contains_key(*new));
+            Versions {
+                edited: Some(changed.map(|it| it.0).collect()),
+                can_reload: config.reload.is_some(),
+            }
+        });
+    let rules = policy.as_ref().map_or(&[][..], |it| &it.spec.change_rules);
     let change =
-        classify(old, new, policy.as_ref().map_or(&[], |it| &it.spec.change_rules), features);
+        classify_beside(old, new, rules, features, &[], versions.as_ref().filter(|_| old != new));
     let (mut obstacle, mut warnings, mut caveats) = (None, Vec::new(), change.warnings(new));
     let mut in_place = change.mode() != ChangeMode::Recreate;
     if let Some(workload) = workload.filter(|_| old != new) {
@@ -47,7 +58,9 @@ pub fn forecast(
                     .into(),
             )
         });
-        match context.method(old, new, strict.or(faster).as_ref()) {
+        match context
+            .method_of(context.change_with(old, new, versions.as_ref()), strict.or(faster).as_ref())
+        {
             _ if context.workload.opts_out() => {
                 obstacle = Some("they are labelled pitstop.dev/ignore=true".into())
             }

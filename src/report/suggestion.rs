@@ -88,6 +88,7 @@ impl Needs {
         self.reruns.extend(ruled.reruns.iter().cloned());
         for NewValue { container, slot, old, new } in &ruled.values {
             let flag = || {
+                let (old, new) = old.as_ref().zip(new.as_ref())?;
                 new.split_inclusive('=')
                     .next()
                     .filter(|it| it.ends_with('=') && old.starts_with(it))

@@ -16,7 +16,8 @@ use crate::{
     snapshot::{Object, WorkloadContext},
     template::{ResourceKey, Template},
     view::{
-        DisruptionBudget, Gate, Ledger, Owner, PartitionHold, Pod, Record, Revision, Turn, Workload,
+        Copies, DisruptionBudget, Gate, Ledger, Meta, Owner, PartitionHold, Pod, Record, Revision,
+        Turn, Version, Workload,
     },
 };
 
@@ -66,6 +67,10 @@ pub enum Write {
     },
     /// Creates a puller on the pod's node. A pod with no name stands for one that is yet to be created. Holds only if none of that name exists.
     Pull { pod: Arc<Pod>, name: String, rollout: Owner, images: Images, secrets: Vec<String> },
+    /// Keeps what the ConfigMap `source` holds under `name`. Holds only if that still has the digest.
+    Keep { workload: Arc<Workload>, source: String, name: String, digest: String },
+    /// Holds only if that ConfigMap is unchanged.
+    DropKept(Box<Meta>),
     /// Has the API server make a pod of each template in a dry run, and merges what that shows into the ledger.
     Preview {
         ledger: Arc<Ledger>,
@@ -90,6 +95,13 @@ impl Write {
         Self::Ledger { workload, stored, spec: spec.into(), nudge }
     }
 
+    /// What is written instead if the pod fails the call that this one starts with.
+    pub fn after_failed_call(&self) -> Option<Self> {
+        let Self::Pod(pod, write) = self else { return None };
+        let PodWrite::ReloadConfig { failed, .. } = &**write else { return None };
+        Some(PodWrite::Edit(*failed.clone()).to(pod))
+    }
+
     /// What a refusal of this write is remembered under, for the next plan. Its success lifts one.
     pub fn refusal_key(&self) -> Option<String> {
         match self {
@@ -98,10 +110,13 @@ impl Write {
             }
             Self::Pod(pod, write) if write.tries_the_change() => Some(pod.meta.uid.clone()),
             Self::Pull { name, .. } => Some(name.clone()),
+            Self::Keep { .. } => Some(KEEP_REFUSAL_KEY.into()),
             _ => None,
         }
     }
 }
+
+pub(super) const KEEP_REFUSAL_KEY: &str = "config/keep";
 
 /// What a failed call to a hook is remembered under.
 pub(super) fn hook_refusal_key(pod: &Pod) -> String {
@@ -141,6 +156,12 @@ pub enum PodWrite {
     },
     /// Sends the request, then notes that on the pod.
     Reload(ReloadTarget, PodEdit),
+    /// Has the pod read its files again. On a 2xx its change begins, and otherwise it notes the failure.
+    ReloadConfig {
+        target: ReloadTarget,
+        begun: PodEdit,
+        failed: Box<PodEdit>,
+    },
     /// Deletes the pod in its turn, unless a dry run shows that one of `successor` could not be created.
     Replace {
         successor: Option<Template>,
@@ -192,6 +213,16 @@ impl PodWrite {
         }
     }
 
+    /// The edit of a running pod that it makes, if all goes well.
+    pub fn edit(&self) -> Option<&PodEdit> {
+        match self {
+            Self::Edit(edit) | Self::Reload(_, edit) | Self::ReloadConfig { begun: edit, .. } => {
+                Some(edit)
+            }
+            _ => None,
+        }
+    }
+
     /// It changes how many pods a ReplicaSet has.
     pub fn moves_or_removes(&self) -> bool {
         matches!(
@@ -218,6 +249,9 @@ pub struct PodEdit {
     pub labels: Entries,
     pub annotations: Entries,
     pub record: Option<Record>,
+    pub copies: Option<Copies>,
+    /// These go first, and the pod is edited only once all are stored.
+    pub copy_writes: Vec<CopyWrite>,
     /// By container.
     pub images: BTreeMap<String, String>,
     /// On a running pod these go through `pods/resize`, apart from the rest.
@@ -227,8 +261,28 @@ pub struct PodEdit {
     pub add_gate: bool,
     /// Only for a pod that is being created. Of two that set the same, the later one counts.
     pub settings: Vec<SettingEdit>,
+    /// Only for a pod that is being created: values to add, by JSON pointer. They come first.
+    pub fields: Vec<(String, Value)>,
     /// Only for a pod that is being created. They come last, since they move the entries of their lists.
     pub additions: Vec<Addition>,
+}
+
+/// Writes one of a pod's own ConfigMaps.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CopyWrite {
+    /// Holds only if there is none of that name.
+    Create { name: String, content: Content },
+    /// Holds only if it is at that version.
+    Replace { name: String, version: Version, content: Content },
+    /// Leaves its other keys alone. With a version, it holds only at that one.
+    Merge { name: String, version: Option<Version>, values: Entries },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Values(BTreeMap<String, String>),
+    /// That of the first of these ConfigMaps that exists.
+    Of(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -275,11 +329,15 @@ impl PodEdit {
         self.labels.insert(key.into(), value.map(Into::into));
     }
 
-    /// With the record among them.
+    /// With the record and the mark of the copies among them.
     pub fn all_annotations(&self) -> Entries {
-        let record = self.record.as_ref().and_then(|record| serde_json::to_string(record).ok());
-        let record = record.map(|json| (marks::RECORD.into(), Some(json)));
-        self.annotations.clone().into_iter().chain(record).collect()
+        let record = self.record.as_ref().map(|it| (marks::RECORD, serde_json::to_string(it)));
+        let copies = self.copies.as_ref().map(|it| (marks::COPIES, serde_json::to_string(it)));
+        let marks = record
+            .into_iter()
+            .chain(copies)
+            .filter_map(|(key, json)| Some((key.into(), Some(json.ok()?))));
+        self.annotations.clone().into_iter().chain(marks).collect()
     }
 }
 

@@ -8,8 +8,10 @@ use crate::{
     admission::{Action, Freshness, Request},
     api::marks,
     cluster::{Extent, Reader},
+    rollout::workload::config_limits::MOST_CONFIG_MAPS,
     snapshot::{Object, Read, Resource},
-    view::{Kind, Workload, WorkloadKey},
+    template::Template,
+    view::{Kind, Workload, WorkloadKey, is_object_name},
 };
 
 pub(super) struct Reads<'a, R> {
@@ -55,9 +57,45 @@ impl<'a, R: Replica> Reads<'a, R> {
     /// With its Deployment's ledger.
     pub async fn add_set(&mut self, name: String) -> Result<()> {
         let set = self.add(Resource::ReplicaSets, name).await?;
-        if let Some(owner) = set.and_then(|it| it.meta().owner.clone()) {
+        let Some(set) = set.and_then(Object::into_revision) else { return Ok(()) };
+        if let Some(owner) = &set.meta.owner {
             self.add(Resource::Ledgers, owner.uid.clone()).await?;
         }
+        match self.replica.cached(|it| it.controlling_workload(&set.meta)) {
+            Some(key) => self.add_config_maps(&key, &set.template).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A new pod or template goes with its ConfigMaps as they are now, if they are versioned.
+    async fn add_config_maps(&mut self, key: &WorkloadKey, template: &Template) -> Result<()> {
+        let (template, namespace) = match &self.request.action {
+            Action::CreatePod(_) => (template, self.namespace()),
+            Action::WriteWorkload { new, .. } => (&new.template, self.namespace()),
+            _ => return Ok(()),
+        };
+        let is_versioned = self.replica.cached(|cached| {
+            // A workload that the cache lacks may be selected.
+            let selectors =
+                cached.selectors(namespace).take_while(|_| cached.workload(key).is_none());
+            let mut policies = cached.policies(key).into_iter().chain(selectors);
+            cached.has_config_maps() && policies.any(|it| it.spec.config.versioned)
+        });
+        if !is_versioned {
+            return Ok(());
+        }
+        // A volume may name anything, and the name becomes part of a path.
+        let names = template
+            .config_maps()
+            .into_iter()
+            .take(MOST_CONFIG_MAPS)
+            .filter(|it| is_object_name(it));
+        let reads = Vec::from_iter(names.map(|it| self.one(Resource::ConfigMaps, it.into())));
+        let mut reads = try_join_all(reads).await?;
+        if !self.replica.knows(namespace) {
+            reads.push(self.all(Resource::Quotas, "").await?);
+        }
+        self.objects.extend(reads);
         Ok(())
     }
 
@@ -69,6 +107,9 @@ impl<'a, R: Replica> Reads<'a, R> {
         let workload = self.workload.clone().flatten().and_then(Object::into_workload);
         if is_first {
             self.add_named(key, workload.as_deref(), freshness).await?;
+            if let Some(workload) = &workload {
+                self.add_config_maps(key, &workload.template).await?;
+            }
         }
         if freshness == Freshness::Live {
             self.add_listed(key, workload.as_deref()).await?;

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::world::World;
+use super::{
+    configuration::ConfigKind,
+    user::{CONFIG_MAP, Feature},
+    world::World,
+};
 use crate::{
     snapshot::Object,
     view::{Pod, Policy, Sidecar, Workload},
@@ -10,6 +14,10 @@ use crate::{
 
 impl World {
     pub fn store_workload(&mut self, workload: Arc<Workload>) {
+        if self.books.feature == Feature::Config {
+            let version = workload.template.label("version").unwrap();
+            self.write_config(ConfigKind::ConfigMap, CONFIG_MAP, version, false);
+        }
         if let Some(old) = self.stored.workload(&workload.key()).cloned() {
             if old.template != workload.template && self.checks(&workload.meta) {
                 self.books.releases.push(workload.meta.generation);

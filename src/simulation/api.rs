@@ -20,7 +20,9 @@ use crate::{
     rollout::{Nudge, PULLER_CONTAINER, PodEdit, PodWrite, ResourceEdit, SetGate, Write},
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
-    view::{DisruptionBudget, Gate, Ledger, Pod, Rerun, Revision, Sidecar, Turn, Workload},
+    view::{
+        DisruptionBudget, Gate, Ledger, Meta, Owner, Pod, Rerun, Revision, Sidecar, Turn, Workload,
+    },
 };
 
 pub enum Failure {
@@ -295,6 +297,20 @@ impl World {
                     .then(|| self.put(Object::Workload(marked.into())))
             }
             Write::Partition(..) => None,
+            Write::Keep { workload, source, name, digest } => {
+                let Meta { name: own, uid, .. } = workload.meta.clone();
+                self.keep(
+                    Owner { kind: workload.kind.name().into(), name: own, uid },
+                    source,
+                    name,
+                    digest,
+                )
+            }
+            Write::DropKept(meta) => {
+                self.config_map(&meta.name).filter(|it| it.meta.version == meta.version)?;
+                self.delete_own(&meta.name);
+                None
+            }
             Write::Reserve { budget, taken, entries } => {
                 let mut stored =
                     self.budget().filter(|it| it.meta.version == budget.meta.version)?;
@@ -337,6 +353,12 @@ impl World {
                 None
             }
             Write::Pod(pod, write) => {
+                for copy in write.edit().iter().flat_map(|it| &it.copy_writes) {
+                    let written = self.write_copy(pod, copy)?;
+                    self.refresh(replica, written);
+                    // The driver may die between two writes.
+                    (!self.is_eventful || self.rng.u8(..10) > 0).then_some(())?;
+                }
                 let is_unchanged = |it: &Arc<Pod>| {
                     it.meta.version == pod.meta.version || self.lacks(Guard::PodPrecondition)
                 };
@@ -394,6 +416,15 @@ impl World {
             }
             PodWrite::Replace { .. } | PodWrite::Delete => pod.meta.terminating = true,
             PodWrite::Stop => pod.has_deadline = true,
+            PodWrite::ReloadConfig { target, begun, failed } => {
+                let answers =
+                    self.staging.answers.contains(&(pod.meta.uid.clone(), target.path.clone()));
+                if answers {
+                    self.reload(&pod);
+                }
+                let edit = if answers { begun.clone() } else { *failed.clone() };
+                return self.write_pod(old, &PodWrite::Edit(edit), at);
+            }
             PodWrite::Edit(edit) => {
                 apply_edit(&mut pod, edit);
                 self.admit_elsewhere(&pod)?;
@@ -402,10 +433,10 @@ impl World {
                 else {
                     unreachable!()
                 };
-                self.annotate(Arc::make_mut(&mut new), &edit.annotations);
+                self.annotate(Arc::make_mut(&mut new), &edit.all_annotations());
                 return Some(new);
             }
-            PodWrite::Rerun(Run { name, init, image, values }) => {
+            PodWrite::Rerun(Run { name, init, image }) => {
                 let mut twin = pod.container(init).unwrap().clone();
                 twin.image = image.as_ref().map_or(twin.image, Into::into);
                 pod.reruns = pod
@@ -416,9 +447,7 @@ impl World {
                     .collect();
                 self.admit_elsewhere(&pod)?;
                 twin.state = Default::default();
-                self.staging
-                    .reruns
-                    .insert((pod.meta.uid.clone(), name.clone()), (twin, values.clone()));
+                self.staging.reruns.insert((pod.meta.uid.clone(), name.clone()), twin);
             }
             PodWrite::Resize(edits) => {
                 resize(&mut pod, edits);
@@ -457,6 +486,7 @@ fn apply_edit(pod: &mut Pod, edit: &PodEdit) {
         }
     }
     pod.record = edit.record.clone().map(Box::new).or(pod.record.take());
+    pod.copies = edit.copies.clone().map(Box::new).or(pod.copies.take());
     pod.meta.owner = edit.owner.clone().map(Arc::new).or(pod.meta.owner.take());
     if edit.add_gate {
         assert!(edit.labels.contains_key(marks::GATED));

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::world::World;
+use super::{
+    copies::{Data, KEY},
+    world::World,
+};
 use crate::{template::items, view::Pod};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +33,10 @@ pub struct Config {
 pub struct Configs {
     /// `None` once it is deleted. One that a script has never written holds no container back, and has no value.
     pub stored: BTreeMap<ConfigKey, Option<Config>>,
+    /// Pitstop's, by name.
+    pub own: BTreeMap<String, Data>,
+    /// Pitstop may write none.
+    pub are_refused: bool,
     /// By node. A kubelet stops watching an immutable one, and forgets it only when none of its pods refers to it.
     frozen: BTreeMap<(String, ConfigKey), Config>,
 }
@@ -61,6 +68,28 @@ fn references(pod: &Value, container: &Value) -> BTreeSet<ConfigKey> {
 }
 
 impl World {
+    pub fn write_config(&mut self, kind: ConfigKind, name: &str, value: &str, is_immutable: bool) {
+        let stored = self.staging.configs.stored.entry((kind, name.into())).or_default();
+        assert!(stored.as_ref().is_none_or(|it| !it.is_immutable), "{name} is immutable");
+        let created = stored.as_ref().map_or(self.now, |it| it.created);
+        *stored = Some(Config { value: value.into(), is_immutable, created, written: self.now });
+        if kind == ConfigKind::ConfigMap {
+            self.announce_config_map(name, None);
+        }
+    }
+
+    /// The running containers take in what their files hold now.
+    pub fn reload(&mut self, pod: &Pod) {
+        for container in pod.long_running_containers() {
+            let config = self.read_configs(pod, &container.name).unwrap();
+            let mut starts = self.staging.starts.iter_mut();
+            starts
+                .rfind(|it| it.uid == pod.meta.uid && it.container == *container.name)
+                .unwrap()
+                .config = config;
+        }
+    }
+
     fn references_of(&self, pod: &Pod, container: &str) -> BTreeSet<ConfigKey> {
         let own = self.container_spec(pod, container);
         own.map(|own| references(&self.staging.specs[&pod.meta.uid], own)).unwrap_or_default()
@@ -72,12 +101,16 @@ impl World {
         pod: &Pod,
         container: &str,
     ) -> Result<BTreeMap<String, String>, String> {
-        let (Configs { stored, frozen }, mut values) = (&self.staging.configs, BTreeMap::new());
+        let (Configs { stored, frozen, .. }, mut values) = (&self.staging.configs, BTreeMap::new());
         if stored.is_empty() {
             return Ok(values);
         }
         let node = pod.node.as_deref().unwrap_or_default();
         for key in self.references_of(pod, container) {
+            if let Some(original) = self.original_of(pod, &key.1) {
+                let copy = self.data_of(&key.1).ok_or_else(|| format!("{:?} not found", key.1))?;
+                values.extend(copy.get(KEY).map(|it| (original, it.clone())));
+            }
             let Some(current) = stored.get(&key) else { continue };
             let config = frozen.get(&(node.into(), key.clone())).or(current.as_ref());
             let config = config.ok_or_else(|| format!("{:?} {:?} not found", key.0, key.1))?;
@@ -88,7 +121,7 @@ impl World {
 
     /// Each kubelet takes in the immutable ones that its pods refer to, and drops those that none does.
     pub fn freeze_configs(&mut self) {
-        let Configs { stored, frozen } = &self.staging.configs;
+        let Configs { stored, frozen, .. } = &self.staging.configs;
         if frozen.is_empty() && !stored.values().flatten().any(|it| it.is_immutable) {
             return;
         }

@@ -35,6 +35,7 @@ const BACK_OFF: &str = "CrashLoopBackOff";
 impl World {
     pub fn run_kubelet(&mut self) {
         self.freeze_configs();
+        self.collect_copies();
         // Really the work of any replica.
         for puller in self.pullers().into_iter().map(Object::Pod) {
             if self.stored.workload_behind(&puller).is_some_and(|key| !self.stored.is_managed(&key))
@@ -87,6 +88,8 @@ impl World {
                     self.erase(Object::Pod(stored));
                     self.freeze_configs();
                 }
+            } else if stored.awaits_copies {
+                self.give_copies(stored);
             } else if let Some(pod) = self.advance_rerun(&stored) {
                 self.put(Object::Pod(pod.into()));
             } else if stored.scheduled && self.needs_sync(&stored) {
@@ -103,8 +106,7 @@ impl World {
     fn advance_rerun(&mut self, pod: &Pod) -> Option<Pod> {
         let index = pod.reruns.iter().position(|it| it.exit.is_none())?;
         let mut run = pod.reruns[index].clone();
-        let (mut twin, values) =
-            self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())].clone();
+        let mut twin = self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())].clone();
         if run.started.is_none() {
             run.trouble = match self.conduct(pod, &twin) {
                 Conduct::CannotPull => Some("ImagePullBackOff".into()),
@@ -112,7 +114,7 @@ impl World {
             };
             if run.trouble.is_none() {
                 self.pull(pod, &twin.name, &twin.image).unwrap();
-                self.note_start(pod, &twin, &values);
+                self.note_start(pod, &twin);
                 run.started = Some(self.now);
             }
         }
@@ -198,7 +200,7 @@ impl World {
     fn start(&mut self, pod: &Pod, container: &Container) -> ContainerState {
         let Container { name, image, state, resources, .. } = container;
         let digest = self.pull(pod, name, image).unwrap();
-        self.note_start(pod, container, &Default::default());
+        self.note_start(pod, container);
         ContainerState {
             restarts: state.restarts + u32::from(state.id.is_some()),
             id: Some(self.next_version().to_string().into()),
@@ -280,7 +282,7 @@ impl World {
         let mut ends = Vec::new();
         for pod in self.pods() {
             let reruns = pod.reruns.iter().filter(|it| it.exit.is_none()).map(|run| {
-                let (twin, _) = &self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())];
+                let twin = &self.staging.reruns[&(pod.meta.uid.clone(), run.name.to_string())];
                 let state = ContainerState { running_since: run.started, ..Default::default() };
                 Container { state, ..twin.clone() }
             });
@@ -330,7 +332,7 @@ impl World {
         }
         let start = match container.state.running_since {
             Some(_) => self.last_start(pod, &container.name)?,
-            None => &self.start_now(pod, container, &Default::default())?,
+            None => &self.start_now(pod, container)?,
         };
         if start.config.values().any(|value| value.starts_with(CRASHING)) {
             return Some(Conduct::Crashes);

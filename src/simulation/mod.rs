@@ -9,6 +9,7 @@ mod back_off;
 mod clocks;
 mod configuration;
 mod controllers;
+mod copies;
 mod creation;
 mod invariants;
 mod kubelet;
@@ -38,15 +39,13 @@ use jiff::SignedDuration;
 
 use self::{invariants::Check, user::Feature, world::World};
 
-/// A run allocates all the time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const DEFAULT_SEEDS: Range<u64> = 0..1500;
 /// From this seed on, releases are aborted and retried too.
 const WITH_ABORTS: u64 = 1_000_000_000;
 /// From this seed on, each run has one more feature, and every other round of those has aborts.
 const WITH_FEATURES: u64 = 2_000_000_000;
+/// From this seed on, the configuration is versioned.
+const WITH_CONFIG: u64 = 3_000_000_000;
 const EVENTFUL: SignedDuration = SignedDuration::from_secs(40);
 const LONGEST: SignedDuration = SignedDuration::from_mins(10);
 
@@ -194,7 +193,8 @@ fn the_invariants_hold_for_every_seed() {
         Vec::from_iter(
             DEFAULT_SEEDS
                 .chain(WITH_ABORTS..WITH_ABORTS + 300)
-                .chain(WITH_FEATURES..WITH_FEATURES + 300),
+                .chain(WITH_FEATURES..WITH_FEATURES + 300)
+                .chain(WITH_CONFIG..WITH_CONFIG + 100),
         )
     };
     let seeds = asked.clone().unwrap_or_else(all);

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Guard,
-    user::OTHER,
+    user::{Feature, OTHER},
     world::{Watcher, World},
 };
 use crate::{
@@ -163,6 +163,9 @@ impl World {
         };
         let time = self.lag.mul_f64(self.rng.f64() * 2.0);
         self.note(format_args!("replica {index}'s watches of {watches:?} stall for {time:#}"));
+        if self.books.feature == Feature::Config && self.rng.bool() {
+            self.replicas[index].stalls.insert(ConfigMaps, self.now + time);
+        }
         self.replicas[index].stalls.extend(watches.iter().map(|it| (*it, self.now + time)));
     }
 
@@ -201,7 +204,7 @@ impl World {
     }
 
     /// Stores the API server's answer ahead of its watch event.
-    fn refresh(&mut self, index: usize, object: Object) {
+    pub fn refresh(&mut self, index: usize, object: Object) {
         let (replica, meta) = (&mut self.replicas[index], object.meta());
         let known = replica.watcher.cache.get(object.resource(), &meta.namespace, &meta.name);
         if known.is_some_and(|known| known.meta().uid == meta.uid) {

@@ -15,7 +15,7 @@ use crate::{
     change::Entries,
     rollout::ResourceEdit,
     template::{Resources, Role, items, plain_image},
-    view::{Container, Pod, prepared_from},
+    view::{Container, Pod},
 };
 
 /// One start of a container, or one rerun of an init container.
@@ -56,6 +56,7 @@ impl World {
         let read = Pod::deserialize(spec).unwrap();
         (pod.containers, pod.outline, pod.injected) =
             (read.containers, read.outline, read.injected);
+        (pod.copies, pod.awaits_copies) = (read.copies, read.awaits_copies);
         (pod.has_annotations, pod.has_readiness_gates) =
             (read.has_annotations, read.has_readiness_gates);
     }
@@ -115,17 +116,11 @@ impl World {
         self.staging.starts.iter().rfind(|it| it.uid == pod.meta.uid && it.container == container)
     }
 
-    /// `values` take the place of the pod's annotations.
-    pub fn note_start(
-        &mut self,
-        pod: &Pod,
-        container: &Container,
-        values: &BTreeMap<String, String>,
-    ) {
+    pub fn note_start(&mut self, pod: &Pod, container: &Container) {
         if let Some(version) = pod.meta.label("version").filter(|_| container.name == "app") {
             self.books.started_on.insert(pod.meta.uid.clone(), version.into());
         }
-        let Some(start) = self.start_now(pod, container, values) else { return };
+        let Some(start) = self.start_now(pod, container) else { return };
         if container.role == Role::Init {
             let key = (start.uid.clone(), start.container.clone());
             self.staging.init_runs.insert(key, start.clone().into());
@@ -134,25 +129,30 @@ impl World {
     }
 
     /// What the container would start with now, if it can start.
-    pub fn start_now(
-        &self,
-        pod: &Pod,
-        container: &Container,
-        values: &BTreeMap<String, String>,
-    ) -> Option<Start> {
+    pub fn start_now(&self, pod: &Pod, container: &Container) -> Option<Start> {
         let (name, image) = (&container.name, &container.image);
         let own = self.container_spec(pod, name)?;
         let annotations = &self.staging.specs[&pod.meta.uid]["metadata"]["annotations"];
         let list = |field: &str| items(&own[field]);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        // As the kubelet does: all of `envFrom`, and then each entry in its order.
+        let sources = list("envFrom").filter_map(|it| it["configMapRef"]["name"].as_str());
+        let mut from_copy = Vec::new();
+        for copy in sources.filter(|it| it.contains("-env-")) {
+            from_copy.extend(self.data_of(copy)?);
+        }
         let mut env = Vec::new();
         for variable in list("env") {
-            let value = match prepared_from(&variable["valueFrom"]) {
-                Some(key) => values.get(key).cloned().unwrap_or_else(|| text(&annotations[key])),
-                None => expand(&text(&variable["value"]), &env),
+            let (name, source) =
+                (text(&variable["name"]), &variable["valueFrom"]["configMapKeyRef"]);
+            let value = match source["name"].as_str().filter(|it| it.contains("-env-")) {
+                Some(copy) => self.data_of(copy)?.remove(&text(&source["key"])),
+                None => Some(expand(&expand(&text(&variable["value"]), &env), &from_copy)),
             };
-            env.push((text(&variable["name"]), value));
+            env.extend(value.map(|value| (name, value)));
         }
+        from_copy.retain(|(name, _)| env.iter().all(|it| it.0 != *name));
+        env.extend(from_copy);
         let argv = list("command").chain(list("args")).map(|it| expand(&text(it), &env)).collect();
         env.retain(|(name, _)| !name.starts_with("PITSTOP_"));
         Some(Start {

@@ -89,8 +89,8 @@ pub struct Staging {
 
     /// Each pod's manifest, by UID.
     pub specs: BTreeMap<String, Value>,
-    /// What each ephemeral container runs and with which values, by its pod's UID and its name.
-    pub reruns: BTreeMap<(String, String), (Container, BTreeMap<String, String>)>,
+    /// What each ephemeral container runs, by its pod's UID and its name.
+    pub reruns: BTreeMap<(String, String), Container>,
     /// The message of each ReplicaSet's `ReplicaFailure` condition, by UID.
     pub replica_failures: BTreeMap<String, String>,
     pub starts: Vec<Start>,

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Guard, WITH_FEATURES,
+    Guard, WITH_CONFIG, WITH_FEATURES,
     clocks::Clocks,
     controllers::Controllers,
     invariants::Books,
@@ -136,6 +136,7 @@ impl World {
             .choice(&[Kind::Deployment, Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet])
             .unwrap();
         let feature = match seed {
+            WITH_CONFIG.. => Feature::Config,
             WITH_FEATURES.. => {
                 Feature::WITH_MANIFESTS[seed as usize % Feature::WITH_MANIFESTS.len()]
             }
@@ -203,7 +204,9 @@ impl World {
     }
 
     pub fn has_manifests(&self) -> bool {
-        self.staging.is_scripted || Feature::WITH_MANIFESTS.contains(&self.books.feature)
+        self.staging.is_scripted
+            || Feature::WITH_MANIFESTS.contains(&self.books.feature)
+            || self.books.feature == Feature::Config
     }
 
     /// The invariants know of one workload: `web` in a random run, and a script's if it has no other.

@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use super::balancers::Balancers;
+use super::{balancers::Balancers, config_maps::ConfigMaps};
 use crate::{
     api::{
         ChangeRule, DrivenBy, Hooks, LedgerSpec, SidecarContainer, Stage, Steering, Trigger, marks,
@@ -32,6 +32,8 @@ pub struct WorkloadContext {
     pub sidecars: Vec<Arc<Sidecar>>,
     /// Those that may send to its pods.
     pub balancers: Balancers,
+    /// The namespace's, if its pods have or get copies, and this is Pitstop's own server.
+    pub config_maps: Option<ConfigMaps>,
     /// The webhooks are called for this workload.
     pub enabled: bool,
     pub features: Features,

@@ -3,6 +3,7 @@
 
 mod balancers;
 mod budget;
+mod config_maps;
 mod context;
 mod coverage;
 mod digest;
@@ -16,6 +17,7 @@ mod store;
 mod weight;
 
 pub use balancers::Balancers;
+pub use config_maps::{ConfigMaps, is_empty};
 pub use context::WorkloadContext;
 pub use digest::with_restart_mark;
 pub use fleet::{Covered, Fleet, Group, TrialOutcome, Trials, Tried};

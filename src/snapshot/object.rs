@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 
 use crate::view::{
-    Autoscaler, ClusterPolicy, DisruptionBudget, Ingress, Kind, Ledger, Meta, Namespace, Node, Pod,
-    Policy, Revision, Service, SharedValues, Sidecar, Workload,
+    Autoscaler, ClusterPolicy, ConfigMap, DisruptionBudget, Ingress, Kind, Ledger, Meta, Namespace,
+    Node, Pod, Policy, Quota, Revision, Service, SharedValues, Sidecar, Workload,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +25,8 @@ pub enum Resource {
     Pods,
     Services,
     Ingresses,
+    ConfigMaps,
+    Quotas,
 }
 
 impl Resource {
@@ -40,6 +42,8 @@ impl Resource {
     ];
     /// They tell of load balancers.
     pub const ROUTES: [Self; 2] = [Self::Services, Self::Ingresses];
+    /// Watched only in the namespaces whose pods get copies.
+    pub const FOR_COPIES: [Self; 2] = [Self::ConfigMaps, Self::Quotas];
     pub const CLUSTER_WIDE: [Self; 6] = [
         Self::ClusterPolicies,
         Self::Sidecars,
@@ -62,6 +66,8 @@ impl Resource {
         match self {
             Self::Namespaces => ("v1", "Namespace", "namespaces"),
             Self::Nodes => ("v1", "Node", "nodes"),
+            Self::ConfigMaps => ("v1", "ConfigMap", "configmaps"),
+            Self::Quotas => ("v1", "ResourceQuota", "resourcequotas"),
             Self::Pods => ("v1", "Pod", "pods"),
             Self::Services => ("v1", "Service", "services"),
             Self::Ingresses => ("networking.k8s.io/v1", "Ingress", "ingresses"),
@@ -150,6 +156,8 @@ objects! {
     Pod(Pod) into_pod,
     Service(Service),
     Ingress(Ingress),
+    ConfigMap(ConfigMap),
+    Quota(Quota),
 }
 
 impl Object {
@@ -168,6 +176,8 @@ impl Object {
                 Self::Revision(Arc::deserialize(json)?)
             }
             Resource::Pods => Self::Pod(Arc::deserialize(json)?),
+            Resource::ConfigMaps => Self::ConfigMap(Arc::deserialize(json)?),
+            Resource::Quotas => Self::Quota(Arc::deserialize(json)?),
             Resource::Services => Self::Service(Arc::deserialize(json)?),
             Resource::Ingresses => Self::Ingress(Arc::deserialize(json)?),
         })
@@ -201,6 +211,8 @@ impl Object {
             Self::Revision(revision) if revision.set.is_some() => Resource::ReplicaSets,
             Self::Revision(_) => Resource::ControllerRevisions,
             Self::Pod(_) => Resource::Pods,
+            Self::ConfigMap(_) => Resource::ConfigMaps,
+            Self::Quota(_) => Resource::Quotas,
             Self::Service(_) => Resource::Services,
             Self::Ingress(_) => Resource::Ingresses,
         }

@@ -65,6 +65,7 @@ impl Snapshot {
             versions: earlier.versions,
             order: OrderState { group: None, ..earlier.order },
             templates: earlier.templates,
+            config: earlier.config,
             ..LedgerSpec::default()
         })
     }

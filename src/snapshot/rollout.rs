@@ -3,13 +3,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
+    config_maps::uses_copies,
     context::WorkloadContext,
     object::{Object, Resource},
     order::Neighbour,
     store::{Nodes, Snapshot},
 };
 use crate::{
-    api::{ChangeRule, DrivenBy},
+    api::DrivenBy,
     template::Features,
     view::{DisruptionBudget, Kind, Meta, Pod, Workload, WorkloadKey},
 };
@@ -97,7 +98,10 @@ impl Snapshot {
         if policy.is_some() && ledger.is_none() {
             inherited = self.inheritance(&workload).map(Arc::new);
         }
+        let stored = ledger.as_ref().map(|it| &it.spec).or(inherited.as_deref());
+        let has_copies = uses_copies(policy.as_deref(), stored) && self.has_config_maps();
         WorkloadContext {
+            config_maps: has_copies.then(|| self.config_maps(&key)),
             applied: WorkloadContext::find_target(&workload, &revisions).cloned(),
             digest: Default::default(),
             pruned: Default::default(),
@@ -113,9 +117,9 @@ impl Snapshot {
         }
     }
 
-    /// The workload's pods, if its policy has a rule that prepares pods.
+    /// The workload's pods, if its policy gives them copies.
     pub fn pods_to_prepare(&self, context: &WorkloadContext) -> Vec<Arc<Pod>> {
-        let prepares = context.rules().iter().any(ChangeRule::prepares);
+        let prepares = context.policy.as_ref().is_some_and(|it| it.spec.gives_copies());
         if prepares { self.owned_pods(context, &[]) } else { Vec::new() }
     }
 

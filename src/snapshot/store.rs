@@ -103,6 +103,13 @@ impl Snapshot {
         Self { tables, nodes: self.nodes.clone(), server: self.server.clone(), ..*self }
     }
 
+    /// Those tables and nothing else. It copies no object.
+    pub(super) fn only(&self, namespace: &str, resources: &[Resource]) -> Self {
+        let table = |it: &Resource| Some((*it, self.tables.get(namespace)?.get(it)?.clone()));
+        let tables = [(namespace.into(), resources.iter().filter_map(table).collect())].into();
+        Self { tables, ..Self::default() }
+    }
+
     /// That [part](Self::part), with the reads in place of what it had. It copies only the tables that they change.
     pub fn with_reads(&self, namespace: &str, reads: &[Read]) -> Self {
         let mut part = self.part(namespace);
@@ -222,6 +229,18 @@ impl Snapshot {
         let tables =
             self.tables.range::<str, _>(range).filter_map(move |(_, tables)| tables.get(&resource));
         tables.flat_map(|table| table.by_name.values())
+    }
+
+    pub(super) fn starting_with<'a>(
+        &'a self,
+        resource: Resource,
+        namespace: &str,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Object> {
+        let tables = self.table(resource, namespace).into_iter();
+        let rest =
+            tables.flat_map(move |it| it.by_name.range::<str, _>((Included(prefix), Unbounded)));
+        rest.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, object)| object)
     }
 
     pub(super) fn native_workloads<'a>(

@@ -152,7 +152,7 @@ impl Template {
 
     /// Short enough to type, and different for each template.
     pub fn fingerprint(&self) -> String {
-        fingerprint(self.json())
+        fingerprint_of(self.text())
     }
 
     /// A working copy in which equal quantities are spelt alike.
@@ -165,7 +165,11 @@ impl Template {
 
 /// It is stored and typed, so it never changes for the same JSON.
 pub fn fingerprint(json: &Value) -> String {
-    let hash = digest(&SHA256, json.to_string().as_bytes());
+    fingerprint_of(&json.to_string())
+}
+
+fn fingerprint_of(text: &str) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
     hash.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect()
 }
 

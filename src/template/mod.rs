@@ -7,6 +7,7 @@ mod image;
 mod json;
 mod metadata;
 mod quantity;
+mod references;
 mod rules;
 mod values;
 
@@ -22,5 +23,6 @@ pub use json::{
 };
 pub use metadata::{Map, RESERVED};
 pub use quantity::Quantity;
-pub use rules::{check_request_path, rule_warnings, validate_rules};
-pub use values::{Slot, can_move, movable_values, set_values, variables};
+pub use references::{Reference, references};
+pub use rules::{check_reload_request, check_request_path, rule_warnings, validate_rules};
+pub use values::{Slot, digest, movable_values, set_values, variables};

@@ -5,7 +5,7 @@ use super::{
     metadata::{Map, RESERVED},
 };
 use crate::{
-    api::{ChangeRule, ReloadRule, Treatment, Violation, marks},
+    api::{ChangeRule, ReloadRequest, ReloadRule, Treatment, Violation, marks},
     strategy::{check_label_key, check_length},
 };
 
@@ -200,12 +200,17 @@ fn check_reload(reload: &ReloadRule, add: &mut impl FnMut(&str, &str)) {
     if let Err(why) = check_label_key(&format!("{}{}", marks::RELOAD_PREFIX, reload.name)) {
         add("reload.name", &why);
     }
-    let Some(http) = &reload.http else { return };
+    if let Some(http) = &reload.http {
+        check_reload_request(http, &mut |field, why| add(&format!("reload.{field}"), why));
+    }
+}
+
+pub fn check_reload_request(http: &ReloadRequest, add: &mut impl FnMut(&str, &str)) {
     if http.port.is_none() {
-        add("reload.http.port", "is required");
+        add("http.port", "is required");
     }
     if let Err(why) = check_request_path(&http.path) {
-        add("reload.http.path", why);
+        add("http.path", why);
     }
 }
 

@@ -1,15 +1,20 @@
 //! The literal values of a container's `env`, `command` and `args`. Those are fixed in a pod's spec, so a pod is
-//! prepared as it is created: each value moves to an annotation, which the kubelet reads at every start.
+//! prepared as it is created: each value moves to a ConfigMap of the pod's own, which the kubelet reads at every start.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::Hasher};
 
 use serde_json::{Value, json};
 
-use super::json::{entries, fingerprint};
-use crate::api::marks;
+use super::json::entries;
 
-/// A pod's annotations have 256 KiB in all.
 const LONGEST_VALUE: usize = 8 << 10;
+
+/// It is stored, so it never changes for the same text.
+pub fn digest(text: &str) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(text.as_bytes());
+    hasher.finish()
+}
 
 /// Where in a container a value is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,16 +50,6 @@ impl Slot {
         }
     }
 
-    pub fn annotation(&self, container: &str) -> String {
-        format!("{}{}", marks::VALUE_PREFIX, fingerprint(&json!([container, self.variable()])))
-    }
-
-    /// The variable that reads the value from that annotation.
-    pub fn reference(&self, annotation: &str) -> Value {
-        let path = format!("metadata.annotations['{annotation}']");
-        json!({"name": self.variable(), "valueFrom": {"fieldRef": {"fieldPath": path}}})
-    }
-
     /// What a rule picks the value by. An argument is its own name.
     pub fn name<'a>(&'a self, text: &'a str) -> &'a str {
         if let Self::Env(name) = self { name } else { text }
@@ -81,8 +76,11 @@ pub fn variables(container: &Value) -> BTreeMap<&str, &Value> {
     found
 }
 
-/// Passes over the entries that the container does not have.
-pub fn set_values<'a>(container: &mut Value, values: impl Iterator<Item = (&'a Slot, &'a str)>) {
+/// A variable with no text is removed, and one that the container lacks is added.
+pub fn set_values<'a>(
+    container: &mut Value,
+    values: impl Iterator<Item = (&'a Slot, Option<&'a str>)>,
+) {
     let mut variables = BTreeMap::new();
     for (slot, text) in values {
         match slot {
@@ -96,21 +94,38 @@ pub fn set_values<'a>(container: &mut Value, values: impl Iterator<Item = (&'a S
             }
         }
     }
-    for entry in container.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten() {
-        match entry["name"].as_str().and_then(|name| variables.remove_entry(name)) {
-            Some((name, "")) => *entry = json!({"name": name}),
-            Some((name, text)) => *entry = json!({"name": name, "value": text}),
-            None => {}
-        }
+    if variables.is_empty() {
+        return;
     }
+    let literal = |(name, text): (&str, Option<&str>)| match text? {
+        "" => Some(json!({"name": name})),
+        text => Some(json!({"name": name, "value": text})),
+    };
+    let mut env = Vec::new();
+    for entry in entries(&container["env"]) {
+        let new = entry["name"].as_str().and_then(|name| variables.remove_entry(name));
+        env.extend(new.map_or_else(|| Some(entry.clone()), literal));
+    }
+    container["env"] = env.into_iter().chain(variables.into_iter().filter_map(literal)).collect();
 }
 
-/// The kubelet expands `$(NAME)` and `$$` in a literal, and not in what it reads from an annotation.
-pub fn can_move(text: &str) -> bool {
+/// The kubelet expands `$(NAME)` and `$$` in a literal, and not in what it reads from a ConfigMap.
+fn can_move(text: &str) -> bool {
     text.len() <= LONGEST_VALUE && !text.contains("$(") && !text.contains("$$")
 }
 
-/// The values that would be the same to the container if it read them from annotations.
+/// A ConfigMap can have it as a key, and every kubelet takes it from `envFrom`.
+fn is_plain_name(name: &str) -> bool {
+    name.len() <= 253
+        && name.starts_with(|first: char| first == '_' || first.is_ascii_alphabetic())
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it))
+}
+
+fn expanded_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
+}
+
+/// The values that would be the same to the container if it read them from a ConfigMap.
 pub fn movable_values(container: &Value) -> BTreeMap<Slot, &str> {
     let mut values = BTreeMap::new();
     for (field, slot) in [("command", Slot::Command as fn(usize) -> Slot), ("args", Slot::Args)] {
@@ -118,17 +133,22 @@ pub fn movable_values(container: &Value) -> BTreeMap<Slot, &str> {
         values.extend(texts.filter_map(|(index, text)| Some((slot(index), text.as_str()?))));
     }
     let mut by_name: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
+    let mut fixed = Vec::new();
     for entry in entries(&container["env"]) {
+        // `envFrom` would define the variable before an entry that so far has come too early to expand it.
+        let expanded = expanded_names(entry["value"].as_str().unwrap_or_default());
+        fixed.extend(expanded.filter(|name| !by_name.contains_key(name)));
         by_name.entry(entry["name"].as_str().unwrap_or_default()).or_default().push(entry);
     }
     // A probe's command is expanded from literals alone.
     let probes = ["startupProbe", "readinessProbe", "livenessProbe"];
     let commands = probes.iter().flat_map(|it| entries(&container[it]["exec"]["command"]));
-    for rest in commands.filter_map(Value::as_str).flat_map(|it| it.split("$(").skip(1)) {
-        by_name.remove(rest.split_once(')').map_or("", |(name, _)| name));
+    for name in commands.filter_map(Value::as_str).flat_map(expanded_names).chain(fixed) {
+        by_name.remove(name);
     }
     for (name, entries) in by_name {
         if let [entry] = entries[..]
+            && is_plain_name(name)
             && entry["valueFrom"].is_null()
             && let Some(text) = entry.get("value").map_or(Some(""), Value::as_str)
         {

@@ -60,8 +60,19 @@ pub(super) fn unmatched(
 /// For the policy in `context`, whatever the next release is.
 pub(super) fn unprepared(context: &WorkloadContext, pods: &[Arc<Pod>]) -> Option<String> {
     let containers = context.workload.template.containers();
-    let wanted =
-        Vec::from_iter(containers.map(|it| (it.name, values_to_prepare(context.rules(), it))));
+    let wanted = Vec::from_iter(
+        containers.filter_map(|it| Some((it.name, values_to_prepare(context.rules(), it)?))),
+    );
+    let is_versioned =
+        context.is_versioned() && !context.workload.template.config_maps().is_empty();
+    let mut unversioned =
+        pods.iter().filter(|pod| is_versioned && pod.is_live() && !pod.is_versioned());
+    if let Some(first) = unversioned.next() {
+        let which = first_and_more(&first.meta.name, unversioned.count());
+        return Some(format!(
+            "{which} came before config.versioned and still read the ConfigMaps themselves, so no hold keeps an edit from them and the first change of configuration replaces them; `kubectl rollout restart` does that now"
+        ));
+    }
     let lacks_one = |pod: &&Arc<Pod>| {
         wanted.iter().any(|(name, values)| {
             pod.container(name)

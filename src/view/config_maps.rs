@@ -95,6 +95,11 @@ impl ConfigMapUse {
         }
     }
 
+    /// A pod can start on a ConfigMap with those keys, or with none of that name.
+    pub fn is_met_by(&self, keys: Option<&BTreeSet<String>>) -> bool {
+        keys.map_or(!self.is_required, |keys| self.required_keys.is_subset(keys))
+    }
+
     pub fn unread(&self) -> SeenConfigMap {
         SeenConfigMap {
             name: self.name.clone(),

@@ -125,6 +125,7 @@ impl Volumes {
     ) -> ConfigurationUse {
         let is_reference = |it: &Variable| {
             ["configMapKeyRef", "secretKeyRef"].iter().any(|kind| it.value_from[kind].is_object())
+                && !it.reads_a_copy()
         };
         let mounts =
             || mounts.iter().filter(|it| self.of(it).is_some_and(Volume::holds_configuration));

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::{Injected, Meta, Owner, Record, Settings, Turn};
+use super::{Copies, Injected, Meta, Owner, Record, Settings, Turn};
 use crate::{
     api::{Labels, QosClass, marks},
     strategy::{PodPhase, Ranked, Vitals},
@@ -50,6 +50,9 @@ pub struct Pod {
     pub qos_class: Option<QosClass>,
     pub turn: Option<Box<Turn>>,
     pub record: Option<Box<Record>>,
+    pub copies: Option<Box<Copies>>,
+    /// It is not scheduled until those are written.
+    pub awaits_copies: bool,
     /// The kubelet has taken up the current spec. Before Kubernetes 1.34 it never says so.
     pub spec_observed: bool,
     /// Why the kubelet cannot finish a resize.
@@ -123,6 +126,8 @@ pub struct Container {
     pub has_bounds: [bool; 2],
     pub settings: Arc<Settings>,
     pub has_readiness_probe: bool,
+    /// The seconds that its readiness probe takes to notice a failure.
+    pub time_to_fail: u32,
     /// How long its startup probe lets it take.
     pub startup_allowance: Option<SignedDuration>,
     /// The seconds for which its other probes leave it alone.
@@ -288,6 +293,11 @@ impl Pod {
 
     pub fn has_stale_checksums(&self) -> bool {
         self.record.as_ref().is_some_and(|record| !record.unlike.stale_checksums.is_empty())
+    }
+
+    /// It reads its ConfigMaps from copies of its own.
+    pub fn is_versioned(&self) -> bool {
+        self.copies.as_ref().is_some_and(|it| !it.config_maps.is_empty())
     }
 
     pub fn is_ignored(&self) -> bool {

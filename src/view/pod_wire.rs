@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
-    Container, ContainerState, Gate, Meta, Pod, Rerun, Settings, SidecarSetHash, TrueCondition,
-    Turn, Variable, is_balancer_gate,
+    Container, ContainerState, Copies, Digests, Gate, Meta, Pod, Rerun, Settings, SidecarSetHash,
+    TrueCondition, Turn, Variable, is_balancer_gate,
     meta::{WireCondition, WireMeta},
     outline::{Mount, Volume, Volumes},
     placement::Affinity,
@@ -21,7 +21,7 @@ use super::{
     rollout_spec,
 };
 use crate::{
-    api::{Labels, QosClass, marks},
+    api::{QosClass, marks},
     strategy::PodPhase,
     template::{Amounts, Resources, Role},
 };
@@ -43,6 +43,7 @@ struct Spec {
     restart_policy: Option<String>,
     termination_grace_period_seconds: Option<i64>,
     readiness_gates: Vec<ReadinessGate>,
+    scheduling_gates: Vec<Named>,
     init_containers: Vec<ContainerSpec>,
     containers: Vec<ContainerSpec>,
     ephemeral_containers: Vec<Named>,
@@ -115,6 +116,11 @@ impl Probe {
     fn time_for(&self, tries: u32) -> u32 {
         let probing = self.period_seconds.unwrap_or(10).saturating_mul(tries);
         probing.saturating_add(self.initial_delay_seconds.unwrap_or(0))
+    }
+
+    fn time_to_fail(&self) -> u32 {
+        let tries = self.failure_threshold.unwrap_or(3);
+        self.period_seconds.unwrap_or(10).saturating_mul(tries)
     }
 
     fn time_to_pass(&self) -> u32 {
@@ -208,7 +214,8 @@ fn containers<'a>(
     specs: Vec<ContainerSpec>,
     mut statuses: Vec<ContainerStatus>,
     in_init_list: bool,
-    annotations: &'a Labels,
+    copies: Option<&'a Copies>,
+    annotations: &'a Digests,
     volumes: &'a Volumes,
 ) -> impl Iterator<Item = Container> + 'a {
     statuses.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -217,6 +224,7 @@ fn containers<'a>(
         let probes = spec.readiness_probe.iter().chain(&spec.liveness_probe);
         let (role, mounts) =
             (Role::of(in_init_list, spec.restart_policy.as_str()), &spec.volume_mounts);
+        let copy = copies.and_then(|it| it.values.get(&*spec.name));
         let policies = [
             ("restartPolicy", spec.restart_policy),
             ("restartPolicyRules", spec.restart_policy_rules),
@@ -227,7 +235,7 @@ fn containers<'a>(
             outline: volumes.container_outline(policies, &spec.env, mounts),
             configuration: volumes.configuration_use(
                 role,
-                !spec.env_from.is_empty(),
+                spec.env_from.len() > usize::from(copy.is_some()),
                 &spec.env,
                 mounts,
             ),
@@ -240,8 +248,9 @@ fn containers<'a>(
             }),
             has_bounds: [spec.resources.requests.is_some(), spec.resources.limits.is_some()],
             pulls_always: spec.image_pull_policy == "Always",
-            settings: Settings::new(&spec.command, &spec.args, spec.env, annotations).into(),
+            settings: Settings::new(&spec.command, &spec.args, spec.env, copy, annotations).into(),
             has_readiness_probe: spec.readiness_probe.is_some(),
+            time_to_fail: spec.readiness_probe.as_ref().map_or(0, Probe::time_to_fail),
             startup_allowance: spec
                 .startup_probe
                 .map(|probe| seconds(probe.time_for(probe.failure_threshold.unwrap_or(3)).into())),
@@ -307,6 +316,8 @@ impl From<WirePod> for Pod {
         let stalled = condition("PodResizePending")
             .or(condition("PodResizeInProgress").filter(|it| it.reason == "Error"));
         let record = metadata.parsed(marks::RECORD);
+        let copies: Option<Box<Copies>> = metadata.parsed(marks::COPIES);
+        let annotated = Settings::annotated(&metadata.annotations);
         let has_annotations = !metadata.annotations.is_empty();
         let (is_allowed, pulls_for) = (metadata.is_allowed(), metadata.pulls_for().map(Box::new));
         let sidecar_sets = sidecar_sets(&metadata);
@@ -367,17 +378,21 @@ impl From<WirePod> for Pod {
                 spec.init_containers,
                 status.init_container_statuses,
                 true,
-                &annotations,
+                copies.as_deref(),
+                &annotated,
                 &volumes,
             )
             .chain(containers(
                 spec.containers,
                 status.container_statuses,
                 false,
-                &annotations,
+                copies.as_deref(),
+                &annotated,
                 &volumes,
             ))
             .collect(),
+            awaits_copies: spec.scheduling_gates.iter().any(|it| it.name == marks::COPIES),
+            copies,
             meta,
         }
     }

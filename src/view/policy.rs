@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     api::{
-        FallbackAction, Lenient, Mode, PolicySpec, PolicyStatus, Steering, Trigger, Violation,
-        WorkloadStatus, is_default, read_leniently,
+        Config, FallbackAction, Lenient, Mode, PolicySpec, PolicyStatus, Steering, Trigger,
+        Violation, WorkloadStatus, is_default, read_leniently,
     },
     strategy,
-    template::validate_rules,
+    template::{check_reload_request, validate_rules},
 };
 
 /// An UpgradePolicy, with everything that is wrong with it.
@@ -85,6 +85,7 @@ fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
         ("prePull", !is_default(&spec.pre_pull)),
         ("fallback", !is_default(&spec.fallback)),
         ("changeRules", !spec.change_rules.is_empty()),
+        ("config", !is_default(&spec.config)),
         ("steps", !spec.steps.is_empty()),
         ("topology", spec.topology.is_some()),
         ("hooks", !is_default(&spec.hooks)),
@@ -132,7 +133,29 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
     if !spec.target_ref.kind.is_empty() && target_kind(spec) != Some(Kind::Deployment) {
         found.extend(rollout_spec::needless_surge(&spec.update_strategy));
     }
-    [found, inapplicable(spec), rollout_spec::check(spec.rollout_spec())].concat()
+    [
+        found,
+        check_config(&spec.config),
+        inapplicable(spec),
+        rollout_spec::check(spec.rollout_spec()),
+    ]
+    .concat()
+}
+
+fn check_config(config: &Config) -> Vec<Violation> {
+    let Some(reload) = &config.reload else { return Vec::new() };
+    let mut found = Vec::new();
+    let mut add = |field: &str, why: &str| {
+        found.push(Violation::new(format!("spec.config.reload{field}"), why));
+    };
+    if !config.versioned {
+        add("", "goes only with versioned: true");
+    }
+    match &reload.http {
+        Some(http) => check_reload_request(http, &mut |field, why| add(&format!(".{field}"), why)),
+        None => add(".http", "is required"),
+    }
+    found
 }
 
 fn check_target(spec: &PolicySpec) -> Vec<Violation> {

@@ -77,6 +77,9 @@ pub struct Record {
     pub turn: u32,
     /// The change restarts a container.
     pub disruptive: bool,
+    /// The change has had it reload its configuration.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reloaded: bool,
     /// The pod was unready before, and through no earlier change.
     #[serde(skip_serializing_if = "is_default")]
     pub was_down: bool,
@@ -107,7 +110,7 @@ pub struct Remaining {
     /// The containers among `rereads` that keep their image, and get another spelling of it.
     #[serde(rename = "restartsLeft", skip_serializing_if = "BTreeSet::is_empty")]
     pub restarts: BTreeSet<String>,
-    /// The annotations that get a new value together with their container's image.
+    /// Only an earlier release writes this: the annotations that were to get a new value with their container's image.
     #[serde(rename = "valuesLeft", skip_serializing_if = "BTreeSet::is_empty")]
     pub values: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

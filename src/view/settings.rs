@@ -1,26 +1,25 @@
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-};
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Digests;
 use crate::{
     api::{Labels, marks},
-    template::{Slot, can_move},
+    template::{Slot, digest},
 };
 
+/// The value of an entry that reads the pod's copy, where that has no such key any more.
+const REMOVED: u64 = 0;
+
 /// A container's command, arguments and env, small enough to keep for every pod and with no secret left in it.
-/// A value that has moved to an annotation counts as if it were still in its place.
+/// A value that has moved to the pod's copy counts as if it were still in its place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings {
     command: Box<[u64]>,
     args: Box<[u64]>,
     /// Sorted.
     env: Box<[Entry]>,
-    /// The digests of the names of the variables that read Pitstop's annotations, sorted.
-    prepared: Box<[u64]>,
+    /// The digests of the names and values in the pod's copy, sorted.
+    prepared: Box<[(u64, u64)]>,
 }
 
 /// A variable, by the digests of its name and value.
@@ -40,12 +39,6 @@ pub struct Variable {
     pub(super) value_from: Value,
 }
 
-fn digest(it: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    it.hash(&mut hasher);
-    hasher.finish()
-}
-
 impl Variable {
     pub fn of(variable: &impl serde::Serialize) -> Self {
         Self::deserialize(json!(variable)).unwrap_or_default()
@@ -62,7 +55,23 @@ impl Variable {
                 .into_iter()
                 .for_each(|it| it.retain(|key, value| !is_default(key, value)));
         }
-        (digest(self.name), digest((self.value, self.value_from)))
+        let value = match self.value_from {
+            Value::Null => digest(&self.value),
+            source => !digest(&source.to_string()),
+        };
+        (digest(&self.name), value)
+    }
+
+    pub(super) fn reads_a_copy(&self) -> bool {
+        let name = self.value_from["configMapKeyRef"]["name"].as_str();
+        name.is_some_and(|it| it.starts_with(marks::COPY_PREFIX) && it.contains("-env-"))
+    }
+
+    /// The annotation that it reads its value from, in a pod of an earlier release.
+    fn annotation(&self) -> Option<&str> {
+        let path = self.value_from["fieldRef"]["fieldPath"].as_str()?;
+        let key = path.strip_prefix("metadata.annotations['")?.strip_suffix("']")?;
+        key.starts_with(marks::VALUE_PREFIX).then_some(key)
     }
 }
 
@@ -71,32 +80,28 @@ impl Settings {
         command: &[String],
         args: &[String],
         env: Vec<Variable>,
-        annotations: &Labels,
+        copy: Option<&Digests>,
+        annotations: &Digests,
     ) -> Self {
-        let mut moved = BTreeMap::new();
-        for variable in &env {
-            let Some(key) = prepared_from(&variable.value_from) else { continue };
-            // A pod may name one long annotation many times. What stands for it equals no value that has moved.
-            let value = annotations.get(key).map_or("", |it| if can_move(it) { it } else { "$$" });
-            moved.insert(variable.name.clone(), value);
-        }
+        let annotated =
+            env.iter().filter_map(|it| Some((&it.name, annotations.get(it.annotation()?)?)));
+        let in_copy = || copy.into_iter().flatten();
+        let moved = Digests::from_iter(
+            annotated
+                .map(|(name, it)| (name.clone(), *it))
+                .chain(in_copy().map(|(name, it)| (name.clone(), *it))),
+        );
         let argument = |text: &String| {
             let name = text.strip_prefix("$(PITSTOP_").and_then(|_| text[2..].strip_suffix(')'));
-            digest(name.and_then(|name| moved.get(name).copied()).unwrap_or(text))
+            name.and_then(|name| moved.get(name).copied()).unwrap_or_else(|| digest(text))
         };
-        let variable = |it: Variable| match moved
-            .get(&it.name)
-            .filter(|_| prepared_from(&it.value_from).is_some())
-        {
-            Some(value) => {
-                Variable { name: it.name, value: (*value).into(), value_from: Value::Null }
-                    .digests()
-            }
-            None => it.digests(),
+        let variable = |it: Variable| match it.reads_a_copy() || it.annotation().is_some() {
+            true => (digest(&it.name), moved.get(&it.name).copied().unwrap_or(REMOVED)),
+            false => it.digests(),
         };
         let entry = |(index, (name, value))| Entry { name, index, value };
         let mut env: Box<[Entry]> = env.into_iter().map(variable).enumerate().map(entry).collect();
-        let mut prepared: Box<[u64]> = moved.keys().map(digest).collect();
+        let mut prepared: Box<[_]> = in_copy().map(|(name, it)| (digest(name), *it)).collect();
         env.sort_unstable();
         prepared.sort_unstable();
         Self {
@@ -107,12 +112,18 @@ impl Settings {
         }
     }
 
+    /// The digests of the annotations from which the pods of earlier releases read their values.
+    pub(super) fn annotated(annotations: &Labels) -> Digests {
+        let values = annotations.iter().filter(|(key, _)| key.starts_with(marks::VALUE_PREFIX));
+        values.map(|(key, text)| (key.to_string(), digest(text))).collect()
+    }
+
     pub fn has_command(&self, command: &[String]) -> bool {
-        command.iter().map(digest).eq(self.command.iter().copied())
+        command.iter().map(|it| digest(it)).eq(self.command.iter().copied())
     }
 
     pub fn has_args(&self, args: &[String]) -> bool {
-        args.iter().map(digest).eq(self.args.iter().copied())
+        args.iter().map(|it| digest(it)).eq(self.args.iter().copied())
     }
 
     pub fn has_env(&self) -> bool {
@@ -136,7 +147,7 @@ impl Settings {
 
     pub fn has(&self, variable: Variable) -> bool {
         let (name, value) = variable.digests();
-        self.entry(name).is_some_and(|it| it.value == value)
+        self.entry(name).map(|it| it.value).or_else(|| self.in_copy(name)) == Some(value)
     }
 
     pub fn has_value(&self, slot: &Slot, text: &str) -> bool {
@@ -151,15 +162,19 @@ impl Settings {
         }
     }
 
+    fn in_copy(&self, name: u64) -> Option<u64> {
+        let at = self.prepared.binary_search_by_key(&name, |it| it.0).ok()?;
+        Some(self.prepared[at].1)
+    }
+
     /// That value can change while the pod runs.
     pub fn is_prepared(&self, slot: &Slot) -> bool {
-        self.prepared.binary_search(&digest(slot.variable())).is_ok()
+        let name = digest(&slot.variable());
+        self.in_copy(name).is_some_and(|it| self.entry(name).is_none_or(|own| own.value == it))
     }
-}
 
-/// The annotation of Pitstop's that a variable's `valueFrom` reads.
-pub fn prepared_from(source: &Value) -> Option<&str> {
-    let path = source["fieldRef"]["fieldPath"].as_str()?;
-    let key = path.strip_prefix("metadata.annotations['")?.strip_suffix("']")?;
-    key.starts_with(marks::VALUE_PREFIX).then_some(key)
+    /// No entry of the pod's own would hide the variable, if the copy gained it.
+    pub fn has_room_for(&self, slot: &Slot) -> bool {
+        self.entry(digest(&slot.variable())).is_none_or(|it| it.value == REMOVED)
+    }
 }

@@ -51,12 +51,17 @@ fn rules(workload: &Value) -> Value {
     rules.into()
 }
 
-/// Each container's variables by name, and how many arguments it has.
+/// Each container's variables that are no literals by name, and how many arguments it has.
 fn shape(workload: &Value) -> Vec<Value> {
     let all = containers(workload, "initContainers").chain(containers(workload, "containers"));
     let list = |it: &Value, field: &str| it[field].as_array().cloned().unwrap_or_default();
     all.map(|it| {
-        let names = Vec::from_iter(list(it, "env").iter().map(|it| it["name"].clone()));
+        let names = Vec::from_iter(
+            list(it, "env")
+                .iter()
+                .filter(|it| it["valueFrom"].is_object())
+                .map(|it| it["name"].clone()),
+        );
         json!([names, list(it, "command").len(), list(it, "args").len()])
     })
     .collect()
@@ -88,17 +93,19 @@ fn most_real_changes_go_in_place() {
     {
         let cases = json_lines(&format!("{}/{file}.jsonl", std::env::var("REAL_CHANGES").unwrap()));
         assert_eq!(cases.len(), count);
-        let (mut in_place, mut only_pods) = ([0; 3], [0; 2]);
+        let (mut in_place, mut only_pods) = ([0; 4], [0; 2]);
         let (mut releases, mut left) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
         for case in cases {
             let strategy = json!({"maxUnavailable": 1});
             let ruled = json!({"updateStrategy": strategy, "changeRules": rules(&case["new"])});
-            let reports =
-                [json!({}), json!({"updateStrategy": strategy}), ruled].map(|it| report(&case, it));
+            let mut versioned = ruled.clone();
+            versioned["config"] = json!({"versioned": true});
+            let reports = [json!({}), json!({"updateStrategy": strategy}), ruled, versioned]
+                .map(|it| report(&case, it));
             for (count, report) in in_place.iter_mut().zip(&reports) {
                 *count += usize::from(report["inPlace"] == true);
             }
-            let (report, stays) = (&reports[2], reports[2]["inPlace"] == true);
+            let (report, stays) = (&reports[3], reports[3]["inPlace"] == true);
             *releases.entry(release_of(&case, file.starts_with("edits"))).or_insert(true) &= stays;
             only_pods[usize::from(stays)] += usize::from(is_only_pod(&case["new"]));
             if stays {
@@ -109,10 +116,10 @@ fn most_real_changes_go_in_place() {
             }
         }
         println!(
-            "{file}: of {count} workload changes, {in_place:?} go in place by default, with maxUnavailable and with rules"
+            "{file}: of {count} workload changes, {in_place:?} go in place by default, with maxUnavailable, with rules and versioned too"
         );
         println!(
-            "{file}: with rules, {} of {} releases do wholly",
+            "{file}: with all that, {} of {} releases do wholly",
             releases.values().filter(|it| **it).count(),
             releases.len()
         );

@@ -37,6 +37,7 @@ cluster_tests![
     replicas_that_start_together_agree_on_one_ca,
     release_works_with_the_server_dead_and_a_pod_in_flight,
     the_documented_kubectl_commands_release_everything,
+    a_hand_back_leaves_no_pod_waiting_for_copies_and_names_those_that_have_them,
     the_api_server_can_be_the_only_caller,
     a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
     on_host_etcd_upgrades_followers_first_and_loses_no_write,
@@ -616,6 +617,38 @@ async fn release_works_with_the_server_dead_and_a_pod_in_flight() {
     assert_eq!(released.stdout.parse::<Value>().unwrap()["podsDeleted"], 1);
     assert!(lab.running(&["v1", "v1", "v1"]).await.iter().all(|pod| pod.uid() != in_flight.uid()));
     lab.rolled_out().await;
+    install(&values).await;
+}
+
+async fn a_hand_back_leaves_no_pod_waiting_for_copies_and_names_those_that_have_them() {
+    let (values, lab) = (installed_values().await, Lab::empty(Kind::Deployment).await);
+    crate::versions::start(&lab, "v1", json!({})).await;
+    // As if Pitstop had died just after it admitted the pod.
+    let mut waiting = lab.pods().await.remove(0).0;
+    kill_server(&lab).await;
+    let (labels, spec) = (json!({"pitstop.dev/gated": "true"}), waiting["spec"].take());
+    let spec = crate::lab::and(
+        spec,
+        json!({"nodeName": null, "schedulingGates": [{"name": "pitstop.dev/copies"}]}),
+    );
+    lab.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "waiting", "labels": labels}, "spec": spec})).await;
+
+    let released = run(env!("CARGO_BIN_EXE_pitstop"), &format!("hand-back --yes -n {SYSTEM}"), "")
+        .await
+        .assert_success();
+    let restart = format!("kubectl -n {} rollout restart deployment/web", lab.namespace);
+    assert!(released.stdout.contains(&restart), "{released:?}");
+    assert_eq!(
+        (lab.find("v1", "Pod", "waiting").await, lab.events("ConfigUnfollowed").await.len()),
+        (None, 1)
+    );
+    lab.kubectl("rollout restart {web}").await;
+    assert!(
+        lab.rolled_out()
+            .await
+            .iter()
+            .all(|pod| !pod.0["spec"].to_string().contains("pitstop-copy"))
+    );
     install(&values).await;
 }
 

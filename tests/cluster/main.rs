@@ -63,4 +63,5 @@ mod stateful_sets;
 mod stories;
 mod turns;
 mod upgrade;
+mod versions;
 mod waits;

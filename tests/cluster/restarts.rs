@@ -79,10 +79,15 @@ async fn on_host_a_container_sees_the_values_of_its_template() {
     ];
     for pod in lab.pods().await {
         assert_eq!(seen(&pod).await, expected);
-        let mut keys = pod.0["metadata"]["annotations"].as_object().unwrap().keys();
-        let key = keys.find(|it| it.starts_with("value.pitstop.dev/")).unwrap();
-        let forgery = format!("annotate pod {} --overwrite {key}=other", pod.name());
+        assert!(!pod.0["metadata"].to_string().contains("7d793037"));
+        let forgery = format!("annotate pod {} --overwrite pitstop.dev/copies={{}}", pod.name());
         lab.try_kubectl(&forgery).await.assert_refused("Pitstop's own bookkeeping");
+    }
+
+    lab.kubectl("set env {web} STAKATER_WEB_CONFIGMAP- STAKATER_OTHER=new").await;
+    lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 3);
+    for pod in lab.pods().await {
+        assert_eq!(seen(&pod).await[4..], ["STAKATER_OTHER=new"]);
     }
 }
 

@@ -216,19 +216,21 @@ impl Leftovers {
             }
         };
         let init = json!({"name": "migrate", "image": publish(lab, "v2").await});
-        let app = and(values("hunter2", "warn"), json!({"name": "app"}));
-        lab.edit(json!({"template": {"spec": {"initContainers": [init], "containers": [app]}}}))
-            .await;
+        lab.edit(json!({"template": {"spec": {"initContainers": [init]}}})).await;
         lab.finishes_in_place_on("v1", 1).await.assert_restarts("app", 1);
-        assert_seen("hunter2 warn of-init localhost:5000/app:v2").await;
+        assert_seen("hunter2 info of-init localhost:5000/app:v2").await;
 
-        lab.edit_app(values("hunter3", "warn")).await;
+        lab.edit_app(values("hunter2", "warn")).await;
         let pods = lab.finishes_on("v1").await;
-        assert_seen("hunter3 warn of-init localhost:5000/app:v2").await;
+        assert_seen("hunter2 warn of-init localhost:5000/app:v2").await;
         assert_eq!(lab.history().await.created().len(), 2);
         assert!(
-            pods.iter()
-                .all(|pod| shows(pod, "warn") && !shows(pod, "hunter3") && !shows(pod, "of-init"))
+            pods.iter().all(|pod| ["warn", "hunter2", "of-init"].iter().all(|it| !shows(pod, it)))
         );
+
+        lab.forget().await;
+        lab.edit_app(values("hunter2", "error")).await;
+        lab.finishes_in_place_on("v1", 1).await.assert_restarts("app", 1);
+        assert_seen("hunter2 error of-init localhost:5000/app:v2").await;
     }
 }

@@ -4,5 +4,8 @@ tolerations: [{operator: Exists}]
 resources: {requests: {cpu: 600m}}
 customWorkloads: [{group: example.com, version: v1, kind: Database, resource: databases}]
 rights: {createReplicaSets: true, rerunInitContainers: true}
-# One test runs it, on the native cluster's own address.
-analysis: {providers: {prometheus: {type: Prometheus, url: "http://10.96.0.1:9090"}}}
+# One test runs each, on the native cluster's own address.
+analysis:
+  providers:
+    prometheus: {type: Prometheus, url: "http://10.96.0.1:9090"}
+    smoke: {type: HTTP, url: "http://10.96.0.1:9091/check"}

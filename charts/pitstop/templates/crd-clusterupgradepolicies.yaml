@@ -184,6 +184,42 @@ spec:
                       type: object
                   type: object
                 type: array
+              config:
+                description: >-
+                  Has the workload's ConfigMaps released, held and taken back together with its
+                  template.
+                properties:
+                  reload:
+                    description: >-
+                      Takes the place of a restart where only mounted files differ. If it fails, the
+                      containers restart.
+                    nullable: true
+                    properties:
+                      http:
+                        description: A request with no body, which must be answered with a 2xx.
+                        nullable: true
+                        properties:
+                          method:
+                            description: POST by default.
+                            enum:
+                            - POST
+                            - PUT
+                            type: string
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that the container declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  versioned:
+                    description: >-
+                      Gives each pod its own copy of its ConfigMaps, which a release changes only in
+                      that pod's turn.
+                    type: boolean
+                type: object
               drain:
                 description: Takes a pod out of its Services before a container stops.
                 properties:

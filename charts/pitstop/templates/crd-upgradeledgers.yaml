@@ -74,6 +74,85 @@ spec:
                 items:
                   type: string
                 type: array
+              config:
+                description: What is known of the ConfigMaps that its pods have copies of.
+                properties:
+                  followed:
+                    description: The ConfigMaps that the copies of pods with no version follow at once.
+                    items:
+                      type: string
+                    type: array
+                  hasCopies:
+                    description: Some pod has a copy, so the ledger outlives the policy.
+                    type: boolean
+                  obstacle:
+                    description: Why new pods get no copies.
+                    nullable: true
+                    type: string
+                  refusal:
+                    description: The latest copy that could not be written.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When it was refused.
+                        type: string
+                      why:
+                        description: The API server's words.
+                        type: string
+                    required:
+                    - at
+                    - why
+                    type: object
+                  since:
+                    description: When the first of those was applied.
+                    nullable: true
+                    type: string
+                  sources:
+                    additionalProperties:
+                      properties:
+                        digest:
+                          description: Of the last content that has been given to a version.
+                          type: string
+                        edited:
+                          description: Since when it has had another.
+                          nullable: true
+                          type: string
+                      required:
+                      - digest
+                      type: object
+                    description: Its ConfigMaps as the user has them, by name.
+                    type: object
+                  versions:
+                    description: The latest templates with their ConfigMaps, the workload's own first.
+                    items:
+                      properties:
+                        configMaps:
+                          description: In the order in which the template refers to them.
+                          items:
+                            properties:
+                              digest:
+                                description: Of its content.
+                                type: string
+                              isEdit:
+                                description: That content came with no template, so it restarts nothing.
+                                type: boolean
+                              name:
+                                description: The name that the template has for it.
+                                type: string
+                            required:
+                            - digest
+                            - name
+                            type: object
+                          type: array
+                        template:
+                          description: A digest of the template.
+                          type: string
+                      required:
+                      - configMaps
+                      - template
+                      type: object
+                    type: array
+                type: object
               earlier:
                 description: Those that were completed before it, newest first.
                 items:

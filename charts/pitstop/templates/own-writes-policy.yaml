@@ -26,7 +26,8 @@ spec:
       namespaceObject.metadata.?labels[?'pitstop.dev/enabled'].orValue('') == 'true' &&
       namespaceObject.metadata.name != '{{ .Release.Namespace }}' ||
       (variables.resource == 'pods'
-        ? variables.was.metadata.?labels.orValue({}).exists(key, key in ['pitstop.dev/in-flight', 'pitstop.dev/puller'])
+        ? variables.was.metadata.?labels.orValue({}).exists(key, key in ['pitstop.dev/in-flight', 'pitstop.dev/puller']) ||
+          variables.was.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'pitstop.dev/copies')
         : variables.was.metadata.?annotations[?'pitstop.dev/partition'].hasValue())
   validations:
   - message: Pitstop never changes a workload's template, or a Deployment's spec

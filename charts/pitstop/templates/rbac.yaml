@@ -44,8 +44,9 @@ rules:
   - {{ printf "%s.%s" .resource .group | quote }}
   {{- end }}
 {{- if include "pitstop.podConfigMaps" . }}
-# To see which of a pod's ConfigMaps a restart would not read again.
-- {apiGroups: [""], resources: [configmaps], verbs: [get]}
+# To see what a restart would read, and to give pods copies. copies-policy.yaml confines the writes.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [watch]}
 {{- end }}
 # rights-policies.yaml confines these.
 {{- if (.Values.rights).createReplicaSets }}

@@ -28,6 +28,7 @@ rules:
 - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [list, delete]}
 {{- include "pitstop.customRights" (list . "list, patch") }}
 ---

@@ -40,12 +40,11 @@ spec:
       !oldObject.spec.?ephemeralContainers.orValue([]).exists(o, o.name == c.name)).map(c, dyn(c))
   - {name: inits, expression: "object.spec.?initContainers.orValue([]).map(c, dyn(c))"}
   {{- include "pitstop.confined" . | nindent 2 }}
-  - message: a rerun is one of the pod's own init containers, but for its image and literal values
+  - message: a rerun is one of the pod's own init containers, but for its image
     expression: >-
       variables.added.all(c, c.name.startsWith('pitstop-rerun-') && !has(c.targetContainerName) &&
       variables.inits.exists(i, !has(i.restartPolicy)
-      {{- range list "command" "args" "workingDir" "envFrom" "volumeMounts" "volumeDevices" "securityContext" }} &&
+      {{- range list "command" "args" "workingDir" "env" "envFrom" "volumeMounts" "volumeDevices" "securityContext" }} &&
       c.?{{ . }} == i.?{{ . }}
-      {{- end }} &&
-      c.?env.orValue([]).all(e, i.?env.orValue([]).exists(own, own.name == e.name && (!has(e.valueFrom) || own == e)))))
+      {{- end }}))
 {{- include "pitstop.binding" (list . "pitstop-reruns") }}

@@ -79,9 +79,9 @@ webhooks:
     expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:pitstop'
   - name: changes-a-mark
     expression: >-
-      object.metadata.?annotations[?'pitstop.dev/upgrade'] != oldObject.metadata.?annotations[?'pitstop.dev/upgrade'] ||
-      [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key, key.startsWith('value.pitstop.dev/') &&
-      object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])) ||
+      ['pitstop.dev/upgrade', 'pitstop.dev/copies'].exists(key,
+      object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
+      object.spec.?schedulingGates != oldObject.spec.?schedulingGates ||
       ['pitstop.dev/in-flight', 'pitstop.dev/gated', 'pitstop.dev/held', 'pitstop.dev/added'].exists(key,
       object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]) ||
       object.?status.?conditions.orValue([]).filter(c, c.type.startsWith('pitstop.dev/')) !=

@@ -79,8 +79,9 @@ fn an_init_containers_value_needs_a_restart_rule_besides_the_rerun_rule() {
     let values = json!({"initContainers": ["setup"], "field": "env", "treatAs": "Restart"});
     let outcome = |rules: Value| {
         let read: Vec<ChangeRule> = serde_json::from_value(rules.clone()).unwrap();
-        let moved =
-            values_to_prepare(&read, Template::new(with("1")).container("setup").unwrap()).len();
+        let moved = values_to_prepare(&read, Template::new(with("1")).container("setup").unwrap())
+            .unwrap_or_default()
+            .len();
         (moved, compare(&with("1"), &with("2"), rules, Features::default()).mode())
     };
     assert_eq!(outcome(json!([rerun(&["setup"])])), (0, ChangeMode::Recreate));

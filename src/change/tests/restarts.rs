@@ -120,7 +120,7 @@ fn what_looks_like_a_secret_goes_in_place_only_by_its_exact_name() {
         let prepared = |rules: &Value| {
             let template = Template::new(edited(base(), &setup));
             let rules: Vec<ChangeRule> = serde_json::from_value(rules.clone()).unwrap();
-            values_to_prepare(&rules, template.container("app").unwrap()).len()
+            values_to_prepare(&rules, template.container("app").unwrap()).unwrap_or_default().len()
         };
         for rules in [json!([wide]), json!([near])] {
             assert_eq!(prepared(&rules), 0, "{rules}");

@@ -47,7 +47,14 @@ impl Sides<'_> {
             let violations = Vec::from_iter(policy.violations.iter().map(ToString::to_string));
             bail!("the policy {:?} is invalid: {}", policy.meta.name, violations.join("; "));
         }
-        let mut forecast = forecast(&old.template, &new.template, workload, policy.clone(), &after);
+        let mut forecast = forecast(
+            &old.template,
+            &new.template,
+            workload,
+            policy.clone(),
+            &self.edited_config_maps,
+            &after,
+        );
         let reasons = beyond_the_template(old, new);
         if !reasons.is_empty() {
             (forecast.in_place, forecast.warnings) = (false, Vec::new());
@@ -69,6 +76,9 @@ impl Sides<'_> {
                 if policy.is_none() || !is_enabled(&after) {
                     return Some("the release takes the workload's policy away, so Kubernetes replaces its pods");
                 }
+                if !forecast.change.config_maps.is_empty() && !earlier.spec.config.versioned {
+                    return Some("config.versioned comes with this release, so no running pod has copies of its ConfigMaps");
+                }
                 let prepared = classify(&old.template, &new.template, &earlier.spec.change_rules, Features::default());
                 let is_unprepared = forecast.change.values.iter().any(|it| !prepared.values.contains(it));
                 is_unprepared.then_some("the rule for these values comes with them, so no running pod is prepared for it")
@@ -77,7 +87,8 @@ impl Sides<'_> {
         let mut obstacle = obstacle.map(String::from);
         if obstacle.is_none() && forecast.in_place && old.template != new.template {
             let rules = policy.as_ref().map_or(&[][..], |it| &it.spec.change_rules);
-            obstacle = self.unread_edit(new, &forecast.change, rules);
+            let is_versioned = policy.as_ref().is_some_and(|it| it.spec.config.versioned);
+            obstacle = self.unread_edit(new, &forecast.change, rules).filter(|_| !is_versioned);
             if policy.is_none() {
                 obstacle = obstacle.or_else(|| self.new.policy_that_misses(new));
             }

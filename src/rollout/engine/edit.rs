@@ -15,11 +15,14 @@ use crate::{
         spelling::{Restart, restart},
     },
     rollout::{
-        engine::record::{due_images, note_replacement, note_restart},
+        engine::{
+            pod_config,
+            record::{due_images, note_replacement, note_restart},
+        },
         write::{PodEdit, ResourceEdit},
     },
     snapshot::WorkloadContext,
-    template::{Quantity, Template, fingerprint, movable_values},
+    template::{Quantity, Template, fingerprint},
     view::{Clock, Kind, Owner, Pod, Record, Remaining, health},
 };
 
@@ -54,7 +57,7 @@ pub fn begin(goal: &Goal, pod: &Pod, change: &Change, pace: Pace, now: Timestamp
             record.left.restarts.insert(name.clone());
         }
     }
-    record.left.values.extend(change.values.iter().map(|it| it.slot.annotation(&it.container)));
+    record.reloaded |= change.reloads_config;
     for (container, keys) in &change.resizes {
         record.left.resizes.entry(container.clone()).or_default().extend(keys);
     }
@@ -65,7 +68,9 @@ pub fn begin(goal: &Goal, pod: &Pod, change: &Change, pace: Pace, now: Timestamp
     }
 
     let (labels, annotations) = (change.labels.clone(), change.annotations.clone());
-    let mut edit = PodEdit { labels, annotations, ..PodEdit::default() };
+    let copies =
+        pod_config::after(goal, pod, change).filter(|it| Some(it) != pod.copies.as_deref());
+    let mut edit = PodEdit { labels, annotations, copies, ..PodEdit::default() };
     if let Some(context) = goal.workload {
         put_in_flight(goal, context, pod, change, &mut record, &mut edit);
     } else {
@@ -94,7 +99,7 @@ fn carried_over(goal: &Goal, pod: &Pod, clock: &Clock) -> Record {
         record.runs.replaced.retain(|name, old| {
             pod.container(name).is_some_and(|it| !health::is_gone(pod, it, old, clock))
         });
-        record.disruptive = false;
+        (record.disruptive, record.reloaded) = (false, false);
     }
     record.left = Remaining {
         not_before: record.left.not_before.filter(|_| is_same_turn),
@@ -119,16 +124,16 @@ fn put_in_flight(
     }
     (record.to, record.runs.reruns) = (goal.id().unwrap_or_default().into(), pod.reruns.len());
     record.runs_alone |= context.is_lone_recreate();
-    record.unlike.stale_checksums = context.checksums_between(template, &context.workload.template);
+    record.unlike.stale_checksums =
+        context.checksums_for(pod, template, &context.workload.template);
     record.unlike.silenced =
         change.silent.first().map(|it| (&it.path).into()).or(record.unlike.silenced.take());
     record.unlike.hotfixed.clear();
     record.unlike.sidecars.retain(|name, _| context.claim(pod, name).is_some());
     note_reloads(context.rules(), change, template, record, edit);
-    // An init container's image and values restart nothing. They count if the node has to start the whole pod again.
+    // An init container's image restarts nothing. It counts if the node has to start the whole pod again.
     for name in &change.reruns {
         record.runs.first_runs = Some(first_runs(pod));
-        add_values(name, template, record, edit);
         let image = template.image(name).filter(|_| change.init_images.contains(name));
         edit.images.extend(image.map(|image| (name.clone(), image.into())));
     }
@@ -140,13 +145,37 @@ fn put_in_flight(
 }
 
 /// A container that restarts just after its ConfigMap has changed can still find the old files. Any new annotation has
-/// the kubelet refresh a pod's volumes, so the pod gets one first, once for each turn and target.
-pub(super) fn refresh_volumes(goal: &Goal, pod: &Pod, now: Timestamp) -> Option<PodEdit> {
+/// the kubelet refresh a pod's volumes, so the pod gets one first, with its copies, once for each turn and target.
+pub(super) fn refresh_volumes(
+    goal: &Goal,
+    pod: &Pod,
+    change: &Change,
+    now: Timestamp,
+) -> Option<PodEdit> {
+    let mut purpose = vec![json!(goal.id()), json!(pod.next_serial())];
+    purpose
+        .extend(pod_config::after(goal, pod, change).map(|it| json!([it.values, it.config_maps])));
+    let purpose = fingerprint(&purpose.into());
+    let is_undone =
+        change.rewrites_copies() && pod.copies.as_ref().is_some_and(|it| it.ahead.is_none());
+    if !is_undone && pod.record.as_ref().is_some_and(|it| it.refreshed_for == purpose) {
+        return None;
+    }
+    let edit = pod_config::for_change(goal, pod, change)
+        .or_else(|| change.refreshes_volumes.then(PodEdit::default))?;
+    Some(giving_the_kubelet_time(edit, pod, purpose, now))
+}
+
+pub(super) fn giving_the_kubelet_time(
+    edit: PodEdit,
+    pod: &Pod,
+    purpose: String,
+    now: Timestamp,
+) -> PodEdit {
     let mut record = pod.record.as_deref().cloned().unwrap_or_default();
-    let turn = fingerprint(&json!([goal.id(), pod.next_serial()]));
-    record.left.not_before = now.checked_add(VOLUME_REFRESH).ok();
-    let is_due = mem::replace(&mut record.refreshed_for, turn) != record.refreshed_for;
-    is_due.then(|| PodEdit { record: Some(record), ..PodEdit::default() })
+    (record.left.not_before, record.refreshed_for) =
+        (now.checked_add(VOLUME_REFRESH).ok(), purpose);
+    PodEdit { record: Some(record), ..edit }
 }
 
 pub fn note_reloads(
@@ -165,7 +194,7 @@ pub fn note_reloads(
     }
 }
 
-/// Adds what restarts the containers `names` on the template's images and values, and the record, to an edit.
+/// Adds what restarts the containers `names` on the template's images, and the record, to an edit.
 pub(super) fn with_images(
     goal: &Goal,
     mut edit: PodEdit,
@@ -199,7 +228,6 @@ pub(super) fn with_images(
         record.left.images.remove(name);
         record.left.restarts.remove(name);
         let rereads = record.left.rereads.remove(name);
-        add_values(name, template, &mut record, &mut edit);
         if let Some((container, image)) = container.zip(image) {
             note_replacement(&mut record, container, now);
             record
@@ -212,18 +240,6 @@ pub(super) fn with_images(
         }
     }
     PodEdit { record: Some(record), ..edit }
-}
-
-/// Never ahead of the container's image, or a crash would start the old version on the new values.
-fn add_values(container: &str, template: &Template, record: &mut Record, edit: &mut PodEdit) {
-    let Some(own) = template.container(container).filter(|_| !record.left.values.is_empty()) else {
-        return;
-    };
-    for (slot, text) in movable_values(own.json) {
-        if let Some(key) = record.left.values.take(&slot.annotation(container)) {
-            edit.annotations.insert(key, Some(text.into()));
-        }
-    }
 }
 
 /// The recorded resizes that the pod's spec does not have yet.

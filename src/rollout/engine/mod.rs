@@ -25,6 +25,7 @@ pub mod hooks;
 mod input;
 mod member;
 mod phase;
+pub mod pod_config;
 mod proof;
 mod pull;
 mod queue;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     input::Input,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     template::plain_image,
-    view::{Container, health},
+    view::{Container, Pod, health},
 };
 
 /// Counts as available the members that were waiting only for that, and returns their UIDs.
@@ -45,4 +45,15 @@ pub fn share_proof<'a>(
         }
     }
     vouched_for
+}
+
+/// A reloaded pod stays Ready until its probes have noticed a bad configuration. Only the first one waits for them.
+pub(super) fn has_survived_its_reload(input: &Input, pod: &Pod, reloaded: Timestamp) -> bool {
+    let has_proven_it = |it: &Member| !it.is_old() && !it.in_turn() && it.is_available();
+    let probed = pod.long_running_containers().map(|it| it.time_to_fail).max().filter(|it| *it > 0);
+    let wait =
+        probed.map_or(health::UNPROBED_PROOF, |it| SignedDuration::from_secs(i64::from(it) + 1));
+    input.goal.is_rollback()
+        || input.judged().any(has_proven_it)
+        || input.clock.elapsed(reloaded, wait)
 }

@@ -2,15 +2,17 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TurnStep {
-    /// Has the kubelet bring the pod's ConfigMap and Secret volumes up to date.
+    /// Writes the pod's copies, and has the kubelet bring its ConfigMap and Secret volumes up to date.
     RefreshVolumes,
+    /// For a pod in flight whose copies were written for a newer template, which has gone again.
+    RestoreCopies,
     Rerun,
     Drain,
     BeforeStop,
     /// Writes the metadata, and the record of what is left to do. A workload's pod is in flight from then on.
     Begin,
     Resize,
-    /// Patches the images, each together with its container's values.
+    /// Patches the images.
     Restart,
     /// The gate may open meanwhile.
     AwaitOldContainers,
@@ -54,11 +56,15 @@ pub fn to_start(input: &Input, member: &Member, first: Option<&PodEdit>) -> Vec<
     let restarts = first.is_some_and(|it| !it.images.is_empty()) || !record.left.images.is_empty();
     // A newer template may have nothing left to restart in a pod that is back in service.
     let stops = record.disruptive && (resizes || restarts) && !resizes_first;
+    // A container that crashes meanwhile starts on the new copies, so they are not written before a hook that may take long.
+    let has_copies = member.pod.copies.is_some();
+    let is_late = has_copies && has_hook && stops && change.reruns.is_empty();
     let steps = [
-        (RefreshVolumes, change.refreshes_volumes),
+        (RefreshVolumes, (change.refreshes_volumes || has_copies) && !is_late),
         (Rerun, !change.reruns.is_empty()),
         (Drain, stops),
         (BeforeStop, stops),
+        (RefreshVolumes, is_late),
         (Begin, true),
         (Resize, true),
         (Drain, restarts),
@@ -71,6 +77,7 @@ pub fn to_start(input: &Input, member: &Member, first: Option<&PodEdit>) -> Vec<
 pub fn to_finish(input: &Input, record: Option<&Record>) -> Vec<TurnStep> {
     let restarts = record.is_some_and(|it| !it.left.images.is_empty());
     let steps = [
+        (RestoreCopies, record.is_some()),
         (Resize, record.is_some()),
         (Drain, restarts && !input.goal.is_manual()),
         (Restart, restarts),

@@ -11,7 +11,7 @@ use super::{
     hooks::Moment,
     input::{Input, Mode},
     member::Member,
-    record,
+    pod_config, proof, record,
     source::Source,
     state::{TurnState, unrecorded_resizes},
     steps::{self, TurnStep},
@@ -21,7 +21,7 @@ use crate::{
     change::{Goal, preview, runs, spelling},
     rollout::write::{Next, PodEdit, PodWrite, SetGate},
     template::Template,
-    view::{Gate, Kind, Record, health},
+    view::{Copies, Gate, Kind, Record, health},
 };
 
 const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
@@ -40,6 +40,12 @@ pub fn advance(
     let turn =
         PodTurn { input, source, member, mode, first: None, record: None, template: goal.template };
     let write = match (intent, member.turn) {
+        // A restart asks more of the budget and of the hooks, so it gets a turn of its own.
+        (_, TurnState::Open(..)) if has_failed_its_reload(member) => Some(PodWrite::Mark {
+            turn: Some(source.copy(member, false)),
+            gate: Some(SetGate::Open),
+            dry_run: None,
+        }),
         (Some(Intent::Wait), _) => None,
         (Some(Intent::Start), _) => return turn.start(),
         (_, TurnState::CatchingUp) if pod.ready && !member.is_busy => {
@@ -62,6 +68,10 @@ pub fn advance(
     write.filter(|write| {
         !write.tries_the_change() || is_hook(write) || !is_backing_off(input, member)
     })
+}
+
+fn has_failed_its_reload(member: &Member) -> bool {
+    member.pod.copies.as_ref().is_some_and(|it| it.failed_reload == Some(member.serial()))
 }
 
 fn is_backing_off(input: &Input, member: &Member) -> bool {
@@ -145,8 +155,15 @@ impl PodTurn<'_> {
         let is_left_as_it_is =
             self.record.is_none() && (member.is_on_lost_node || mode == Mode::HandingBack);
         match step {
-            TurnStep::RefreshVolumes => {
-                unless(edit::refresh_volumes(goal, pod, clock.now).map(PodWrite::Edit))
+            TurnStep::RefreshVolumes => self.refresh_volumes(),
+            TurnStep::RestoreCopies => {
+                let context = goal
+                    .workload
+                    .filter(|_| pod.copies.as_ref().is_some_and(|it| it.ahead.is_some()));
+                let edit = context.and_then(|it| pod_config::put_right(it, pod, clock.now));
+                unless(edit.map(|it| {
+                    PodWrite::Edit(edit::giving_the_kubelet_time(it, pod, String::new(), clock.now))
+                }))
             }
             TurnStep::Rerun => self.rerun(),
             TurnStep::Drain => drain(input, source, member),
@@ -186,10 +203,21 @@ impl PodTurn<'_> {
         }
     }
 
+    fn refresh_volumes(self) -> Next {
+        let (pod, goal) = (self.member.pod, &self.input.goal);
+        let Some(change) = self.member.need.change() else { return Continue(()) };
+        if pod.is_versioned() && goal.workload.is_some_and(|it| it.awaits_version()) {
+            return Break(None);
+        }
+        let edit = edit::refresh_volumes(goal, pod, change, self.input.clock.now);
+        edit.map_or(Continue(()), |edit| Break(Some(PodWrite::Edit(edit))))
+    }
+
     /// The kubelet has had time to refresh the volumes, if the change needs that.
     fn has_fresh_volumes(self) -> bool {
         let until = self.member.pod.record.as_ref().and_then(|it| it.left.not_before);
-        self.member.need.change().is_none_or(|it| !it.refreshes_volumes)
+        let is_ahead = self.member.pod.copies.as_ref().is_some_and(|it| it.ahead.is_some());
+        self.member.need.change().is_none_or(|it| !it.refreshes_volumes && !is_ahead)
             || until.is_none_or(|at| self.input.clock.reached(at))
     }
 
@@ -201,8 +229,11 @@ impl PodTurn<'_> {
 
     fn begin(self) -> Next {
         let (pod, write) = (self.member.pod, || self.first.cloned().map(PodWrite::Edit));
+        if !self.has_fresh_volumes() {
+            return Break(None);
+        }
         if self.input.goal.workload.is_some() {
-            return Break(self.has_fresh_volumes().then(write).flatten());
+            return Break(self.reload_config().or_else(write));
         }
         // A SidecarUpgrade's pod shows what it lacks, but not which container has to restart for a resize, or has.
         let restarts = self.member.need.change().is_some_and(|change| {
@@ -215,6 +246,17 @@ impl PodTurn<'_> {
         let is_recorded = both
             .is_some_and(|(has, due)| has.turn == due.turn && has.left.resizes == due.left.resizes);
         if restarts && !is_recorded { Break(write()) } else { Continue(()) }
+    }
+
+    fn reload_config(self) -> Option<PodWrite> {
+        let pod = self.member.pod;
+        self.member.need.change().filter(|it| it.reloads_config)?;
+        let copies = Copies { failed_reload: Some(self.member.serial()), ..*pod.copies.clone()? };
+        Some(PodWrite::ReloadConfig {
+            target: self.input.goal.workload?.config_reload(pod)?,
+            begun: self.first?.clone(),
+            failed: PodEdit { copies: Some(copies), ..PodEdit::default() }.into(),
+        })
     }
 
     fn resize(self) -> Next {
@@ -283,6 +325,8 @@ impl PodTurn<'_> {
             member.is_available()
                 || (health::is_kept_down_by(pod, |name| source.is_foreign(pod, name))
                     && health::is_broken(pod, input.clock))
+        } else if is_awaited && let Some(record) = pod.record.as_ref().filter(|it| it.reloaded) {
+            pod.ready && proof::has_survived_its_reload(input, pod, record.at)
         } else {
             pod.ready || !pod.healthy
         };

@@ -8,7 +8,7 @@ use super::{
     edit,
     input::{Input, Mode},
     member::Member,
-    record,
+    pod_config, record,
     source::Source,
 };
 use crate::{
@@ -28,6 +28,10 @@ pub(super) fn write(input: &Input, source: &dyn Source, member: &Member) -> Opti
     source
         .end_of_stale_turn(member)
         .or_else(|| give_up(input, member))
+        .or_else(|| {
+            let context = input.goal.workload.filter(|_| !member.is_busy)?;
+            pod_config::put_right(context, member.pod, input.clock.now).map(PodWrite::Edit)
+        })
         .or_else(|| reload(&input.goal, member.pod))
         .or_else(|| note_stale_checksums(input, member.pod))
 }
@@ -130,7 +134,7 @@ fn note_stale_checksums(input: &Input, pod: &Pod) -> Option<PodWrite> {
     if context.policy.is_none() || started.as_second() < input.stage.since.as_second() {
         return None;
     }
-    let keys = context.checksums_between(&context.template(revision)?, &context.workload.template);
+    let keys = context.checksums_for(pod, &context.template(revision)?, &context.workload.template);
     let mut record: Record = pod.record.as_deref().cloned().unwrap_or_default();
     if keys.is_subset(&record.unlike.stale_checksums) {
         return None;

@@ -101,6 +101,8 @@ pub fn write(
         && nudge.is_none()
         && spec.grants.sidecar_turns.is_empty()
         && planner.rollout.pullers.is_empty()
+        && !(spec.config.has_copies && context.enabled)
+        && context.config_maps.as_ref().is_none_or(|it| it.kept().next().is_none())
         && !outage::has_marks(planner.rollout)
     {
         return context.ledger.clone().map(Write::DropLedger);

@@ -1,5 +1,7 @@
 //! The rollout of a Deployment, a StatefulSet or a DaemonSet. Its grants are stored in its ledger.
 
+mod config;
+pub mod config_limits;
 mod deployment;
 mod fallback;
 mod input;
@@ -21,5 +23,5 @@ mod stand_ins;
 pub use ledger::current as current_ledger;
 pub use plan::{Admission, Plan, Plans, plan};
 pub use planner::{FROM_BOTTOM, owes_after_ready};
-pub use prepare::{patch_back, prepare};
+pub use prepare::{NewPod, patch_back, prepare};
 pub use report::not_enabled;

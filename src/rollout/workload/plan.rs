@@ -7,6 +7,7 @@ use arcstr::ArcStr;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    config,
     deployment::{self, Sets},
     fallback, ledger, missing, outage,
     planner::WorkloadPlanner,
@@ -156,6 +157,9 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let mut spec = LedgerSpec { driven_by, ..ledger::current(context) };
     (spec.grants.turns, spec.sets.awaits_set) = (turns, awaits_set);
     spec.missing_since = missing_since;
+    let (config, config_writes) = config::decide(&planner);
+    spec.config = config;
+    writes.extend(config_writes);
     if awaits_target && spec.nudges.is_empty() {
         spec.nudges.extend(missing::next_nudge(&planner));
     }

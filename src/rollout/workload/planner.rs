@@ -1,7 +1,7 @@
 //! Takes stock of a workload's pods: the revision each is on, what it needs, and whether it is available.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use super::{input::input, recreate, stand_in_list::StandInList};
 use crate::{
     api::{DrivenBy, Duty, Grant, Hold, InPlaceFailure, ModeChoice, Preview, marks},
-    change::{Cause, Method, forbidden, strict_budget},
+    change::{Cause, Change, Method, Versions, forbidden, strict_budget},
     rollout::engine::{
         Eligibility, Input, Member, Need, Obstacle, ObstacleKind, Presence, StoredGrant, TurnState,
         hooks::Moment, share_proof,
@@ -50,6 +50,9 @@ pub struct WorkloadPlanner<'a> {
     pub surge: usize,
     /// How many pods may be down with no stand-in to cover for them.
     pub budget: usize,
+    /// Of the target's ConfigMaps, if they are versioned.
+    target_digests: Option<Vec<String>>,
+    own_methods: HashMap<(Template, Option<Versions>), Method>,
     /// A DaemonSet's.
     placement: Option<Placement>,
 }
@@ -96,6 +99,11 @@ impl<'a> WorkloadPlanner<'a> {
             slots: stored
                 .map(|it| it.versions.slots.unpack(rollout.nodes.values().map(|it| &*it.meta.name)))
                 .unwrap_or_default(),
+            target_digests: context
+                .is_versioned()
+                .then(|| context.digests_of(context.target_template()))
+                .flatten(),
+            own_methods: HashMap::new(),
             surge: 0,
             budget: 0,
             placement: (context.workload.kind == Kind::DaemonSet)
@@ -279,8 +287,7 @@ impl<'a> WorkloadPlanner<'a> {
         let context = self.context;
         // Such a pod's revision must not count as in use, or Kubernetes would be left to replace it.
         let by_revision = if self.is_condemned(pod) { None } else { self.method_from(revision) };
-        let by_template =
-            context.stale_template(pod).map(|it| self.method_between(&it)).or(by_revision);
+        let by_template = self.own_method(pod, revision, by_revision.is_some()).or(by_revision);
         match self.input.judge(&context.balancers).method(pod, by_template) {
             Some(Method::Replace(cause))
                 if context.workload.surges_per_node() && revision != self.target_id() =>
@@ -289,6 +296,24 @@ impl<'a> WorkloadPlanner<'a> {
             }
             method => method.into(),
         }
+    }
+
+    /// For a pod whose configuration is not, or may not be, just that of its revision.
+    fn own_method(&mut self, pod: &Pod, revision: Option<&'a str>, is_old: bool) -> Option<Method> {
+        let (context, target) = (self.context, self.input.goal.template);
+        let stale = context.stale_template(pod);
+        if !pod.is_versioned() || !context.is_versioned() {
+            return stale.map(|it| self.method_between(&it));
+        }
+        let own = context.template(revision?)?;
+        (is_old || stale.is_some() || context.has_other_config(pod, &own)).then_some(())?;
+        let versions = context.versions_for(pod, self.target_digests.as_deref());
+        let key = (stale.unwrap_or(own), versions);
+        if !self.own_methods.contains_key(&key) {
+            let method = self.method_of(context.change_with(&key.0, target, key.1.as_ref()));
+            self.own_methods.insert(key.clone(), method);
+        }
+        self.own_methods.get(&key).cloned()
     }
 
     fn method_from(&mut self, revision: Option<&'a str>) -> Option<Method> {
@@ -305,7 +330,11 @@ impl<'a> WorkloadPlanner<'a> {
     }
 
     fn method_between(&self, source: &Template) -> Method {
-        match self.context.method(source, self.input.goal.template, self.obstacle.as_ref()) {
+        self.method_of(self.context.change(source, self.input.goal.template))
+    }
+
+    fn method_of(&self, change: Change) -> Method {
+        match self.context.method_of(change, self.obstacle.as_ref()) {
             Method::InPlace(_)
                 if let Some(cause) = recreate::lacks_set(self.context, self.input.clock) =>
             {

@@ -1,72 +1,151 @@
-//! The values of a pod that is being created. Those that a rule covers move to annotations, so that they can change later.
+//! Points a pod that is being created at copies of its own: of its ConfigMaps, and of the values that a rule covers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::config_limits;
 use crate::{
-    api::SidecarContainer,
+    api::{SidecarContainer, marks},
     change::{Change, is_too_large, values_to_prepare},
     rollout::{
         engine::edit::{note_reloads, relabel},
         write::{PodEdit, ResourceEdit, SettingEdit},
     },
     snapshot::WorkloadContext,
-    template::{Slot, Template, TemplateContainer, items, set_values},
-    view::{Container, Injected, Pod, Record},
+    template::{
+        Reference, Slot, Template, TemplateContainer, digest, items, references, set_values,
+    },
+    view::{Clock, Container, Copies, Digests, Injected, Pod, Read, Record},
 };
 
-/// A quarter of what a pod's annotations may hold, since the values may grow.
+/// Of one pod's values. Their names also go into an annotation, and a pod's annotations have 256 KiB in all.
 const MOST_BYTES: usize = 64 << 10;
+/// What a digest takes there.
+const BYTES_PER_VALUE: usize = 24;
 
-/// `template` is the one that the pod is made from, and `edit` has all else that is to be done to it.
-pub fn prepare(context: &WorkloadContext, template: &Template, pod: &Pod, edit: &mut PodEdit) {
-    // Any change to such a template replaces the pod.
-    if is_too_large(template) {
+pub struct NewPod<'a> {
+    pub pod: &'a Pod,
+    pub manifest: &'a Value,
+    /// The one that it is made from.
+    pub template: &'a Template,
+    /// With a new ID, unless an earlier call for this pod has begun them.
+    pub copies: Copies,
+}
+
+/// `edit` has all else that is to be done to the pod.
+pub fn prepare(context: &WorkloadContext, mut new: NewPod, clock: &Clock, edit: &mut PodEdit) {
+    // Any change to a template that is too large replaces the pod.
+    if is_too_large(new.template)
+        || config_limits::against_copies(context, new.template, clock).is_some()
+    {
         return;
     }
+    let before = new.copies.clone();
+    if before.config_maps.is_empty() {
+        copy_config_maps(context, &mut new, edit);
+    }
+    move_values(context, &mut new, edit);
+    if new.copies != before {
+        if !new.pod.awaits_copies {
+            edit.fields.push(appended(
+                new.manifest,
+                "/spec/schedulingGates",
+                json!({"name": marks::COPIES}),
+            ));
+        }
+        edit.copies = Some(new.copies);
+    }
+}
+
+fn appended(manifest: &Value, list: &str, entry: Value) -> (String, Value) {
+    match manifest.pointer(list) {
+        Some(Value::Array(_)) => (format!("{list}/-"), entry),
+        _ => (list.into(), json!([entry])),
+    }
+}
+
+fn copy_config_maps(context: &WorkloadContext, new: &mut NewPod, edit: &mut PodEdit) -> Option<()> {
+    let template = new.template;
+    (context.is_versioned() && config_limits::against_versions(context, template).is_none())
+        .then_some(())?;
+    let mut digests = context.digests_of(template)?;
+    if *template == context.workload.template && !context.awaits_version() {
+        // Without Pitstop, a new pod would start on an edit at once.
+        for (digest, (name, now)) in
+            digests.iter_mut().zip(context.config_maps.as_ref()?.current(template))
+        {
+            *digest =
+                now.filter(|_| context.pending_edit(name).is_some()).unwrap_or(digest.clone());
+        }
+    }
+    let (names, own) = (template.config_maps(), references(template.json()));
+    let own = BTreeSet::from_iter(own.iter().map(|it| (it.holder, it.name)));
+    let theirs = references(new.manifest);
+    // Another webhook has changed one of them, so the pod would not follow its template.
+    (own.is_subset(&theirs.iter().map(|it| (it.holder, it.name)).collect())).then_some(())?;
+    for Reference { at, name, .. } in
+        theirs.into_iter().filter(|it| own.contains(&(it.holder, it.name)))
+    {
+        let number = names.iter().position(|it| *it == name)?;
+        edit.fields.push((at, new.copies.of_config_map(number).into()));
+    }
+    new.copies.config_maps = digests.into_iter().map(Read::Content).collect();
+    Some(())
+}
+
+fn move_values(context: &WorkloadContext, new: &mut NewPod, edit: &mut PodEdit) {
+    let NewPod { pod, manifest, template, copies } = new;
     let selecting = context.sidecars.iter().filter(|upgrade| upgrade.selects(pod));
     let mut claims = BTreeMap::new();
     for claim in selecting.flat_map(|upgrade| upgrade.status.completed.iter().flatten()) {
         claims.entry(&*claim.name).or_insert(claim);
     }
-    let (mut room, mut settings, mut annotations) = (MOST_BYTES, Vec::new(), Vec::new());
+    let (mut room, mut settings, mut fields) = (MOST_BYTES, Vec::new(), Vec::new());
     let (injected, mut edits) = (pod.injections(), edit.last_settings());
     // The webhook's first call does not see those that it injects, and a second is to add nothing.
     let is_own = |it: &&Container| !matches!(injected.get(&*it.name), Some(Injected::With(_)));
     for container in pod.containers.iter().filter(is_own) {
         let (name, role) = (&*container.name, container.role);
         let edits = edits.remove(name).unwrap_or_default();
-        let json = known_settings(template.container(name), claims.remove(name), &edits);
-        let (has, mut arguments) = (has_as_written(container, &json, &edits), Vec::new());
+        let (own, claim) = (template.container(name), claims.remove(name));
+        let json = known_settings(own, claim, &edits);
         let known = TemplateContainer { name, role, json: &json };
-        for (slot, text) in values_to_prepare(context.rules(), known) {
-            let annotation = slot.annotation(name);
-            let Some(left) = room.checked_sub(annotation.len() + text.len()) else { continue };
-            if container.settings.is_prepared(&slot) || !has(&slot, text) {
+        let is_due = (own.is_some() || claim.is_some()) && !copies.values.contains_key(name);
+        let Some(values) = values_to_prepare(context.rules(), known).filter(|_| is_due) else {
+            continue;
+        };
+        let (has, copy) = (has_as_written(container, &json, &edits), copies.of_values(name));
+        let (mut moved, mut arguments) = (Digests::new(), Vec::new());
+        for (slot, text) in values.into_iter().filter(|(slot, text)| has(slot, text)) {
+            let key = slot.variable();
+            let Some(left) = room.checked_sub(key.len() + text.len() + BYTES_PER_VALUE) else {
                 continue;
-            }
+            };
             room = left;
-            let variable = slot.reference(&annotation);
-            annotations.push((annotation, Some(text.into())));
-            settings.push(SettingEdit::Env {
-                container: name.into(),
-                name: slot.variable(),
-                variable,
-            });
-            if !matches!(slot, Slot::Env(_)) {
-                arguments.push((format!("$({})", slot.variable()), slot));
+            moved.insert(key.clone(), digest(text));
+            if matches!(slot, Slot::Env(_)) {
+                // The entry stays, so that a later webhook sees that the variable is set. Its key may go.
+                let source =
+                    json!({"configMapKeyRef": {"name": copy, "key": key, "optional": true}});
+                let variable = json!({"name": key, "valueFrom": source});
+                settings.push(SettingEdit::Env { container: name.into(), name: key, variable });
+            } else {
+                arguments.push((format!("$({key})"), slot));
             }
         }
         let arguments = Vec::from_iter(arguments.iter().map(|(text, slot)| (slot, &**text)));
         settings.extend(edits_for(known, &arguments));
+        let list = format!("/spec/{}/{}/envFrom", role.list(), container.index);
+        fields.push(appended(manifest, &list, json!({"configMapRef": {"name": copy}})));
+        copies.values.insert(name.into(), moved);
     }
-    edit.annotations.extend(annotations);
+    edit.fields.extend(fields);
     edit.settings.extend(settings);
 }
 
-/// Gives the pod the old values of `change`, which leads to `template`. `None` if another webhook has changed one.
+/// Gives the pod the old values of `change`, which leads to `template`. `None` if one comes or goes, or another webhook has changed it.
 fn put_back(
     context: &WorkloadContext,
     pod: &Pod,
@@ -81,8 +160,10 @@ fn put_back(
     for (name, values) in by_container {
         let own = template.container(name)?;
         let has = has_as_written(pod.container(name)?, own.json, &[]);
-        values.iter().all(|it| has(&it.slot, &it.new)).then_some(())?;
-        let old = Vec::from_iter(values.iter().map(|it| (&it.slot, &*it.old)));
+        let old = values
+            .iter()
+            .map(|it| has(&it.slot, it.new.as_ref()?).then_some((&it.slot, it.old.as_deref()?)));
+        let old: Vec<_> = old.collect::<Option<_>>()?;
         edit.settings.extend(edits_for(own, &old));
     }
     Some(())
@@ -120,7 +201,7 @@ fn texts(list: &Value) -> Vec<String> {
 fn edits_for(own: TemplateContainer, values: &[(&Slot, &str)]) -> Vec<SettingEdit> {
     let (container, mut edits) = (|| own.name.to_owned(), Vec::new());
     let mut lists = json!({"command": own.json["command"], "args": own.json["args"]});
-    set_values(&mut lists, values.iter().copied());
+    set_values(&mut lists, values.iter().map(|(slot, text)| (*slot, Some(*text))));
     let sets = |field| values.iter().any(|(slot, _)| slot.field() == field);
     if sets("command") {
         edits.push(SettingEdit::Command {
@@ -180,7 +261,7 @@ pub fn patch_back(
     target: &Template,
     change: &Change,
 ) -> Option<PodEdit> {
-    change.reasons.is_empty().then_some(())?;
+    (change.reasons.is_empty() && change.renamed.is_empty()).then_some(())?;
     let mut edit = PodEdit::default();
     put_back(context, pod, target, change, &mut edit)?;
     let value = |map: &str, key: &String| {

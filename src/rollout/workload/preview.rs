@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::planner::WorkloadPlanner;
+use super::{config, planner::WorkloadPlanner};
 use crate::{
     api::{ConfigMapState, Preview},
     change::preview::{inconclusive, is_refused, refuses_both, stands_in_the_way},
@@ -20,15 +20,19 @@ const RETRY: SignedDuration = SignedDuration::from_secs(15);
 /// For a controller to create a pod, once it may.
 const TO_CREATE: SignedDuration = SignedDuration::from_secs(10);
 
-fn missing_config_map(preview: &Preview) -> Option<&str> {
-    let missing = preview.config_maps.iter().find(|it| it.state == ConfigMapState::Missing)?;
-    Some(&missing.name)
+fn missing_config_map<'a>(
+    planner: &'a WorkloadPlanner,
+    preview: &'a Preview,
+    has_copies: bool,
+) -> Option<&'a str> {
+    let mut shared = planner.input.goal.shared_config_maps(preview, has_copies);
+    Some(&shared.find(|it| it.state == ConfigMapState::Missing)?.name)
 }
 
 fn is_stale(planner: &WorkloadPlanner, preview: &Preview) -> bool {
     let may_improve = inconclusive(&planner.input.goal, preview).is_some()
         || is_refused(preview)
-        || missing_config_map(preview).is_some();
+        || missing_config_map(planner, preview, true).is_some();
     planner.input.clock.elapsed(preview.at, if may_improve { RETRY } else { GOOD_FOR })
 }
 
@@ -43,6 +47,10 @@ pub fn wait(planner: &WorkloadPlanner, member: &Member) -> Option<Wait> {
     if member.is_granted_target() {
         return None;
     }
+    config::wait(planner).or_else(|| wait_for_preview(planner, member))
+}
+
+fn wait_for_preview(planner: &WorkloadPlanner, member: &Member) -> Option<Wait> {
     match planner.input.goal.preview(source(planner, member)?) {
         Some(preview) if stands_in_the_way(&planner.input.goal, preview) => {
             Some(Wait::Failed(format!("a new pod could not be created: {}", preview.message)))
@@ -57,11 +65,13 @@ pub fn wait(planner: &WorkloadPlanner, member: &Member) -> Option<Wait> {
         }
         Some(preview)
             if member.is_serving()
-                && let Some(name) = missing_config_map(preview) =>
+                && let Some(name) = missing_config_map(
+                    planner,
+                    preview,
+                    member.pod.is_versioned() || member.is_replaced(),
+                ) =>
         {
-            Some(Wait::Failed(format!(
-                "a new pod would not start: ConfigMap {name:?} is missing, or lacks a key that it needs"
-            )))
+            Some(config::missing(name))
         }
         Some(preview) if !is_stale(planner, preview) => None,
         _ if planner.rollout.is_offline => None,

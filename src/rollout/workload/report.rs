@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    fallback, missing,
+    config, fallback, missing,
     planner::WorkloadPlanner,
     preview,
     stand_ins::{self, StandIns},
@@ -53,7 +53,12 @@ pub fn report(
         pending: leaving.map(|it| format!("removing stand-in {:?}", it.pod)),
         is_stalled: is_stalled(planner, lack.is_some()),
         held_by: planner.wait_in_line(),
-        warnings: undrained.cloned().into_iter().chain(lack).collect(),
+        warnings: undrained
+            .cloned()
+            .into_iter()
+            .chain(lack)
+            .chain(config::warnings(planner))
+            .collect(),
     };
     let mut report = decision.report(input, planner, holds, facts);
     let is_chosen = |method: &Method| match method {

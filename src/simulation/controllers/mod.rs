@@ -193,6 +193,7 @@ impl World {
         let hash = if revision.set.is_some() { marks::TEMPLATE_HASH } else { marks::REVISION_HASH };
         pod.meta.labels.insert(hash.into(), (&revision.id).into());
         (pod.node, pod.scheduled) = (Some(node.into()), true);
+        pod.own_ip = Some([10, 0, 0, 1].into());
         let gets_proxy = self.books.has_proxy && self.books.feature != Feature::Injection;
         let mut spec = Value::clone(revision.template.json());
         if gets_proxy {

@@ -64,7 +64,7 @@ pub struct Books {
     history: History,
     progress: BTreeMap<Subject, Progress>,
     /// By pod UID, container and whether a fleet did it, the release or generation for which its image was last patched.
-    patched_for: BTreeMap<(String, usize, bool), i64>,
+    pub patched_for: BTreeMap<(String, usize, bool), i64>,
 
     /// By pod UID, its version just before someone else last took it down, and when that was.
     lost: BTreeMap<String, (Version, Timestamp)>,

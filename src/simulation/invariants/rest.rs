@@ -9,7 +9,7 @@ use crate::{
     api::DrivenBy,
     simulation::{
         controllers::ENV,
-        user::{Feature, OTHER, name_of},
+        user::{CONFIG_MAP, Feature, OTHER, name_of},
         world::World,
     },
     snapshot::{Rollout, WorkloadContext},
@@ -38,6 +38,12 @@ impl World {
                 self.last_start(pod, "app").is_some_and(|it| it.resources == wanted.unwrap())
             }),
             Feature::Value => Some(self.last_start(pod, "app")?.env[0].1.clone()),
+            Feature::Config => {
+                let start = self.last_start(pod, "app")?;
+                let version = start.config.get(CONFIG_MAP)?;
+                (start.env == [(format!("ONLY_IN_{version}"), "yes".into())])
+                    .then(|| version.clone())
+            }
             Feature::Rerun => Some(pod.container("migrate")?.image.to_string()),
             _ => pod.meta.label("version").map(Into::into),
         }

@@ -65,6 +65,7 @@ mod surroundings;
 mod turns;
 mod unready_pods;
 mod values;
+mod versions;
 mod waits;
 mod way_out;
 mod workload_order;

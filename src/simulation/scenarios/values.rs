@@ -103,12 +103,12 @@ fn no_container_starts_on_one_releases_image_and_anothers_values(subject: Subjec
 }
 
 #[test]
-fn what_adds_removes_or_expands_replaces_the_pod() {
+fn what_expands_or_reorders_or_adds_an_argument_replaces_the_pod() {
     let with = |field: &str, value| json!({field: value});
     let [first, sha, last] = [0, 1, 2].map(|index| app("v1", "1")["env"][index].clone());
     let changes = [
-        with("env", json!([first, sha, last, {"name": "NEW", "value": "1"}])),
-        with("env", json!([sha, last])),
+        with("env", json!([first, sha, last, {"name": "NEW", "value": "$(FIRST)"}])),
+        with("env", json!([first, sha])),
         with("env", json!([first, last, sha])),
         with("env", json!([first, {"name": "GIT_SHA", "value": "$(FIRST)"}, last])),
         with("args", json!(["--sha=1"])),
@@ -282,4 +282,33 @@ fn admission_tells_of_pods_that_came_before_their_rule() {
         script.rolled_out();
         script.edit_app(level("trace")).assert_no_warning_of("replaced");
     }
+}
+
+#[test]
+fn a_variable_comes_and_goes_in_place() {
+    let env = |names: &[&str]| json!({"env": Vec::from_iter(names.iter().map(|it| json!({"name": it, "value": "on"})))});
+    let mut script = Script::start_prepared(Deployment, app_with(env(&[])), rules());
+    for names in [&["A"][..], &["A", "B"], &["B"], &[], &["A"]] {
+        script.edit_app(env(names)).assert_no_warning_of("replace");
+        script.finishes_in_place_on("v1", 1);
+        for start in last_starts(&script, "app") {
+            assert_eq!(Vec::from_iter(start.env.iter().map(|it| &it.0)), names);
+        }
+    }
+    assert!(
+        !script
+            .world
+            .staging
+            .specs
+            .values()
+            .any(|it| it["metadata"].to_string().contains("\"on\""))
+    );
+}
+
+#[test]
+fn a_variable_that_an_earlier_one_names_stays_in_the_spec() {
+    let env = |value| json!({"env": [{"name": "EARLY", "value": "$(LATE)"}, {"name": "LATE", "value": value}]});
+    let mut script = Script::start_prepared(StatefulSet, app_with(env("1")), rules());
+    assert!(last_starts(&script, "app").iter().all(|it| it.env[0].1 == "$(LATE)"));
+    script.edit_app(env("2")).assert_warns("env[LATE].value changes");
 }

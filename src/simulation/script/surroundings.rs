@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Conduct, ConfigKind, Script, Start};
 use crate::{
     admission::Action,
-    simulation::{configuration::Config, creation::millicores},
+    simulation::creation::millicores,
     snapshot::{Object, Resource},
-    view::Pod,
+    view::{Pod, Quota},
 };
 
 impl Script {
@@ -30,15 +30,39 @@ impl Script {
     pub fn delete_config(&mut self, kind: ConfigKind, name: &str) {
         self.world.freeze_configs();
         self.world.staging.configs.stored.insert((kind, name.into()), None);
+        self.world.announce_config_map(name, None);
+    }
+
+    /// What the container's files hold now, by the name of their ConfigMap.
+    pub fn mounted(&self, pod: &Pod, container: &str) -> BTreeMap<String, String> {
+        self.world.read_configs(pod, container).unwrap()
+    }
+
+    /// The names of Pitstop's ConfigMaps.
+    pub fn copies(&self) -> Vec<String> {
+        self.world.staging.configs.own.keys().cloned().collect()
+    }
+
+    pub fn delete_copy(&mut self, name: &str) {
+        self.world.delete_own(name);
+    }
+
+    pub fn refuse_copies(&mut self) {
+        self.world.staging.configs.are_refused = true;
+    }
+
+    pub fn config_map_quota(&mut self, most: usize) {
+        let meta = self.world.new_meta("objects");
+        self.world.put(Object::Quota(Quota { meta, config_maps: Some(most) }.into()));
     }
 
     fn write_config(&mut self, kind: ConfigKind, name: &str, value: &str, is_immutable: bool) {
         self.world.note(format_args!("USER sets the {kind:?} {name} to {value}"));
-        let stored = self.world.staging.configs.stored.entry((kind, name.into())).or_default();
-        assert!(stored.as_ref().is_none_or(|it| !it.is_immutable), "{name} is immutable");
-        let created = stored.as_ref().map_or(self.world.now, |it| it.created);
-        *stored =
-            Some(Config { value: value.into(), is_immutable, created, written: self.world.now });
+        self.world.write_config(kind, name, value, is_immutable);
+        if self.pods().iter().any(|pod| pod.is_versioned()) {
+            // It is a change of its own.
+            self.world.books.patched_for.clear();
+        }
         self.world.disturb();
     }
 

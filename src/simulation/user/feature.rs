@@ -10,13 +10,17 @@ use crate::{
 /// The label that `workloadOrder` goes by.
 pub const GROUP: &str = "group";
 
-/// With each of the first four, a new version label brings a change of that kind.
+pub const CONFIG_MAP: &str = "settings";
+
+/// With each of the first five, a new version label brings a change of that kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Feature {
     Checksum,
     Resize,
     Value,
     Rerun,
+    /// A versioned ConfigMap, and a variable that comes and goes.
+    Config,
     /// A Deployment of one pod with that strategy.
     Recreate,
     /// The policy has a second workload, in another group.
@@ -38,6 +42,10 @@ impl Feature {
         Self::Injection,
     ];
 
+    pub fn has_copies(self) -> bool {
+        matches!(self, Self::Value | Self::Config)
+    }
+
     pub fn template(self, name: &str, image: &str, version: &str, env: &str) -> Template {
         let mut app = json!({
             "name": "app",
@@ -55,6 +63,11 @@ impl Feature {
                 app["resources"] = json!({"limits": {"memory": format!("{version}Gi")}, "requests": {"memory": "1Mi"}})
             }
             Self::Value => app["env"] = json!([{"name": "VERSION", "value": version}]),
+            Self::Config => {
+                metadata["annotations"] = json!({CHECKSUM: version});
+                app["envFrom"] = json!([{"configMapRef": {"name": CONFIG_MAP}}]);
+                app["env"] = json!([{"name": format!("ONLY_IN_{version}"), "value": "yes"}]);
+            }
             Self::Rerun => {
                 let init =
                     json!({"name": "migrate", "image": version, "imagePullPolicy": "IfNotPresent"});
@@ -73,6 +86,10 @@ impl Feature {
                 json!({"containers": ["app"], "field": "env", "names": ["VERSION"], "treatAs": "Restart"})
             }
             Self::Rerun => json!({"initContainers": ["migrate"], "treatAs": "Rerun"}),
+            Self::Config => {
+                let rule = json!({"containers": ["app"], "field": "env", "treatAs": "Restart"});
+                return json!({"config": {"versioned": true}, "changeRules": [rule]});
+            }
             Self::WorkloadOrder => {
                 return json!({"targetRef": null, "workloadSelector": {}, "workloadOrder": {"label": GROUP}});
             }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use self::{feature::GROUP, wishes::Wishes};
+use super::configuration::ConfigKind;
 use super::{
     controllers::ENV,
     nodes::NODES,
@@ -20,7 +21,10 @@ use crate::{
     view::{Kind, Meta, Namespace, Workload},
 };
 
-pub use self::{acts::name_of, feature::Feature};
+pub use self::{
+    acts::name_of,
+    feature::{CONFIG_MAP, Feature},
+};
 
 pub const CRASHING: &str = "crash";
 pub const MISSPELT: &str = "typo";
@@ -105,7 +109,7 @@ impl World {
                     false
                 }
                 // The invariants take every pod for prepared.
-                Act::DeletePolicy | Act::Recreate if feature == Feature::Value => false,
+                Act::DeletePolicy | Act::Recreate if feature.has_copies() => false,
                 Act::TightenOrRelaxBudget => has_budget,
                 // To a SidecarUpgrade, orphans share no budget.
                 Act::Recreate => !self.books.has_proxy && feature != Feature::WorkloadOrder,
@@ -133,11 +137,14 @@ impl World {
             Namespace { meta: Meta { name: NAMESPACE.into(), labels, ..Meta::default() } }.into(),
         ));
 
-        if feature == Feature::Value {
+        if feature.has_copies() {
             // Every replica has to know of the rule before the first pod.
             self.write_policy();
             self.now += self.lag;
             self.deliver_overdue();
+        }
+        if feature == Feature::Config {
+            self.write_config(ConfigKind::ConfigMap, CONFIG_MAP, "1", false);
         }
         self.create_workload();
         let nodes = if self.key.kind == Kind::DaemonSet { 1 } else { NODES };

@@ -10,7 +10,10 @@ mod version;
 
 use std::{collections::BTreeMap, ops::Range, panic::catch_unwind, sync::Mutex};
 
-use self::{run::Run, story::Story};
+use self::{
+    run::Run,
+    story::{Story, VERSIONED},
+};
 use crate::simulation::{for_each_seed, seeds_in};
 
 const DEFAULT_STORIES: Range<u64> = 0..60;
@@ -27,7 +30,8 @@ fn fault(seed: u64, verbose: bool) -> Option<String> {
 
 #[test]
 fn a_policy_is_never_worse_than_none() {
-    let seeds = seeds_in("STORIES").unwrap_or_else(|| DEFAULT_STORIES.collect());
+    let seeds = seeds_in("STORIES")
+        .unwrap_or_else(|| DEFAULT_STORIES.chain(VERSIONED..VERSIONED + 30).collect());
     let faults = Mutex::new(BTreeMap::new());
     for_each_seed(&seeds, |seed| {
         let fault = catch_unwind(|| fault(seed, seeds.len() == 1)).unwrap_or_else(|panic| {

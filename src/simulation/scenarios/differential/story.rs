@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::simulation::script::{CHECKSUM, Subject, and};
 
+/// From this seed on, the policy has the configuration versioned.
+pub const VERSIONED: u64 = 1_000_000;
+
 #[derive(Debug)]
 pub struct Story {
     pub setup: Setup,
@@ -28,6 +31,7 @@ pub struct Setup {
     pub rolls_back: bool,
     /// The pods are older than the policy, so its rules have not prepared them.
     pub has_older_pods: bool,
+    pub is_versioned: bool,
 }
 
 /// Where the containers' configuration is. The template has a checksum of it.
@@ -145,7 +149,10 @@ fn maybe<T: Copy>(rng: &mut Rng, percent: u8, among: &[T]) -> Option<T> {
 impl Story {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let setup = Setup::new(&mut rng);
+        let mut setup = Setup::new(&mut rng);
+        if seed >= VERSIONED {
+            (setup.is_versioned, setup.config) = (true, setup.config.or(Some(Config::Map)));
+        }
         let chapters = (0..3).map(|index| Chapter::new(&mut rng, &setup, index > 0)).collect();
         Self { setup, chapters }
     }
@@ -174,6 +181,7 @@ impl Setup {
             steps: maybe(rng, 60, &[Canary, Canary, Soak, LastIsApproved]).filter(|_| has_holds),
             rolls_back: has_holds && rng.u8(..5) < 3,
             has_older_pods: rng.u8(..4) == 0,
+            is_versioned: false,
         }
     }
 
@@ -199,7 +207,10 @@ impl Setup {
             }
         });
         let holds = json!({"steps": steps, "onFailure": self.rolls_back.then_some("Rollback")});
-        and(json!({"changeRules": Vec::from_iter(rules)}), holds)
+        and(
+            json!({"changeRules": Vec::from_iter(rules), "config": {"versioned": self.is_versioned}}),
+            holds,
+        )
     }
 }
 
@@ -306,6 +317,7 @@ impl fmt::Display for Setup {
             (self.has_init, "init"),
             (self.pulls_always, "Always"),
             (self.has_older_pods, "older-pods"),
+            (self.is_versioned, "versioned"),
         ];
         list(
             f,

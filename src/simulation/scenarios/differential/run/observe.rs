@@ -313,6 +313,9 @@ impl Run<'_> {
     /// on its node's other pods, with a policy or without.
     fn config_of_new_pod(&self, start: &Start) -> Option<&String> {
         self.setup.config.filter(|it| *it == Config::ImmutableMap)?;
+        let manifest = self.script.world.staging.specs[&start.uid].to_string();
+        // A pod's own copy is never immutable.
+        manifest.contains(&format!("{{\"name\":{CONFIG:?}}}")).then_some(())?;
         let mut log = self.script.world.staging.log.iter().map(|(object, _)| object.meta());
         let created = log.find(|it| it.uid == start.uid)?.created?;
         self.configs.iter().rfind(|(written, _)| *written <= created).map(|(_, value)| value)
