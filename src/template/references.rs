@@ -64,6 +64,13 @@ impl Template {
         references(self.json()).iter().map(|it| it.name).filter(|it| seen.insert(*it)).collect()
     }
 
+    /// No variable comes from this ConfigMap.
+    pub fn only_mounts(&self, name: &str) -> bool {
+        references(self.json())
+            .iter()
+            .all(|it| it.name != name || matches!(it.holder, Holder::Volume(_)))
+    }
+
     /// Two templates that have the same can share one set of copies, whatever they call their ConfigMaps.
     pub fn config_layout(&self) -> Vec<(Holder<'_>, usize)> {
         let mut numbers = BTreeMap::new();

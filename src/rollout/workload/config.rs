@@ -129,6 +129,10 @@ fn take_edits(
     let place = state.versions.iter().position(|it| it.template == id);
     let (known, is_new) =
         (place.map(|it| state.versions[it].clone()), place != Some(0) || state.since.is_none());
+    // A release has come and gone before its content was kept, and its checksum says that the edits were its own.
+    let is_undone = || {
+        place == Some(0) && is_new && context.has_other_checksums(template, &Template::default())
+    };
     let since = state.since.filter(|_| !is_new).unwrap_or(clock.now);
     let is_under_way = context
         .stored()
@@ -148,14 +152,19 @@ fn take_edits(
         let digest =
             now.clone().or(before.map(|it| it.digest.clone())).unwrap_or(kept.digest.clone());
         let mut source = ConfigSource { digest, edited: None };
-        // A template that comes back names its content, if it has a checksum.
-        let is_told = || is_new && context.has_other_checksums(template, &Template::default());
         if let Some((now, before)) =
-            now.zip(before).filter(|(now, it)| known.is_some() && *now != it.digest && !is_told())
+            now.zip(before).filter(|(now, it)| known.is_some() && *now != it.digest && !is_undone())
         {
             let at = before.edited.unwrap_or(clock.now);
             let after_template = at.duration_since(since);
-            let is_for_template = is_new || (is_under_way && after_template < NEAR);
+            // A release takes one edit of each, or steady edits would give its pods turn after turn.
+            let has_taken_none = !kept.is_edit
+                && state
+                    .versions
+                    .get(1)
+                    .is_none_or(|it| it.config_maps.iter().any(|it| it.digest == kept.digest));
+            let is_for_template =
+                is_new || (is_under_way && after_template < NEAR && has_taken_none);
             if is_new || clock.elapsed(at, if is_for_template { after_template } else { NEAR }) {
                 kept = taking(&now, !is_for_template);
                 edits.extend(kept.is_edit.then(|| (before.digest.clone(), kept.clone())));
@@ -210,7 +219,15 @@ pub fn wait(planner: &WorkloadPlanner) -> Option<Wait> {
         );
     }
     let state = context.config().filter(|_| !planner.input.goal.is_rollback())?;
-    let mut sources = state.sources.iter();
+    // Files that are edited again and again would hold every turn, and they follow by themselves.
+    let edited_before = context
+        .version_of(template)
+        .into_iter()
+        .flat_map(|it| &it.config_maps)
+        .filter(|it| it.is_edit);
+    let following =
+        Vec::from_iter(edited_before.map(|it| &it.name).filter(|it| template.only_mounts(it)));
+    let mut sources = state.sources.iter().filter(|(name, _)| !following.contains(name));
     if let Some((name, _)) =
         sources.find(|(name, it)| it.edited.is_some() || context.pending_edit(name).is_some())
     {

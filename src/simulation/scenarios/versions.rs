@@ -229,6 +229,33 @@ fn an_edit_for_the_next_release_does_not_enter_the_one_before() {
 }
 
 #[test]
+fn a_template_that_comes_back_takes_the_edit_that_comes_with_it() {
+    let mut script = start(Deployment, json!({}));
+    script.config_map("web", "two");
+    script.wait("40s");
+    release(&mut script, "two");
+    script.wait("5m");
+    assert_on(&script, ["two"; 3]);
+    release(&mut script, "one");
+    script.wait("5m");
+    assert_on(&script, ["one"; 3]);
+}
+
+#[test]
+fn steady_edits_do_not_stall_a_release() {
+    let mut script = start(StatefulSet, json!({}));
+    for edit in 0..30 {
+        script.config_map("web", &edit.to_string());
+        script.wait("3s");
+        if edit == 2 {
+            script.set_image("v2");
+        }
+    }
+    script.says(Complete, "");
+    script.finishes_in_place_on("v2", 1);
+}
+
+#[test]
 fn a_late_watch_of_config_maps_gives_no_template_the_wrong_content() {
     let mut script = start(StatefulSet, json!({}));
     script.lag(Resource::ConfigMaps, "2m");
