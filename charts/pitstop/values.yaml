@@ -21,6 +21,8 @@ rights:
   createReplicaSets: false
   # For change rules with treatAs: Rerun.
   rerunInitContainers: false
+  # For commands in hooks, leader and config.reload. It lets Pitstop run any command in an enabled namespace's pods.
+  exec: false
 
 analysis:
   # The only addresses that a policy's checks can have Pitstop call, by name. For example:

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::marks,
     rollout::engine::hooks::Moment,
-    view::{Fit, Kind, Placement, Pod},
+    view::{ActionState, Fit, Kind, Placement, Pod, Turn},
 };
 
 pub(super) fn review(request: &Request, pod: &Pod, plain: bool, view: &View) -> Outcome {
@@ -85,7 +85,18 @@ fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
     if case.is_held(view)? {
         let is_quiet =
             !context.runs_before_stop() || Moment::BeforeStop.due(context.hooks(), pod).is_none();
-        return Ok(context.workload.surges_per_node() && pod.own_turn().is_some() && is_quiet);
+        // A pod that does not lead has no hand-over to make.
+        let follows = || {
+            let asks = context.policy.as_ref().is_some_and(|it| it.spec.leader.is_some());
+            asks && context.stage().is_some_and(|it| !it.leaders.contains(&pod.meta.uid))
+        };
+        let has_acted = |turn: &Turn| match turn.before_drain {
+            ActionState::Due => context.hooks().before_drain.is_none() || follows(),
+            ref state => *state == ActionState::Passed,
+        };
+        return Ok(context.workload.surges_per_node()
+            && pod.own_turn().is_some_and(has_acted)
+            && is_quiet);
     }
     // The controller deletes by name from a cache, so this may be meant for the pod as it was.
     Ok(context.target().is_none_or(|target| context.known_as(pod) != Some(&target.id)))

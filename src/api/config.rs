@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ReloadRequest, is_default};
+use super::{Exec, ReloadRequest, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -25,6 +25,9 @@ pub struct ConfigReload {
     /// A request with no body, which must be answered with a 2xx.
     #[serde(skip_serializing_if = "is_default")]
     pub http: Option<ReloadRequest>,
+    /// Instead: a command, which must exit with 0. It needs the chart's value rights.exec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exec: Option<Exec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

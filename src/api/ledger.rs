@@ -40,6 +40,9 @@ pub struct LedgerSpec {
     pub missing_since: Option<Timestamp>,
     /// The readiness gate of a load balancer that ignores Ready, remembered for when no pod shows it.
     pub balancer: Option<String>,
+    /// Only its leader was Ready when its pods were last all on one version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_standbys: bool,
     /// How long its pods have taken to become Ready, as of the last completed release.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_times: Option<StartTimes>,

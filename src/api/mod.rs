@@ -2,6 +2,7 @@
 
 mod amount;
 mod analysis;
+mod call;
 mod config;
 #[cfg(test)]
 mod crds;
@@ -25,7 +26,10 @@ mod violation;
 
 pub use amount::Amount;
 pub use analysis::*;
-pub use config::{Config, ConfigSource, ConfigState, ConfigVersion, CopyRefusal, KeptConfigMap};
+pub use call::{Exec, HttpGet, HttpHeader, Probe, Scheme};
+pub use config::{
+    Config, ConfigReload, ConfigSource, ConfigState, ConfigVersion, CopyRefusal, KeptConfigMap,
+};
 pub use duration::Duration;
 pub use history::{Outcome, Release, ReleaseMethod};
 pub use hold::Hold;

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Analysis, ChangeRule, Config, Hooks, OnFailure, PolicyStatus, RollbackWindow, Selector,
-    Step, Topology, duration::Duration, is_default,
+    Amount, Analysis, ChangeRule, Config, Hooks, OnFailure, PolicyStatus, Probe, RollbackWindow,
+    Selector, Step, Topology, duration::Duration, is_default,
 };
 
 /// How the pods of a workload are upgraded.
@@ -68,6 +68,9 @@ pub struct PolicySpec {
     /// Finishes one domain, such as a zone, before the next.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+    /// A command or a request that succeeds on the leader. It is asked before each turn, and the leader goes last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader: Option<Probe>,
     /// What each pod's turn waits for, besides Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
@@ -97,6 +100,7 @@ pub struct RolloutSpec<'a> {
     pub pre_pull: &'a PrePull,
     pub steps: &'a [Step],
     pub topology: Option<&'a Topology>,
+    pub leader: Option<&'a Probe>,
     pub hooks: &'a Hooks,
     pub analysis: &'a Analysis,
     pub on_failure: OnFailure,
@@ -120,6 +124,7 @@ impl PolicySpec {
             pre_pull,
             steps: self.effective_steps(),
             topology: topology.as_ref(),
+            leader: self.leader.as_ref(),
             hooks,
             analysis: &self.analysis,
             on_failure: self.on_failure,

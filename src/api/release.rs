@@ -1,11 +1,10 @@
 //! The fields that make a release repeatable: canary steps, topology and hooks. Both resources have them.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Analysis, CheckResult, duration::Duration, is_default};
+use super::{Amount, Analysis, CheckResult, Exec, HttpGet, Probe, duration::Duration, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -42,6 +41,9 @@ pub struct Topology {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Hooks {
+    /// An action that runs while the pod still serves. With leader, it runs only on the leader, which must then step down.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_drain: Option<Hook>,
     /// Waited for after the drain, before any container stops.
     #[serde(skip_serializing_if = "is_default")]
     pub before_stop: Option<Hook>,
@@ -53,26 +55,18 @@ pub struct Hooks {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Hook {
+    /// Waits for a command to exit with 0. It needs the chart's value rights.exec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exec: Option<Exec>,
     /// Waits for a 2xx from the pod.
     #[serde(skip_serializing_if = "is_default")]
     pub http_get: Option<HttpGet>,
-    /// Waits for this pod condition to turn True, in place of httpGet.
+    /// Waits for this pod condition to turn True, in place of exec or httpGet.
     #[serde(skip_serializing_if = "is_default")]
     pub condition: Option<String>,
-    /// After this the rollout is Blocked, and goes on waiting. 10m by default.
+    /// After this the rollout is Blocked, and a pod that has not stopped goes back in service. 10m by default.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Duration>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct HttpGet {
-    /// The name or number of a port that one of the pod's containers declares.
-    #[serde(skip_serializing_if = "is_default")]
-    pub port: Option<IntOrString>,
-    /// Starts with a slash.
-    #[serde(skip_serializing_if = "is_default")]
-    pub path: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,7 +102,23 @@ impl RollbackWindow {
     }
 }
 
+impl Hooks {
+    /// By their names in the spec, in the order in which they run.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &Hook)> {
+        let all = [
+            ("beforeDrain", &self.before_drain),
+            ("beforeStop", &self.before_stop),
+            ("afterReady", &self.after_ready),
+        ];
+        all.into_iter().filter_map(|(name, hook)| Some((name, hook.as_ref()?)))
+    }
+}
+
 impl Hook {
+    pub fn probe(&self) -> Probe {
+        Probe { exec: self.exec.clone(), http_get: self.http_get.clone() }
+    }
+
     pub fn time_limit(&self) -> Duration {
         self.timeout.unwrap_or(Duration(SignedDuration::from_mins(10)))
     }
@@ -143,6 +153,12 @@ pub struct Stage {
     /// As things stood when a hold that picks its pods, such as a selector, last kept one back.
     #[serde(skip_serializing_if = "is_default")]
     pub picked: Option<Picked>,
+    /// The UIDs of the pods that led when they were last asked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leaders: Vec<String>,
+    /// Set while Pitstop cannot tell which pod leads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader_doubt: Option<Doubt>,
     /// The analysis so far.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckResult>,
@@ -211,11 +227,20 @@ pub struct Soak {
     pub crashed: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Doubt {
+    /// When it arose.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// What the pods have answered.
+    pub why: String,
+}
+
 /// The words of `plan` and of the status.
 mod words {
     use std::fmt::{Display, Formatter, Result};
 
-    use super::{Hook, IntOrString, Step};
+    use super::{Hook, Step};
 
     impl Display for Step {
         fn fmt(&self, f: &mut Formatter<'_>) -> Result {
@@ -227,14 +252,9 @@ mod words {
 
     impl Display for Hook {
         fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-            match self.http_get.as_ref().map(|get| (&get.path, &get.port)) {
-                Some((path, Some(IntOrString::Int(port)))) => {
-                    write!(f, "a 2xx from {path} at port {port}")
-                }
-                Some((path, Some(IntOrString::String(port)))) => {
-                    write!(f, "a 2xx from {path} at port {port:?}")
-                }
-                _ => write!(f, "the condition {:?}", self.condition.as_deref().unwrap_or_default()),
+            match &self.condition {
+                Some(condition) => write!(f, "the condition {condition:?}"),
+                None => self.probe().fmt(f),
             }
         }
     }

@@ -11,9 +11,16 @@ pub struct Rights {
     pub rerun_init_containers: bool,
     /// The chart's value rights.podConfigMaps.
     pub pod_config_maps: bool,
+    /// The chart's value rights.exec.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub exec: bool,
 }
 
 impl Rights {
-    pub const ALL: Self =
-        Self { create_replica_sets: true, rerun_init_containers: true, pod_config_maps: true };
+    pub const ALL: Self = Self {
+        create_replica_sets: true,
+        rerun_init_containers: true,
+        pod_config_maps: true,
+        exec: true,
+    };
 }

@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Analysis, Drain, Hooks, Inject, OnFailure, PrePull, Progress, Pulls, Release, RollbackWindow,
-    RolloutSpec, Selector, Stage, Step, Topology, UpdateStrategy, Withheld, inject::AsInAPod,
-    is_default,
+    Analysis, Drain, Hooks, Inject, OnFailure, PrePull, Probe, Progress, Pulls, Release,
+    RollbackWindow, RolloutSpec, Selector, Stage, Step, Topology, UpdateStrategy, Withheld,
+    inject::AsInAPod, is_default,
 };
 
 /// Which containers are upgraded, and in which pods.
@@ -67,6 +67,9 @@ pub struct SidecarSpec {
     /// Finishes one domain, such as a zone, before the next.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+    /// A command or a request that succeeds on the leader. It is asked before each turn, and the leader goes last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader: Option<Probe>,
     /// What each pod's turn waits for, besides Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
@@ -94,6 +97,7 @@ impl SidecarSpec {
             pre_pull,
             steps: self.effective_steps(),
             topology: topology.as_ref(),
+            leader: self.leader.as_ref(),
             hooks,
             analysis: &self.analysis,
             on_failure: self.on_failure,

@@ -15,9 +15,7 @@ use super::{
 };
 use crate::{
     api::{ChangeRule, HttpMethod, Only, Treatment, marks},
-    snapshot::WorkloadContext,
     template::{Map, Role, Slot, Template, TemplateContainer, drop_absent, entries},
-    view::Pod,
 };
 
 pub(super) fn apply(rule: &ChangeRule, comparison: &mut Comparison) {
@@ -257,20 +255,6 @@ pub struct ReloadTarget {
     pub port: u16,
     pub path: String,
     pub body: String,
-}
-
-impl WorkloadContext {
-    /// The call that has the pod read its files again, if the policy has one and it can reach this pod.
-    pub fn config_reload(&self, pod: &Pod) -> Option<ReloadTarget> {
-        let request = self.policy.as_ref()?.spec.config.reload.as_ref()?.http.as_ref()?;
-        Some(ReloadTarget {
-            container: String::new(),
-            method: request.method,
-            port: pod.own_ip.and(pod.port(request.port.as_ref()?))?,
-            path: request.path.clone(),
-            body: String::new(),
-        })
-    }
 }
 
 /// It is made from the policy and the template alone, so nothing written on a pod can steer it.

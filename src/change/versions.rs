@@ -13,7 +13,7 @@ use super::{
 use crate::{
     snapshot::WorkloadContext,
     template::{Map, Role, Template},
-    view::{Copies, Pod, Read},
+    view::{Copies, Pod, PodCall, Read},
 };
 
 /// What is known of the ConfigMaps that go with two templates.
@@ -96,6 +96,11 @@ pub(super) fn take(comparison: &mut Comparison) {
 impl WorkloadContext {
     fn reloads_config(&self) -> bool {
         self.policy.as_ref().is_some_and(|it| it.spec.config.reload.is_some())
+    }
+
+    /// The call that has the pod read its files again, if the policy has one and it can reach this pod.
+    pub fn config_reload(&self, pod: &Pod) -> Option<PodCall> {
+        pod.reload(self.policy.as_ref()?.spec.config.reload.as_ref()?)
     }
 
     /// For a pod that has just what `old` goes with.

@@ -88,11 +88,8 @@ impl Rollout {
         });
         let topology =
             self.topology.iter().map(|it| format!("  topology: one {} at a time", it.node_label));
-        let hooks =
-            [("beforeStop", &self.hooks.before_stop), ("afterReady", &self.hooks.after_ready)];
-        let hooks = hooks.into_iter().filter_map(|(name, hook)| {
-            hook.as_ref()
-                .map(|hook| format!("  {name}: waits for {hook}, for up to {}", hook.time_limit()))
+        let hooks = self.hooks.named().map(|(name, hook)| {
+            format!("  {name}: waits for {hook}, for up to {}", hook.time_limit())
         });
         steps.chain(topology).chain(hooks)
     }

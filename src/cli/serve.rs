@@ -44,9 +44,12 @@ pub(super) struct Arguments {
     /// Follow Rerun rules, which needs the right to add ephemeral containers
     #[arg(long)]
     rerun_init_containers: bool,
-    /// Read the ConfigMaps that pods refer to, which needs the right to get them
+    /// Give pods copies of the ConfigMaps that they refer to, which needs the rights to read and write ConfigMaps
     #[arg(long)]
     pod_config_maps: bool,
+    /// Say that the service account may run commands in pods
+    #[arg(long)]
+    exec: bool,
     /// The providers of analyses, as a JSON map from each name to its type, url and folder of credentials
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = providers)]
     analysis_providers: Providers,
@@ -80,6 +83,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         create_replica_sets,
         rerun_init_containers,
         pod_config_maps,
+        exec,
         analysis_providers,
         standalone,
         files,
@@ -100,7 +104,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         admin_listen: admin_listen.unwrap_or((host, 8080).into()),
         client_ca,
         providers: analysis_providers.into(),
-        rights: Rights { create_replica_sets, rerun_init_containers, pod_config_maps },
+        rights: Rights { create_replica_sets, rerun_init_containers, pod_config_maps, exec },
         tls_files: tls_cert.zip(tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
     };
     block_on(async {

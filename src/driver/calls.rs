@@ -11,6 +11,7 @@ use std::{
 
 use arcstr::ArcStr;
 use jiff::Timestamp;
+use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -18,7 +19,7 @@ use super::pod_call;
 use crate::{
     change::ReloadTarget,
     rollout::{PodWrite, Write},
-    view::{HookState, Pod, Turn},
+    view::{HookState, Pod, PodCall, Turn},
 };
 
 const MOST_IN_ALL: usize = 256;
@@ -54,30 +55,30 @@ impl Drop for CallPermit {
 /// An answer to one of two equal requests will do for the other.
 #[derive(Clone, PartialEq)]
 enum Request {
-    Hook { port: u16, path: String, turn: Turn, is_before_stop: bool },
+    Hook { call: PodCall, turn: Turn, is_before_stop: bool },
     Reload { target: ReloadTarget, container_id: Option<ArcStr> },
-    ReloadConfig { target: ReloadTarget, files_since: Option<Timestamp> },
+    ReloadConfig { call: PodCall, files_since: Option<Timestamp> },
 }
 
 impl Request {
     fn of(write: &Write) -> Option<(&Arc<Pod>, Self)> {
         let Write::Pod(pod, write) = write else { return None };
         let request = match &**write {
-            PodWrite::Hook { port, path, passed } => {
+            PodWrite::Hook { call, passed } => {
                 let is_before_stop =
                     pod.turn.as_ref().is_some_and(|it| it.before_stop != passed.before_stop);
                 // These change within a turn.
                 let (at, before_stop, after_ready) =
                     (Default::default(), HookState::Due, HookState::Due);
                 let turn = Turn { at, before_stop, after_ready, ..passed.clone() };
-                Self::Hook { port: *port, path: path.clone(), turn, is_before_stop }
+                Self::Hook { call: call.clone(), turn, is_before_stop }
             }
             PodWrite::Reload(target, _) => Self::Reload {
                 target: target.clone(),
                 container_id: pod.container(&target.container).and_then(|it| it.state.id.clone()),
             },
-            PodWrite::ReloadConfig { target, .. } => Self::ReloadConfig {
-                target: target.clone(),
+            PodWrite::ReloadConfig { call, .. } => Self::ReloadConfig {
+                call: call.clone(),
                 files_since: pod.record.as_ref().and_then(|it| it.left.not_before),
             },
             _ => return None,
@@ -85,11 +86,19 @@ impl Request {
         Some((pod, request))
     }
 
-    async fn send(&self, pod: &Pod) -> Answer {
+    async fn send(&self, client: &Client, pod: &Pod) -> Answer {
+        let answer = async |call| pod_call::call(client, pod, call).await.into_result();
         match self {
-            Self::Hook { port, path, .. } => pod_call::hook(pod, *port, path).await,
-            Self::Reload { target, .. } | Self::ReloadConfig { target, .. } => {
-                pod_call::reload(pod, target).await
+            Self::Hook { call, .. } => answer(call).await,
+            Self::ReloadConfig { call, .. } => {
+                answer(call).await.map_err(|why| format!("its reload failed: {why}"))
+            }
+            Self::Reload { target: ReloadTarget { method, port, path, body, .. }, .. } => {
+                let call = PodCall::sending(*port, path, *method, body.clone());
+                let outcome = pod_call::call(client, pod, &call).await;
+                outcome
+                    .into_result()
+                    .map_err(|why| format!("the reload at port {port} failed: {why}"))
             }
         }
     }
@@ -99,7 +108,7 @@ struct Call {
     request: Request,
     refusal_key: Option<String>,
     began: Instant,
-    answer: Arc<OnceLock<Answer>>,
+    answer: Arc<OnceLock<(Instant, Answer)>>,
     /// Its answer has been used.
     is_settled: bool,
 }
@@ -128,8 +137,10 @@ impl Calls {
 
     /// Starts the calls that `writes` need. None is queued, because its turn might be withdrawn while it waits:
     /// a later plan asks again. Returns false if one got no permit, since nothing may wake the loop for that.
-    pub fn send(&mut self, call_permits: &CallPermits, writes: &[Write]) -> bool {
-        self.latest.retain(|_, call| call.began.elapsed() < REMEMBERED_FOR);
+    pub fn send(&mut self, client: &Client, call_permits: &CallPermits, writes: &[Write]) -> bool {
+        self.latest.retain(|_, call| {
+            call.answer.get().is_none_or(|(at, _)| at.elapsed() < REMEMBERED_FOR)
+        });
         let mut wanted = Vec::new();
         for write in writes {
             let Some((pod, request)) = Request::of(write) else { continue };
@@ -150,7 +161,7 @@ impl Calls {
                 had_permits = false;
                 continue;
             };
-            let answer = self.spawn(permit, pod.clone(), request.clone());
+            let answer = self.spawn(client.clone(), permit, pod.clone(), request.clone());
             let call =
                 Call { request, refusal_key, began: Instant::now(), answer, is_settled: false };
             self.latest.insert(pod.meta.uid.clone(), call);
@@ -159,13 +170,19 @@ impl Calls {
     }
 
     /// The call runs to its end even if the rollout does not, so that the next one cannot overtake it.
-    fn spawn(&self, permit: CallPermit, pod: Arc<Pod>, request: Request) -> Arc<OnceLock<Answer>> {
+    fn spawn(
+        &self,
+        client: Client,
+        permit: CallPermit,
+        pod: Arc<Pod>,
+        request: Request,
+    ) -> Arc<OnceLock<(Instant, Answer)>> {
         let answer = Arc::new(OnceLock::new());
         let (slot, wake) = (answer.clone(), self.wake.clone());
         tokio::spawn(async move {
-            let answer = request.send(&pod).await;
+            let answer = request.send(&client, &pod).await;
             drop(permit);
-            slot.get_or_init(|| answer);
+            slot.get_or_init(|| (Instant::now(), answer));
             wake.notify_one();
         });
         answer
@@ -175,7 +192,7 @@ impl Calls {
     pub fn answer(&self, write: &Write) -> Option<Answer> {
         let Some((pod, request)) = Request::of(write) else { return Some(Ok(())) };
         let call = self.latest.get(&pod.meta.uid).filter(|call| call.serves(&request))?;
-        call.answer.get().cloned()
+        call.answer.get().map(|it| it.1.clone())
     }
 
     /// The next plan that has this write calls the pod again.
@@ -200,12 +217,19 @@ impl Calls {
 mod tests {
     use super::*;
 
+    fn client() -> Client {
+        Client::new(axum::Router::new(), "default")
+    }
+
     /// The pods have no IP, so each call fails as soon as it runs.
     fn hooks(pods: std::ops::Range<usize>) -> Vec<Write> {
         let hook = |uid: usize| {
             let mut pod = Pod::default();
             pod.meta.uid = uid.to_string();
-            let hook = PodWrite::Hook { port: 80, path: "/".into(), passed: Turn::default() };
+            let hook = PodWrite::Hook {
+                call: PodCall::sending(80, "/", Default::default(), String::new()),
+                passed: Turn::default(),
+            };
             Write::Pod(pod.into(), hook.into())
         };
         pods.map(hook).collect()
@@ -214,7 +238,7 @@ mod tests {
     #[tokio::test]
     async fn rollouts_share_a_bounded_number_of_calls_and_one_for_each_pod() {
         let call_permits = CallPermits::default();
-        let send = |pods| Calls::new(Arc::default()).send(&call_permits, &hooks(pods));
+        let send = |pods| Calls::new(Arc::default()).send(&client(), &call_permits, &hooks(pods));
         assert!(send(0..100));
         assert_eq!(call_permits.0.lock().len(), MOST_FOR_A_ROLLOUT);
         assert!(!send(0..1));
@@ -227,7 +251,7 @@ mod tests {
         let (call_permits, writes) = (CallPermits::default(), hooks(0..MOST_FOR_A_ROLLOUT + 1));
         let mut calls = Calls::new(Arc::default());
         for _ in 0..2 {
-            calls.send(&call_permits, &writes);
+            calls.send(&client(), &call_permits, &writes);
             while calls.latest.values().any(Call::is_running) {
                 calls.wake.notified().await;
             }

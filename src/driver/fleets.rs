@@ -82,6 +82,7 @@ async fn pass(
     let mut fleet = driver.cache.read().snapshot.fleet(upgrade);
     fleet.refusals = writer.refusals(|uid| upgrade.status.turns.contains_key(uid));
     fleet.answers = writer.questions.answers();
+    fleet.replies = Some(writer.asks.replies());
     fleet.trials = std::mem::take(tried);
     let sidecar::FleetPlan { status, work, trials, on_trial, .. } =
         sidecar::plan(&fleet, cluster::now());
@@ -92,6 +93,7 @@ async fn pass(
     let wake_at = if trials.is_empty() { work.wake_at } else { Some(cluster::now()) };
     let trials = join_all(trials.into_iter().map(|trial| trials::run(&driver.client, trial)));
     writer.questions.ask(&driver.provider_permits, &work.questions, &fleet.answers, None);
+    work.asks.iter().for_each(|it| writer.asks.send(&driver.client, it.clone()));
     let pods = fleet.groups.iter().map(|group| group.pods.len()).sum();
     let conditions =
         status::conditions(&upgrade.meta, &upgrade.status.conditions, &status.progress);

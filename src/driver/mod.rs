@@ -3,6 +3,7 @@
 //! Only the holder of the Lease plans. It lists everything afresh first, so it knows all that its predecessor has done.
 
 mod apply;
+mod asks;
 mod bodies;
 mod calls;
 mod config_maps;

@@ -43,7 +43,9 @@ pub(super) async fn write_pod(
             }
             mark(turn.as_ref(), *gate).await?
         }
-        PodWrite::Hook { passed, .. } => mark(Some(passed), None).await?,
+        PodWrite::Hook { passed: turn, .. } | PodWrite::Act { started: turn, .. } => {
+            mark(Some(turn), None).await?
+        }
         PodWrite::Edit(edit)
         | PodWrite::Reload(_, edit)
         | PodWrite::ReloadConfig { begun: edit, .. } => {

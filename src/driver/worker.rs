@@ -108,9 +108,11 @@ impl Worker {
                 context.stored().is_some_and(|it| it.grants.turns.contains_key(uid))
             });
             rollout.answers = self.writer.questions.answers();
+            rollout.replies = Some(self.writer.asks.replies());
             let mut plan = plan(&rollout, cluster::now());
             plan.basis.note_governor(policies.first());
             let work = std::mem::take(&mut plan.work);
+            work.asks.iter().for_each(|it| self.writer.asks.send(&driver.client, it.clone()));
             driver.cache.publish(&key, Some(plan.into()));
             (rollout, work)
         });

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::sync::Notify;
 
 use super::{
-    apply, calls::Calls, error::ApplyError, events, questions::Questions, refusals::RefusalLog,
-    shared::Driver,
+    apply, asks::Asks, calls::Calls, error::ApplyError, events, questions::Questions,
+    refusals::RefusalLog, shared::Driver,
 };
 use crate::{
     cluster,
@@ -23,6 +23,7 @@ pub(super) struct Writer {
     refusals: RefusalLog,
     calls: Calls,
     pub questions: Questions,
+    pub asks: Asks,
 }
 
 impl Writer {
@@ -32,6 +33,7 @@ impl Writer {
             refusals: RefusalLog::default(),
             calls: Calls::new(wake.clone()),
             questions: Questions::new(wake.clone()),
+            asks: Asks::new(wake.clone()),
         }
     }
 
@@ -47,7 +49,7 @@ impl Writer {
         about: &ObjectReference,
         writes: &[Write],
     ) -> bool {
-        let had_permits = self.calls.send(&driver.call_permits, writes);
+        let had_permits = self.calls.send(&driver.client, &driver.call_permits, writes);
         let due: Vec<_> =
             writes.iter().filter_map(|write| Some((write, self.calls.answer(write)?))).collect();
         let due = &due;
@@ -73,6 +75,7 @@ impl Writer {
             match outcome {
                 Ok(()) => {
                     self.refusals.note_success(write);
+                    write.action().into_iter().for_each(|it| self.asks.send(&driver.client, it));
                     events::announce_write(&driver.recorder, about, write);
                 }
                 Err(ApplyError::Stale) => {}

@@ -17,8 +17,8 @@ mod write;
 pub use engine::{PULLER_CONTAINER, Place, QueueReport, Report};
 pub use workload::{Admission, Plan, Plans};
 pub use write::{
-    Content, CopyWrite, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit, SetGate,
-    SettingEdit, Write,
+    Ask, Content, CopyWrite, Nudge, PartitionEdit, PodEdit, PodWrite, Question, ResourceEdit,
+    SetGate, SettingEdit, Write,
 };
 
 use crate::snapshot::Rollout;

@@ -13,11 +13,11 @@ use crate::{
     api::{Check, LedgerSpec, marks},
     change::{Change, Entries, Images, ReloadTarget, runs::Run},
     inject::Addition,
-    snapshot::{Object, WorkloadContext},
+    snapshot::{Object, Purpose, WorkloadContext},
     template::{ResourceKey, Template},
     view::{
-        Copies, DisruptionBudget, Gate, Ledger, Meta, Owner, PartitionHold, Pod, Record, Revision,
-        Turn, Version, Workload,
+        ActionState, Copies, DisruptionBudget, Gate, Ledger, Meta, Owner, PartitionHold, Pod,
+        PodCall, Record, Revision, Turn, Version, Workload,
     },
 };
 
@@ -28,8 +28,17 @@ pub struct Work {
     /// The one to send instead, if those have to wait for other rollouts.
     pub meanwhile: Option<Write>,
     pub questions: Vec<Question>,
+    pub asks: Vec<Ask>,
     /// When to plan again, if nothing changes before.
     pub wake_at: Option<Timestamp>,
+}
+
+/// A call whose reply a later plan gets.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub pod: Arc<Pod>,
+    pub purpose: Purpose,
+    pub call: PodCall,
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +104,14 @@ impl Write {
         Self::Ledger { workload, stored, spec: spec.into(), nudge }
     }
 
+    /// What is to be started once this write is stored.
+    pub fn action(&self) -> Option<Ask> {
+        let Self::Pod(pod, write) = self else { return None };
+        let PodWrite::Act { call, started } = &**write else { return None };
+        let ActionState::Running { since, .. } = started.before_drain else { return None };
+        Some(Ask { pod: pod.clone(), purpose: Purpose::Action(since), call: call.clone() })
+    }
+
     /// What is written instead if the pod fails the call that this one starts with.
     pub fn after_failed_call(&self) -> Option<Self> {
         let Self::Pod(pod, write) = self else { return None };
@@ -148,17 +165,21 @@ pub enum PodWrite {
     Edit(PodEdit),
     Resize(Vec<ResourceEdit>),
     Rerun(Run),
-    /// Calls the pod, and on a 2xx stores its turn as `passed`.
+    /// Calls the pod, and on a success stores its turn as `passed`.
     Hook {
-        port: u16,
-        path: String,
+        call: PodCall,
         passed: Turn,
+    },
+    /// Stores the turn, which says that the action runs, and only then starts it.
+    Act {
+        call: PodCall,
+        started: Turn,
     },
     /// Sends the request, then notes that on the pod.
     Reload(ReloadTarget, PodEdit),
-    /// Has the pod read its files again. On a 2xx its change begins, and otherwise it notes the failure.
+    /// Has the pod read its files again. On a success its change begins, and otherwise it notes the failure.
     ReloadConfig {
-        target: ReloadTarget,
+        call: PodCall,
         begun: PodEdit,
         failed: Box<PodEdit>,
     },
@@ -191,6 +212,10 @@ impl PodWrite {
 
     pub fn set_gate(gate: SetGate) -> Self {
         Self::Mark { turn: None, gate: Some(gate), dry_run: None }
+    }
+
+    pub fn set_turn(turn: Turn) -> Self {
+        Self::Mark { turn: Some(turn), gate: None, dry_run: None }
     }
 
     pub fn open_gate() -> Self {

@@ -21,7 +21,8 @@ use crate::{
     snapshot::{Object, RefusalKind, Resource},
     template::Quantity,
     view::{
-        DisruptionBudget, Gate, Ledger, Meta, Owner, Pod, Rerun, Revision, Sidecar, Turn, Workload,
+        DisruptionBudget, Gate, Ledger, Meta, Owner, Pod, PodCall, Rerun, Revision, Sidecar, Turn,
+        Way, Workload,
     },
 };
 
@@ -378,6 +379,15 @@ impl World {
         }
     }
 
+    /// By its path, or by its program.
+    pub fn answers(&self, pod: &Pod, call: &PodCall) -> bool {
+        let name = match &call.way {
+            Way::Exec { command, .. } => &command[0],
+            Way::Http { request, .. } => &request.path,
+        };
+        self.staging.answers.contains(&(pod.meta.uid.clone(), name.clone()))
+    }
+
     fn write_pod(&mut self, old: Arc<Pod>, write: &PodWrite, at: Timestamp) -> Option<Arc<Pod>> {
         let mut pod = Pod::clone(&old);
         let stamped = |turn: &Turn| Box::new(Turn { at, ..turn.clone() });
@@ -396,8 +406,9 @@ impl World {
                     (pod.ready, pod.ready_since) = (false, Some(self.now));
                 }
             }
-            PodWrite::Hook { passed, path, .. } if self.staging.is_scripted => {
-                if !self.staging.answers.contains(&(pod.meta.uid.clone(), path.clone())) {
+            PodWrite::Act { started, .. } => pod.turn = Some(stamped(started)),
+            PodWrite::Hook { passed, call } if self.staging.is_scripted => {
+                if !self.answers(&pod, call) {
                     self.staging.refusal = Some((RefusalKind::Denied, "status 404".into()));
                     return None;
                 }
@@ -416,9 +427,8 @@ impl World {
             }
             PodWrite::Replace { .. } | PodWrite::Delete => pod.meta.terminating = true,
             PodWrite::Stop => pod.has_deadline = true,
-            PodWrite::ReloadConfig { target, begun, failed } => {
-                let answers =
-                    self.staging.answers.contains(&(pod.meta.uid.clone(), target.path.clone()));
+            PodWrite::ReloadConfig { call, begun, failed } => {
+                let answers = self.answers(&pod, call);
                 if answers {
                     self.reload(&pod);
                 }

@@ -49,6 +49,8 @@ pub type CreationRule = fn(&str) -> Preview;
 
 #[derive(Default)]
 pub struct Staging {
+    /// The UIDs of the pods whose latest answer was that they lead.
+    pub leaders: Vec<String>,
     /// Nothing is left to chance.
     pub is_scripted: bool,
     /// No webhook is called.

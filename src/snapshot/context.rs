@@ -10,7 +10,7 @@ use crate::{
     view::{Gate, Kind, Ledger, OwnStrategy, Pod, Policy, Revision, Sidecar, Workload},
 };
 
-static NO_HOOKS: Hooks = Hooks { before_stop: None, after_ready: None };
+static NO_HOOKS: Hooks = Hooks { before_drain: None, before_stop: None, after_ready: None };
 
 /// A workload with everything about it but its pods, so that a review can afford to look it up.
 #[derive(Clone, Debug)]
@@ -164,8 +164,10 @@ impl WorkloadContext {
 
     /// How many of the pods that seem to serve their controller does not count as Ready. Either watch may be late.
     pub fn losses_beyond(&self, pods: &[Arc<Pod>]) -> usize {
-        let serving =
-            pods.iter().filter(|it| it.is_live() && it.ready && it.gate != Gate::Closed).count();
+        let serving = pods
+            .iter()
+            .filter(|it| it.is_live() && it.is_really_ready() && it.gate != Gate::Closed)
+            .count();
         let Workload { kind, replicas, counts, observed_generation, .. } = &*self.workload;
         match kind {
             // A manifest has no status.

@@ -6,7 +6,7 @@ use super::{
     balancers::Balancers,
     context::WorkloadContext,
     object::{Object, Resource},
-    rollout::{Answers, Refusals},
+    rollout::{Answers, Refusals, Replies},
     store::{Nodes, Snapshot},
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
 const MOST_SAMPLES: usize = 10;
 
 /// All that a SidecarUpgrade's plan is made from.
+#[derive(Clone)]
 pub struct Fleet {
     pub upgrade: Arc<Sidecar>,
     /// The upgrades that cover each namespace, oldest first. The older wins a container that two name.
@@ -30,6 +31,7 @@ pub struct Fleet {
     pub features: Features,
     pub refusals: Refusals,
     pub answers: Answers,
+    pub replies: Option<Replies>,
     /// The namespaces that it covers, by name. Empty unless it injects.
     pub namespaces: BTreeMap<String, Covered>,
     /// The live pods that lack a container of its spec, each with its workload.
@@ -40,6 +42,7 @@ pub struct Fleet {
     pub is_offline: bool,
 }
 
+#[derive(Clone)]
 pub struct Covered {
     pub version: Version,
     pub created: Option<Timestamp>,
@@ -68,6 +71,7 @@ pub enum TrialOutcome {
 }
 
 /// The pods that share a budget: a workload's, another controller's, or one that has no owner.
+#[derive(Clone)]
 pub struct Group {
     pub context: Option<WorkloadContext>,
     /// Those that the upgrade does not select too.
@@ -178,6 +182,7 @@ impl Snapshot {
             features: self.features(),
             refusals: Refusals::new(),
             answers: Answers::new(),
+            replies: None,
             namespaces: if upgrade.injects() { self.covered(upgrade) } else { BTreeMap::new() },
             uninjected: Vec::new(),
             trials: Trials::new(),

@@ -23,6 +23,9 @@ pub use digest::with_restart_mark;
 pub use fleet::{Covered, Fleet, Group, TrialOutcome, Trials, Tried};
 pub use object::{Object, Resource};
 pub use order::Neighbour;
-pub use rollout::{Answer, Answers, Finding, Refusal, RefusalKind, Refusals, Rollout};
+pub use rollout::{
+    Answer, Answered, Answers, Finding, Purpose, Refusal, RefusalKind, Refusals, Replies, Reply,
+    Rollout,
+};
 pub use store::{Nodes, Read, Server, Snapshot};
 pub use weight::{HEAVIEST, HEAVIEST_WRITTEN, is_too_heavy, rough_weight, text_weight};

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::DrivenBy,
     template::Features,
-    view::{DisruptionBudget, Kind, Meta, Pod, Workload, WorkloadKey},
+    view::{DisruptionBudget, Kind, Meta, Outcome, Pod, Workload, WorkloadKey},
 };
 
 /// All that a workload's plan is made from.
@@ -32,6 +32,30 @@ pub struct Rollout {
     pub neighbours: Vec<Neighbour>,
     pub refusals: Refusals,
     pub answers: Answers,
+    /// Only the driver has them. Any other plan goes by what that has stored.
+    pub replies: Option<Replies>,
+}
+
+/// What the pods have said to this driver, by UID.
+pub type Replies = BTreeMap<(String, Purpose), Reply>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Leader,
+    /// The run of `beforeDrain` that began then.
+    Action(Timestamp),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub is_running: bool,
+    pub latest: Option<Answered>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Answered {
+    pub at: Timestamp,
+    pub outcome: Outcome,
 }
 
 /// What the providers have said to this driver, by the name of the check.
@@ -164,6 +188,7 @@ impl Snapshot {
             nodes: self.nodes(),
             refusals: Refusals::new(),
             answers: Answers::new(),
+            replies: None,
         })
     }
 

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{
     findings::Findings,
-    releases::check_analysis,
+    releases::{check_analysis, check_commands},
     rules::{unmatched, unprepared},
     workload::{conflict, surprises},
 };
@@ -107,6 +107,12 @@ fn check_alone(policy: &Policy, snapshot: &Snapshot) -> Findings {
     // A refused copy would leave the namespace with no default at all.
     let namespace = policy.copy_of().is_none().then_some(&*policy.meta.namespace);
     check_analysis(policy.spec.rollout_spec(), namespace, snapshot, &mut found);
+    check_commands(
+        policy.spec.rollout_spec(),
+        policy.spec.config.reload.as_ref(),
+        snapshot,
+        &mut found,
+    );
     found.warnings.extend(rule_warnings(&policy.spec.change_rules));
     found.warnings.extend(outlasts_clients(&policy.spec.steps));
     found

@@ -2,7 +2,7 @@
 
 use super::findings::Findings;
 use crate::{
-    api::{OnFailure, RolloutSpec, Stage, Steering, Violation},
+    api::{ConfigReload, OnFailure, RolloutSpec, Stage, Steering, Violation},
     change::{Cause, Method},
     rollout::engine,
     snapshot::{Resource, Snapshot, WorkloadContext},
@@ -26,6 +26,32 @@ pub(super) fn check_analysis(
         let field = format!("spec.analysis.checks[{index}].provider");
         let misfit = check.misfit(providers, namespace.map(|it| &it.meta().labels));
         found.violations.extend(misfit.map(|why| Violation::new(field, why)));
+    }
+}
+
+/// `reload` is a policy's.
+pub(super) fn check_commands(
+    spec: RolloutSpec,
+    reload: Option<&ConfigReload>,
+    snapshot: &Snapshot,
+    found: &mut Findings,
+) {
+    if snapshot.server.as_ref().and_then(|it| it.rights).is_none_or(|it| it.exec) {
+        return;
+    }
+    let hooks =
+        spec.hooks.named().filter(|it| it.1.exec.is_some()).map(|it| format!("hooks.{}", it.0));
+    let others = [
+        ("leader", spec.leader.and_then(|it| it.exec.as_ref())),
+        ("config.reload", reload.and_then(|it| it.exec.as_ref())),
+    ];
+    for field in
+        hooks.chain(others.into_iter().filter_map(|(field, exec)| exec.map(|_| field.into())))
+    {
+        found.violations.push(Violation::new(
+            format!("spec.{field}.exec"),
+            "needs the chart's value rights.exec",
+        ));
     }
 }
 

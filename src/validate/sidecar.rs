@@ -1,4 +1,8 @@
-use super::{findings::Findings, injections, releases::check_analysis};
+use super::{
+    findings::Findings,
+    injections,
+    releases::{check_analysis, check_commands},
+};
 use crate::{
     api::{SidecarContainer, Violation},
     snapshot::{Object, Resource, Snapshot},
@@ -33,5 +37,6 @@ pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
     let mut found = Findings { violations, warnings: needs_new_pods.map(warning).collect() };
     found.warnings.extend(injections::warnings(upgrade, snapshot));
     check_analysis(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
+    check_commands(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
     found
 }

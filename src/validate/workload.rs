@@ -133,6 +133,8 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
         return on_delete.or(applied_partition(workload)).into_iter().collect();
     }
     let (spec, pods, budget) = (&policy.spec, workload.replicas, context.max_unavailable());
+    let waits_for_stand_ins =
+        context.max_unavailable_with_surge() == 0 && context.stand_in_surge() > 0;
     let mut warnings = Vec::new();
     let mut warn = |holds: bool, warning: String| warnings.extend(holds.then_some(warning));
     match context.native_cause(true, obstacle) {
@@ -142,7 +144,7 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
             format!("image changes to {key} will roll natively, not in place, because {cause}"),
         ),
         None => warn(
-            pods > 0 && budget >= pods && !context.is_lone_recreate(),
+            pods > 0 && budget >= pods && !context.is_lone_recreate() && !waits_for_stand_ins,
             format!(
                 "maxUnavailable is {budget} of {pods} pods, so an upgrade takes every pod of {key} down at once"
             ),
@@ -193,8 +195,18 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
     let strategy = &spec.update_strategy;
     let picks = strategy.orders() || strategy.selector.is_some() || spec.topology.is_some();
     warn(workload.counts_from_bottom && picks, FROM_BOTTOM.into());
-    let hooks = || spec.hooks.before_stop.iter().chain(&spec.hooks.after_ready);
-    for port in hooks().filter_map(|hook| Some(json!(hook.http_get.as_ref()?.port.as_ref()?))) {
+    let hooks = || spec.hooks.named().map(|it| it.1);
+    let probes = Vec::from_iter(hooks().map(|it| it.probe()).chain(spec.leader.clone()));
+    let commands = probes
+        .iter()
+        .filter_map(|it| it.exec.as_ref())
+        .chain(spec.config.reload.iter().filter_map(|it| it.exec.as_ref()));
+    for name in commands.filter_map(|it| it.container.as_deref()) {
+        let is_there =
+            workload.template.container(name).is_some() || context.injected().contains(&name);
+        warn(!is_there, format!("{key} has no container {name:?} to run a command in"));
+    }
+    for port in probes.iter().filter_map(|it| Some(json!(it.http_get.as_ref()?.port.as_ref()?))) {
         let declared = workload.template.containers().filter_map(|it| it.json["ports"].as_array());
         warn(
             !declared.flatten().any(|it| it["name"] == port || it["containerPort"] == port),
@@ -203,6 +215,8 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
     }
     let skips_hook = spec.hooks.before_stop.is_some() && context.is_manual();
     warn(skips_hook, format!("beforeStop does not run for {key}, whose trigger is Manual"));
+    let skips_action = spec.hooks.before_drain.is_some() && context.is_manual();
+    warn(skips_action, format!("beforeDrain does not run for {key}, whose trigger is Manual"));
     let is_recreate = context.rolls_whole();
     let whole = if workload.unknown.is_some() { "rolls natively" } else { "is Recreate" };
     warn(
@@ -213,7 +227,7 @@ pub(super) fn surprises(context: &WorkloadContext, obstacle: Option<&Cause>) -> 
         is_recreate
             && (!spec.effective_steps().is_empty()
                 || spec.topology.is_some()
-                || hooks().count() > 0),
+                || !probes.is_empty()),
         format!(
             "{key} {whole}, so steps hold it whole until it is promoted past them all, and topology and hooks do not apply"
         ),

@@ -2,6 +2,7 @@
 //! JSON and keeps only what a decision needs.
 
 mod autoscaler;
+mod call;
 mod clock;
 mod cluster_policy;
 mod config_maps;
@@ -34,6 +35,7 @@ mod workload;
 mod workload_wire;
 
 pub use autoscaler::Autoscaler;
+pub use call::{Outcome, PodCall, TO_ANSWER, Way};
 pub use clock::{CLOCK_SAMPLES, Clock, clock_offset};
 pub use cluster_policy::ClusterPolicy;
 pub use config_maps::ConfigMapUse;
@@ -51,7 +53,10 @@ pub use pod::{
     TrueCondition, is_balancer_gate,
 };
 pub use policy::{Policy, is_object_name};
-pub use record::{HookState, Injected, Instance, Record, Remaining, SidecarRef, Starts, Turn};
+pub use record::{
+    ActionState, Failures, HookState, Injected, Instance, Record, Remaining, SidecarRef, Starts,
+    Turn,
+};
 pub use revision::{ReplicaSet, Revision};
 pub use routes::{Ingress, Service, Targets};
 pub use settings::{Settings, Variable};

@@ -35,6 +35,8 @@ pub struct Pod {
     pub ready_since: Option<Timestamp>,
     /// Nothing keeps the pod from being Ready, except perhaps Pitstop's gate.
     pub healthy: bool,
+    /// It is not Ready only because it does not lead, and a plan takes it for Ready.
+    pub is_standby: bool,
     /// When this process first saw the pod out of service. The node's clock would not do for a drain.
     pub seen_unready: Option<Timestamp>,
     /// The times in its status that another machine's clock had wrong, each with when this process first saw it.
@@ -273,6 +275,15 @@ impl Pod {
     pub fn qualified_name(&self, within: &str) -> String {
         let Meta { namespace, name, .. } = &self.meta;
         if namespace == within { name.clone() } else { format!("{namespace}/{name}") }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.long_running_containers().all(|it| it.state.running_since.is_some())
+    }
+
+    /// As its controller and its PodDisruptionBudgets see it.
+    pub fn is_really_ready(&self) -> bool {
+        self.ready && !self.is_standby
     }
 
     pub fn is_finished(&self) -> bool {

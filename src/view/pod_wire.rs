@@ -340,6 +340,7 @@ impl From<WirePod> for Pod {
             ready: holds("Ready"),
             ready_since: condition("Ready").and_then(|it| it.last_transition_time),
             healthy: holds("Ready") || only_gated,
+            is_standby: false,
             seen_unready: None,
             corrected_times: Box::default(),
             gate,

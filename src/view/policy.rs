@@ -88,6 +88,7 @@ fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
         ("config", !is_default(&spec.config)),
         ("steps", !spec.steps.is_empty()),
         ("topology", spec.topology.is_some()),
+        ("leader", spec.leader.is_some()),
         ("hooks", !is_default(&spec.hooks)),
         ("analysis", !is_default(&spec.analysis)),
         ("onFailure", !is_default(&spec.on_failure)),
@@ -117,11 +118,13 @@ fn validate(spec: &PolicySpec) -> Vec<Violation> {
             "cannot be Replace with mode InPlaceOnly",
         ));
     }
-    if spec.trigger == Some(Trigger::Manual) && spec.hooks.before_stop.is_some() {
-        found.push(Violation::new(
-            "spec.hooks.beforeStop",
-            "cannot run with trigger Manual, where you stop the pods",
-        ));
+    for (name, _) in spec
+        .hooks
+        .named()
+        .filter(|it| it.0 != "afterReady" && spec.trigger == Some(Trigger::Manual))
+    {
+        let why = "cannot run with trigger Manual, where you stop the pods";
+        found.push(Violation::new(format!("spec.hooks.{name}"), why));
     }
     if let Some(order) = &spec.workload_order {
         let outcome = match spec.workload_selector {
@@ -151,9 +154,14 @@ fn check_config(config: &Config) -> Vec<Violation> {
     if !config.versioned {
         add("", "goes only with versioned: true");
     }
-    match &reload.http {
-        Some(http) => check_reload_request(http, &mut |field, why| add(&format!(".{field}"), why)),
-        None => add(".http", "is required"),
+    match (&reload.http, &reload.exec) {
+        (Some(http), None) => {
+            check_reload_request(http, &mut |field, why| add(&format!(".{field}"), why))
+        }
+        (None, Some(exec)) => rollout_spec::check_exec(exec, &mut |field, outcome| {
+            outcome.err().iter().for_each(|why| add(field, why))
+        }),
+        _ => add("", "takes one of exec and http"),
     }
     found
 }

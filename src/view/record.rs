@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arcstr::ArcStr;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,11 @@ pub struct Turn {
     /// When it opened, or was given its latest target.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Timestamp,
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_drain: ActionState,
+    /// The turns for this target that have ended because `beforeStop` timed out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeouts: Option<Failures>,
     #[serde(skip_serializing_if = "is_default")]
     pub before_stop: HookState,
     #[serde(skip_serializing_if = "is_default")]
@@ -54,6 +59,39 @@ pub enum HookState {
     TrueSince(Timestamp),
     /// The hook has passed, or does not apply to this turn.
     Passed,
+}
+
+/// It is stored before the action starts, so that a new leader does not start it again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ActionState {
+    #[default]
+    Due,
+    Running {
+        since: Timestamp,
+        failures: u32,
+    },
+    Failed(Failures),
+    /// The pod has yet to show that it no longer leads.
+    Succeeded {
+        at: Timestamp,
+    },
+    /// It is done, or does not apply to this turn.
+    Passed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failures {
+    pub count: u32,
+    /// Of the latest.
+    pub at: Timestamp,
+    pub why: String,
+}
+
+impl Failures {
+    /// How long to wait before the next try.
+    pub fn wait(&self, first: SignedDuration) -> SignedDuration {
+        (first * (1 << self.count.saturating_sub(1).min(10))).min(SignedDuration::from_mins(5))
+    }
 }
 
 /// A SidecarUpgrade as the driver saw it.

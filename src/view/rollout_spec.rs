@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{
     api::{
-        Amount, Analysis, Check, Hook, QUERY_VARIABLES, RollbackWindow, RolloutSpec, Step,
-        Topology, UpdateStrategy, Violation, query_pieces,
+        Amount, Analysis, Check, Exec, Hook, HttpGet, HttpHeader, Probe, QUERY_VARIABLES,
+        RollbackWindow, RolloutSpec, Step, Topology, UpdateStrategy, Violation, query_pieces,
     },
     strategy::{self, check_label_key, check_label_value, check_length},
     template::check_request_path,
@@ -15,6 +15,8 @@ use crate::{
 
 const MOST_CHECKS: usize = 10;
 const LONGEST_QUERY: usize = 4096;
+/// It goes to the API server in a URL.
+const LONGEST_COMMAND: usize = 4096;
 const LONGEST_DRAIN_SECONDS: u32 = 3600;
 /// The kubelet and Pitstop set these, and none of them says that a pod is done or has caught up.
 const TAKEN_CONDITIONS: [&str; 5] =
@@ -44,12 +46,16 @@ pub(super) fn check(rollout_spec: RolloutSpec) -> Vec<Violation> {
     check_steps(rollout_spec.steps, &mut add);
     check_analysis(rollout_spec.analysis, &mut add);
     rollout_spec.topology.into_iter().for_each(|topology| check_topology(topology, &mut add));
-    for (name, hook) in [
-        ("beforeStop", &rollout_spec.hooks.before_stop),
-        ("afterReady", &rollout_spec.hooks.after_ready),
-    ] {
-        let mut add = |field: &str, outcome| add(&format!("hooks.{name}{field}"), outcome);
-        hook.iter().for_each(|hook| check_hook(hook, &mut add));
+    for (name, hook) in rollout_spec.hooks.named() {
+        check_hook(hook, &mut |field: &str, outcome| add(&format!("hooks.{name}{field}"), outcome));
+    }
+    if rollout_spec.hooks.before_drain.as_ref().is_some_and(|it| it.condition.is_some()) {
+        add("hooks.beforeDrain.condition", Err("cannot be run; give exec or httpGet".into()));
+    }
+    if let Some(leader) = rollout_spec.leader {
+        check_probe(leader, "takes one of exec and httpGet", &mut |field: &str, outcome| {
+            add(&format!("leader{field}"), outcome)
+        });
     }
     found
 }
@@ -139,32 +145,77 @@ fn check_topology(topology: &Topology, add: &mut impl FnMut(&str, Result<(), Str
     }
 }
 
-fn check_hook(hook: &Hook, add: &mut impl FnMut(&str, Result<(), String>)) {
-    match (&hook.http_get, &hook.condition) {
-        (Some(get), None) => {
-            let is_port = match &get.port {
-                Some(IntOrString::Int(number)) => (1..=65535).contains(number),
-                Some(IntOrString::String(name)) => {
-                    name.contains(|it: char| it.is_ascii_lowercase())
-                }
-                None => false,
-            };
-            if !is_port {
-                add(
-                    ".httpGet.port",
-                    Err("must be a port's name, or a number from 1 to 65535".into()),
-                );
-            }
-            add(".httpGet.path", check_request_path(&get.path).map_err(Into::into));
+pub(super) fn check_exec(exec: &Exec, add: &mut impl FnMut(&str, Result<(), String>)) {
+    if exec.command.first().is_none_or(String::is_empty) {
+        add(".exec.command", Err("must be a list that starts with a program".into()));
+    }
+    if exec.command.iter().map(|it| it.len() + 1).sum::<usize>() > LONGEST_COMMAND {
+        add(
+            ".exec.command",
+            Err(format!(
+                "must have at most {LONGEST_COMMAND} bytes; put a longer script in a file"
+            )),
+        );
+    }
+    if exec.command.iter().any(|it| it.contains('\0')) {
+        add(".exec.command", Err("must not have a NUL character".into()));
+    }
+}
+
+fn check_http_get(get: &HttpGet, add: &mut impl FnMut(&str, Result<(), String>)) {
+    let is_port = match &get.port {
+        Some(IntOrString::Int(number)) => (1..=65535).contains(number),
+        Some(IntOrString::String(name)) => name.contains(|it: char| it.is_ascii_lowercase()),
+        None => false,
+    };
+    if !is_port {
+        add(".httpGet.port", Err("must be a port's name, or a number from 1 to 65535".into()));
+    }
+    add(".httpGet.path", check_request_path(&get.path).map_err(Into::into));
+    add(".httpGet.httpHeaders", check_length(get.http_headers.len()));
+    for (index, HttpHeader { name, value }) in
+        get.http_headers.iter().enumerate().take(strategy::LONGEST_LIST)
+    {
+        if name.is_empty()
+            || !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+        {
+            add(
+                &format!(".httpGet.httpHeaders[{index}].name"),
+                Err("must be made of letters, digits, - and _".into()),
+            );
         }
-        (None, Some(condition)) if is_taken(condition) => {
+        if value.contains(|it: char| it.is_control() && it != '\t') {
+            add(
+                &format!(".httpGet.httpHeaders[{index}].value"),
+                Err("must be one line of text".into()),
+            );
+        }
+    }
+    if get.body_contains.as_ref().is_some_and(String::is_empty) {
+        add(".httpGet.bodyContains", Err("must not be empty".into()));
+    }
+}
+
+fn check_probe(probe: &Probe, otherwise: &str, add: &mut impl FnMut(&str, Result<(), String>)) {
+    match (&probe.exec, &probe.http_get) {
+        (Some(exec), None) => check_exec(exec, add),
+        (None, Some(get)) => check_http_get(get, add),
+        _ => add("", Err(otherwise.into())),
+    }
+}
+
+fn check_hook(hook: &Hook, add: &mut impl FnMut(&str, Result<(), String>)) {
+    const ONLY_ONE: &str = "takes one of exec, httpGet and condition";
+    match &hook.condition {
+        None => check_probe(&hook.probe(), ONLY_ONE, add),
+        Some(_) if hook.probe() != Probe::default() => add("", Err(ONLY_ONE.into())),
+        Some(condition) if is_taken(condition) => {
             add(
                 ".condition",
                 Err(format!("must be one that your own software sets, not {condition:?}")),
             );
         }
-        (None, Some(condition)) => add(".condition", check_label_key(condition)),
-        _ => add("", Err("takes httpGet or condition, and not both".into())),
+        Some(condition) => add(".condition", check_label_key(condition)),
     }
     if hook.time_limit().0.is_zero() {
         add(".timeout", Err("must not be 0".into()));

@@ -223,6 +223,8 @@ fn every_example_is_allowed() {
         "values",
         "migration",
         "model-server",
+        "postgres",
+        "redis",
         "standalone/state",
         "arangodb/init-ignore",
         "arangodb/init-update",

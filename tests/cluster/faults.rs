@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use crate::{
     canary::Owner,
     disruptive::{KINDS, an_asked_for_hold_outlasts_an_outage, assert_released_by},
-    hooks::on_host_etcd_upgrades_followers_first_and_loses_no_write,
     lab::{
         Kind, Lab, Pod, SYSTEM, and, app_with, container, image, late_watches::Proxy, meshed, run,
         system::*,
     },
+    leaders::{hand_over, hook_starts, led_by},
     rollbacks::while_reapplying,
 };
 
@@ -40,7 +40,7 @@ cluster_tests![
     a_hand_back_leaves_no_pod_waiting_for_copies_and_names_those_that_have_them,
     the_api_server_can_be_the_only_caller,
     a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
-    on_host_etcd_upgrades_followers_first_and_loses_no_write,
+    on_host_a_command_is_not_started_again_when_pitstop_is_killed,
 ];
 
 const LATE: Duration = Duration::from_secs(30);
@@ -721,4 +721,14 @@ async fn a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work() {
 
     install(&values).await;
     kubectl("delete secret mine").await;
+}
+
+async fn on_host_a_command_is_not_started_again_when_pitstop_is_killed() {
+    let lab = led_by(Kind::StatefulSet, 2, json!({})).await;
+    lab.set_image("v2").await;
+    hook_starts(&lab, "web-2").await;
+    kill_leader(&lab).await;
+    lab.says("Upgrading", "the beforeDrain hook of pod \"web-2\" is running").await;
+    hand_over(&lab, "web-2", "web-0").await;
+    lab.finishes_in_place_on("v2", 1).await.assert_restarts("app", 1);
 }

@@ -3,7 +3,7 @@ log: {level: "info,pitstop=debug"}
 tolerations: [{operator: Exists}]
 resources: {requests: {cpu: 600m}}
 customWorkloads: [{group: example.com, version: v1, kind: Database, resource: databases}]
-rights: {createReplicaSets: true, rerunInitContainers: true}
+rights: {createReplicaSets: true, rerunInitContainers: true, exec: true}
 # One test runs each, on the native cluster's own address.
 analysis:
   providers:

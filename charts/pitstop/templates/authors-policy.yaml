@@ -28,7 +28,18 @@ spec:
         'group': string(s.targetRef.?apiVersion.orValue('')).split('/')[0],
         'kind': string(s.targetRef.?kind.orValue('')), 'name': string(s.targetRef.?name.orValue(''))
       }).filter(t, (t.group + '/' + t.kind) in variables.resources)
+  - name: commands
+    expression: >-
+      [dyn(object), dyn(oldObject)].map(o, o == null ? [] : [o.?spec.?leader, o.?spec.?config.?reload,
+      o.?spec.?hooks.?beforeDrain, o.?spec.?hooks.?beforeStop, o.?spec.?hooks.?afterReady].filter(it, it.?exec.hasValue()))
   validations:
+  - reason: Forbidden
+    message: giving a policy a command, or other workloads to run it in, needs the right to create pods/exec in the namespace
+    expression: >-
+      variables.isPitstop || size(variables.commands[0]) == 0 ||
+      oldObject != null && variables.commands[0] == variables.commands[1] &&
+      object.spec.?targetRef == oldObject.spec.?targetRef && object.spec.?workloadSelector == oldObject.spec.?workloadSelector ||
+      authorizer.group('').resource('pods').subresource('exec').namespace(request.namespace).check('create').allowed()
   - reason: Forbidden
     message: Pitstop writes only the copies of ClusterUpgradePolicies
     expression: >-

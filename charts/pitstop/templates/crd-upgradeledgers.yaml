@@ -178,6 +178,9 @@ spec:
                 required:
                 - policy
                 type: object
+              hasStandbys:
+                description: Only its leader was Ready when its pods were last all on one version.
+                type: boolean
               history:
                 description: The latest releases, oldest first.
                 items:
@@ -410,6 +413,9 @@ spec:
                     default: false
                     description: The chart's value rights.createReplicaSets.
                     type: boolean
+                  exec:
+                    description: The chart's value rights.exec.
+                    type: boolean
                   podConfigMaps:
                     default: false
                     description: The chart's value rights.podConfigMaps.
@@ -603,6 +609,25 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  leaderDoubt:
+                    description: Set while Pitstop cannot tell which pod leads.
+                    nullable: true
+                    properties:
+                      since:
+                        description: When it arose.
+                        type: string
+                      why:
+                        description: What the pods have answered.
+                        type: string
+                    required:
+                    - since
+                    - why
+                    type: object
+                  leaders:
+                    description: The UIDs of the pods that led when they were last asked.
+                    items:
+                      type: string
+                    type: array
                   passed:
                     default: 0
                     description: How many steps are behind it.

@@ -209,6 +209,20 @@ spec:
                       containers restart.
                     nullable: true
                     properties:
+                      exec:
+                        description: "Instead: a command, which must exit with 0. It needs the chart's value rights.exec."
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell reads them.
+                            items:
+                              type: string
+                            type: array
+                          container:
+                            description: The first regular container by default.
+                            nullable: true
+                            type: string
+                        type: object
                       http:
                         description: A request with no body, which must be answered with a 2xx.
                         nullable: true
@@ -274,13 +288,45 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Waits for this pod condition to turn True, in place of httpGet.
+                        description: Waits for this pod condition to turn True, in place of exec or httpGet.
                         nullable: true
                         type: string
+                      exec:
+                        description: Waits for a command to exit with 0. It needs the chart's value rights.exec.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell reads them.
+                            items:
+                              type: string
+                            type: array
+                          container:
+                            description: The first regular container by default.
+                            nullable: true
+                            type: string
+                        type: object
                       httpGet:
                         description: Waits for a 2xx from the pod.
                         nullable: true
                         properties:
+                          bodyContains:
+                            description: The first MiB of the answer must also have this text.
+                            nullable: true
+                            type: string
+                          httpHeaders:
+                            description: Sent with the request.
+                            items:
+                              properties:
+                                name:
+                                  default: ""
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  default: ""
+                                  description: Its value.
+                                  type: string
+                              type: object
+                            type: array
                           path:
                             description: Starts with a slash.
                             type: string
@@ -288,9 +334,84 @@ spec:
                             description: The name or number of a port that one of the pod's containers declares.
                             nullable: true
                             x-kubernetes-int-or-string: true
+                          scheme:
+                            description: HTTP by default. As for a probe, HTTPS accepts any certificate.
+                            enum:
+                            - HTTP
+                            - HTTPS
+                            type: string
                         type: object
                       timeout:
-                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        description: >-
+                          After this the rollout is Blocked, and a pod that has not stopped goes back in
+                          service. 10m by default.
+                        nullable: true
+                        type: string
+                    type: object
+                  beforeDrain:
+                    description: >-
+                      An action that runs while the pod still serves. With leader, it runs only on
+                      the leader, which must then step down.
+                    nullable: true
+                    properties:
+                      condition:
+                        description: Waits for this pod condition to turn True, in place of exec or httpGet.
+                        nullable: true
+                        type: string
+                      exec:
+                        description: Waits for a command to exit with 0. It needs the chart's value rights.exec.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell reads them.
+                            items:
+                              type: string
+                            type: array
+                          container:
+                            description: The first regular container by default.
+                            nullable: true
+                            type: string
+                        type: object
+                      httpGet:
+                        description: Waits for a 2xx from the pod.
+                        nullable: true
+                        properties:
+                          bodyContains:
+                            description: The first MiB of the answer must also have this text.
+                            nullable: true
+                            type: string
+                          httpHeaders:
+                            description: Sent with the request.
+                            items:
+                              properties:
+                                name:
+                                  default: ""
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  default: ""
+                                  description: Its value.
+                                  type: string
+                              type: object
+                            type: array
+                          path:
+                            description: Starts with a slash.
+                            type: string
+                          port:
+                            description: The name or number of a port that one of the pod's containers declares.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          scheme:
+                            description: HTTP by default. As for a probe, HTTPS accepts any certificate.
+                            enum:
+                            - HTTP
+                            - HTTPS
+                            type: string
+                        type: object
+                      timeout:
+                        description: >-
+                          After this the rollout is Blocked, and a pod that has not stopped goes back in
+                          service. 10m by default.
                         nullable: true
                         type: string
                     type: object
@@ -299,13 +420,45 @@ spec:
                     nullable: true
                     properties:
                       condition:
-                        description: Waits for this pod condition to turn True, in place of httpGet.
+                        description: Waits for this pod condition to turn True, in place of exec or httpGet.
                         nullable: true
                         type: string
+                      exec:
+                        description: Waits for a command to exit with 0. It needs the chart's value rights.exec.
+                        nullable: true
+                        properties:
+                          command:
+                            description: The program and its arguments. No shell reads them.
+                            items:
+                              type: string
+                            type: array
+                          container:
+                            description: The first regular container by default.
+                            nullable: true
+                            type: string
+                        type: object
                       httpGet:
                         description: Waits for a 2xx from the pod.
                         nullable: true
                         properties:
+                          bodyContains:
+                            description: The first MiB of the answer must also have this text.
+                            nullable: true
+                            type: string
+                          httpHeaders:
+                            description: Sent with the request.
+                            items:
+                              properties:
+                                name:
+                                  default: ""
+                                  description: The header's name.
+                                  type: string
+                                value:
+                                  default: ""
+                                  description: Its value.
+                                  type: string
+                              type: object
+                            type: array
                           path:
                             description: Starts with a slash.
                             type: string
@@ -313,10 +466,75 @@ spec:
                             description: The name or number of a port that one of the pod's containers declares.
                             nullable: true
                             x-kubernetes-int-or-string: true
+                          scheme:
+                            description: HTTP by default. As for a probe, HTTPS accepts any certificate.
+                            enum:
+                            - HTTP
+                            - HTTPS
+                            type: string
                         type: object
                       timeout:
-                        description: After this the rollout is Blocked, and goes on waiting. 10m by default.
+                        description: >-
+                          After this the rollout is Blocked, and a pod that has not stopped goes back in
+                          service. 10m by default.
                         nullable: true
+                        type: string
+                    type: object
+                type: object
+              leader:
+                description: >-
+                  A command or a request that succeeds on the leader. It is asked before each
+                  turn, and the leader goes last.
+                nullable: true
+                properties:
+                  exec:
+                    description: Succeeds by exit code 0. It needs the chart's value rights.exec.
+                    nullable: true
+                    properties:
+                      command:
+                        description: The program and its arguments. No shell reads them.
+                        items:
+                          type: string
+                        type: array
+                      container:
+                        description: The first regular container by default.
+                        nullable: true
+                        type: string
+                    type: object
+                  httpGet:
+                    description: Succeeds by a 2xx from the pod.
+                    nullable: true
+                    properties:
+                      bodyContains:
+                        description: The first MiB of the answer must also have this text.
+                        nullable: true
+                        type: string
+                      httpHeaders:
+                        description: Sent with the request.
+                        items:
+                          properties:
+                            name:
+                              default: ""
+                              description: The header's name.
+                              type: string
+                            value:
+                              default: ""
+                              description: Its value.
+                              type: string
+                          type: object
+                        type: array
+                      path:
+                        description: Starts with a slash.
+                        type: string
+                      port:
+                        description: The name or number of a port that one of the pod's containers declares.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      scheme:
+                        description: HTTP by default. As for a probe, HTTPS accepts any certificate.
+                        enum:
+                        - HTTP
+                        - HTTPS
                         type: string
                     type: object
                 type: object

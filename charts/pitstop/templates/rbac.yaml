@@ -56,6 +56,9 @@ rules:
 {{- if (.Values.rights).rerunInitContainers }}
 - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
 {{- end }}
+{{- if (.Values.rights).exec }}
+- {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+{{- end }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- if $selfSigned }}
 - apiGroups: [admissionregistration.k8s.io]

@@ -48,3 +48,16 @@ spec:
       c.?{{ . }} == i.?{{ . }}
       {{- end }}))
 {{- include "pitstop.binding" (list . "pitstop-reruns") }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pitstop-commands
+  labels: {{- include "pitstop.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods/exec], operations: [CONNECT]}]
+  {{- include "pitstop.confined" . | nindent 2 }}
+  - message: Pitstop's commands get no input and no terminal, and their output is not read
+    expression: "!object.?stdin.orValue(false) && !object.?tty.orValue(false) && !object.?stdout.orValue(false)"
+{{- include "pitstop.binding" (list . "pitstop-commands") }}

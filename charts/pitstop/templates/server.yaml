@@ -44,6 +44,9 @@ spec:
         {{- if (.Values.rights).rerunInitContainers }}
         - --rerun-init-containers
         {{- end }}
+        {{- if (.Values.rights).exec }}
+        - --exec
+        {{- end }}
         {{- $providers := dict }}
         {{- $secrets := dict }}
         {{- range $name, $provider := (.Values.analysis).providers }}

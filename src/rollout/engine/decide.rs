@@ -6,7 +6,9 @@ use super::{
     exposure,
     grants::{self, Intent},
     holds::Holds,
+    hooks,
     input::{Input, Mode, Wait},
+    leader,
     member::Member,
     phase::{Facts, phase},
     pull::pre_pull,
@@ -17,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{Phase, Progress, Pulls, Reason, Stage},
-    rollout::write::{PodWrite, Question, Write},
+    rollout::write::{Ask, PodWrite, Question, Write},
 };
 
 pub struct Decision<'s, 'a> {
@@ -32,6 +34,7 @@ pub struct Decision<'s, 'a> {
     /// The writes for pullers and PodDisruptionBudgets.
     pub writes: Vec<Write>,
     pub questions: Vec<Question>,
+    pub asks: Vec<Ask>,
     /// How many of the chosen pods have their images.
     pub pulled: usize,
     /// What the first chosen pod that gets no grant waits for.
@@ -64,8 +67,15 @@ pub fn decide<'s, 'a>(
     let waits = [
         source.first_to_wait(&chosen),
         exposure::first_beyond(input, source, &chosen, queue.at_risk),
+        chosen.iter().enumerate().find_map(|(place, member)| {
+            Some((place, hooks::after_timeout(input, source, member)?))
+        }),
     ];
-    if let Some((place, why)) = waits.into_iter().flatten().min_by_key(|(place, _)| *place) {
+    let first = waits.into_iter().flatten().min_by_key(|(place, _)| *place);
+    // The pods are asked last, so that their answers are fresh.
+    let survey =
+        leader::survey(input, &queue, &chosen[..first.as_ref().map_or(chosen.len(), |it| it.0)]);
+    if let Some((place, why)) = survey.wait.or(first) {
         queue.cleared = place;
         wait = wait.filter(|it| matches!(it, Wait::Failed(_))).or(Some(why));
     }
@@ -98,10 +108,12 @@ pub fn decide<'s, 'a>(
 
     let mut stage = if mode == Mode::Stopped { input.stage.clone() } else { holds.stage.clone() };
     stage.aborted = stage.aborted.or(aborted);
+    (stage.leaders, stage.leader_doubt) = (survey.leaders, survey.doubt);
     Decision {
         mode,
         stage,
         questions: if is_running { holds.judgement.questions.clone() } else { Vec::new() },
+        asks: survey.asks,
         queue,
         grants,
         pulls: pulling.record,
@@ -128,7 +140,7 @@ impl Decision<'_, '_> {
             message,
             pods: count(|_| true) as u32,
             updated: count(|it| !it.is_old() && !it.is_changing()) as u32,
-            ready: count(|it| it.pod.ready) as u32,
+            ready: count(|it| it.pod.is_really_ready()) as u32,
             not_upgradable: self.queue.not_upgradable.len() as u32,
             can_abort: input.can_abort()
                 && !input.goal.is_rollback()
@@ -147,7 +159,8 @@ impl Decision<'_, '_> {
         }
         facts.warnings.extend(self.pull_warning.clone());
         let held_by = facts.held_by.filter(|_| progress.phase == Some(Phase::Held));
-        for note in held_by.iter().chain(&facts.warnings) {
+        let leader = leader::note(input, &self.stage.leaders);
+        for note in held_by.iter().chain(&leader).chain(&facts.warnings) {
             progress.message = format!("{}; {note}", progress.message);
         }
         Report {

@@ -66,7 +66,9 @@ impl<'a> Reservations<'a> {
             Need::Nothing | Need::Successor(_) => false,
         };
         let lacks = |budget: &DisruptionBudget| {
-            pod.healthy && budget.disrupted.get(&pod.meta.name).is_none_or(|at| is_spent(*at, pod))
+            pod.healthy
+                && !pod.is_standby
+                && budget.disrupted.get(&pod.meta.name).is_none_or(|at| is_spent(*at, pod))
         };
         self.covering(pod).filter(|it| binds(it.budget) && lacks(it.budget)).collect()
     }

@@ -4,18 +4,24 @@ use std::{fmt, ops::ControlFlow};
 
 use jiff::SignedDuration;
 
+use super::{
+    input::{Input, Wait},
+    member::Member,
+    source::Source,
+};
 use crate::{
-    api::{Hook, Hooks, Phase},
-    rollout::write::{Next, PodWrite, hook_refusal_key},
+    api::{Hook, Hooks, Phase, clipped},
+    rollout::write::{Next, PodWrite, SetGate, hook_refusal_key},
     snapshot::Refusals,
     view::{
-        Clock, Gate,
+        ActionState, Clock, Failures, Gate,
         HookState::{self, Passed},
-        Pod, Turn, health,
+        Pod, TO_ANSWER, Turn, health,
     },
 };
 
 const RETRY: SignedDuration = SignedDuration::from_secs(1);
+const AFTER_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -54,8 +60,7 @@ impl Moment {
             _ => HookState::Due,
         };
         let has_turned = standing(hook, pod).is_some_and(|standing| standing != state);
-        let is_down = || pod.long_running_containers().any(|it| it.state.running_since.is_none());
-        let is_moot = self == Self::BeforeStop && (is_patched(pod) || is_down());
+        let is_moot = self == Self::BeforeStop && (is_patched(pod) || !pod.is_running());
         (state != Passed && !has_turned && !is_moot).then_some(hook)
     }
 }
@@ -67,7 +72,7 @@ fn standing(hook: &Hook, pod: &Pod) -> Option<HookState> {
     Some(HookState::TrueSince(condition.since.unwrap_or_default()))
 }
 
-fn is_patched(pod: &Pod) -> bool {
+pub(super) fn is_patched(pod: &Pod) -> bool {
     let both = pod.open_turn().zip(pod.record.as_ref());
     both.is_some_and(|(turn, record)| record.turn == turn.serial && record.at >= turn.since)
 }
@@ -98,7 +103,54 @@ impl Runner<'_> {
             Some(earlier) if is_patched(pod) && !restarts => earlier.after_ready,
             _ => fresh(Moment::AfterReady, restarts),
         };
-        Turn { since: self.clock.now, before_stop, after_ready, ..turn }
+        let earlier = pod.turn.as_deref();
+        let is_same_target = earlier
+            .is_some_and(|it| (&it.revision, &it.sidecar) == (&turn.revision, &turn.sidecar));
+        let before_drain = match earlier.map(|it| (it.open, &it.before_drain)) {
+            _ if self.hooks.before_drain.is_none() => ActionState::Due,
+            // Whatever the target, an action that has begun is not begun again, and one that has failed waits.
+            Some((_, state @ (ActionState::Running { .. } | ActionState::Succeeded { .. }))) => {
+                state.clone()
+            }
+            Some((_, state @ ActionState::Failed(_))) if is_same_target && pod.healthy => {
+                state.clone()
+            }
+            Some((true, ActionState::Passed))
+                if (is_same_target || is_draining) && !is_patched(pod) =>
+            {
+                ActionState::Passed
+            }
+            _ if restarts && pod.healthy => ActionState::Due,
+            _ => ActionState::Passed,
+        };
+        let timeouts = earlier.filter(|_| is_same_target).and_then(|it| it.timeouts.clone());
+        Turn { since: self.clock.now, before_drain, timeouts, before_stop, after_ready, ..turn }
+    }
+
+    fn has_timed_out(self, hook: &Hook, turn: &Turn, drain: SignedDuration) -> bool {
+        self.clock.elapsed(turn.since, drain + hook.time_limit().0)
+    }
+
+    /// Ends a turn whose `beforeStop` has timed out, and puts the pod back in service.
+    pub fn give_up(self, pod: &Pod, drain: SignedDuration) -> Option<PodWrite> {
+        let (hook, turn) = Moment::BeforeStop.due(self.hooks, pod).zip(pod.open_turn())?;
+        self.has_timed_out(hook, turn, drain).then_some(())?;
+        let count = turn.timeouts.as_ref().map_or(1, |it| it.count.saturating_add(1));
+        let timeouts =
+            Some(Failures { count, at: self.clock.now, why: clipped(self.last_failure(pod)) });
+        let turn = Some(Turn { open: false, timeouts, ..turn.clone() });
+        Some(PodWrite::Mark {
+            turn,
+            gate: (pod.gate == Gate::Closed).then_some(SetGate::Open),
+            dry_run: None,
+        })
+    }
+
+    fn last_failure(self, pod: &Pod) -> String {
+        self.refusals
+            .get(&hook_refusal_key(pod))
+            .map(|it| format!(" ({})", it.message))
+            .unwrap_or_default()
     }
 
     /// Of a pod that is still to restart: `afterReady` was called before the new target came.
@@ -114,13 +166,15 @@ impl Runner<'_> {
         if failed.is_some_and(|it| !self.clock.elapsed(it.latest, RETRY)) {
             return ControlFlow::Break(None);
         }
-        ControlFlow::Break(hook.http_get.as_ref().and_then(|get| {
-            // A replacement has no turn of its own, so it gets one that has ended.
-            let turn = *pod.turn.clone().unwrap_or_default();
-            let turn = if turn.open { turn } else { Turn { sidecar: None, ..turn } };
-            let (port, path) = (pod.port(get.port.as_ref()?)?, get.path.clone());
-            Some(PodWrite::Hook { port, path, passed: moment.with(Passed, turn) })
-        }))
+        let limit = if hook.exec.is_some() { hook.time_limit().0 } else { TO_ANSWER };
+        ControlFlow::Break(
+            pod.call(&hook.probe(), limit).ok().filter(|_| hook.condition.is_none()).map(|call| {
+                // A replacement has no turn of its own, so it gets one that has ended.
+                let turn = *pod.turn.clone().unwrap_or_default();
+                let turn = if turn.open { turn } else { Turn { sidecar: None, ..turn } };
+                PodWrite::Hook { call, passed: moment.with(Passed, turn) }
+            }),
+        )
     }
 
     /// A condition that was True from before and no longer is counts when it next turns, even with no new time on it.
@@ -152,11 +206,13 @@ impl Runner<'_> {
         drain: SignedDuration,
     ) -> Option<(Phase, String)> {
         let hook = moment.hook(self.hooks)?;
-        let port = hook.http_get.as_ref().and_then(|get| get.port.as_ref());
-        if port.is_some_and(|it| pod.port(it).is_none()) {
-            let why =
-                format!("pod {name:?} does not declare the port for its {moment} hook, {hook}");
-            return Some((Phase::Blocked, why));
+        if let Some(why) =
+            pod.call(&hook.probe(), TO_ANSWER).err().filter(|_| hook.condition.is_none())
+        {
+            return Some((
+                Phase::Blocked,
+                format!("pod {name:?} {why} for its {moment} hook, {hook}"),
+            ));
         }
         let starts =
             pod.long_running_containers().filter_map(|container| container.state.running_since);
@@ -165,11 +221,38 @@ impl Runner<'_> {
             Moment::AfterReady => (starts.chain(pod.ready_since).max()?, SignedDuration::ZERO),
         };
         let (limit, its) = (hook.time_limit(), format!("the {moment} hook of pod {name:?}"));
-        if !self.clock.elapsed(since, drain + limit.0) {
+        let is_retry = moment == Moment::BeforeStop && pod.open_turn()?.timeouts.is_some();
+        if !is_retry && !self.clock.elapsed(since, drain + limit.0) {
             return Some((Phase::Upgrading, format!("{its} is waiting for {hook}")));
         }
-        let last = self.refusals.get(&hook_refusal_key(pod)).map(|it| format!(" ({})", it.message));
-        let last = last.unwrap_or_default();
-        Some((Phase::Blocked, format!("{its} timed out after {limit}, waiting for {hook}{last}")))
+        Some((Phase::Blocked, timed_out(moment, name, hook, &self.last_failure(pod))))
     }
+}
+
+fn timed_out(moment: Moment, pod: &str, hook: &Hook, last: &str) -> String {
+    format!(
+        "the {moment} hook of pod {pod:?} timed out after {}, waiting for {hook}{last}",
+        hook.time_limit()
+    )
+}
+
+/// What a turn that has changed nothing leaves to the next one.
+pub(super) fn ending(turn: Turn, member: &Member) -> Turn {
+    let Some(open) = member.turn.copy().filter(|_| !member.is_changed()) else { return turn };
+    Turn { before_drain: open.before_drain.clone(), timeouts: open.timeouts.clone(), ..turn }
+}
+
+/// A pod whose `beforeStop` has timed out serves for a while, longer each time, before it is drained again.
+pub(super) fn after_timeout(input: &Input, source: &dyn Source, member: &Member) -> Option<Wait> {
+    let (hook, last) = input.spec.hooks.before_stop.as_ref().zip(member.pod.turn.as_deref())?;
+    let timeouts = last.timeouts.as_ref().filter(|_| !last.open && member.pod.healthy)?;
+    let (next, wait) = (source.copy(member, true), timeouts.wait(AFTER_TIMEOUT));
+    let is_waiting = (&next.revision, &next.sidecar) == (&last.revision, &last.sidecar)
+        && !input.clock.elapsed(timeouts.at, wait);
+    is_waiting.then(|| {
+        let what = timed_out(Moment::BeforeStop, &member.name, hook, &timeouts.why);
+        Wait::Failed(format!(
+            "{what}; the pod is back in service, and is tried again after {wait:#}"
+        ))
+    })
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Hold, RolloutSpec, Stage, Steering},
     change::{Direction, Goal, Images, Judge, images_to_pull},
-    snapshot::{Answers, Balancers, Nodes, Refusals},
+    snapshot::{Answers, Balancers, Nodes, Refusals, Replies},
     view::{Clock, DisruptionBudget, Owner, Pod},
 };
 
@@ -63,6 +63,7 @@ pub struct Seen<'a> {
     pub pullers: &'a [Arc<Pod>],
     pub refusals: &'a Refusals,
     pub answers: &'a Answers,
+    pub replies: Option<&'a Replies>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

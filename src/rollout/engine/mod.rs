@@ -9,6 +9,7 @@
 //! 4. The turn ends on the pod, and only then where its grant is stored.
 
 mod abort;
+mod action;
 mod analysis;
 mod canary;
 mod decide;
@@ -23,6 +24,7 @@ pub mod history;
 mod holds;
 pub mod hooks;
 mod input;
+mod leader;
 mod member;
 mod phase;
 pub mod pod_config;
@@ -32,6 +34,7 @@ mod queue;
 pub mod record;
 mod report;
 mod source;
+pub mod standbys;
 mod state;
 mod steps;
 mod tally;

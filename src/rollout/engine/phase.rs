@@ -1,7 +1,7 @@
 //! The phase of a rollout, and what it waits for.
 
 use super::{
-    failure,
+    action, failure,
     holds::Holds,
     input::{Input, Wait},
     member::{Member, ObstacleKind, some_pods},
@@ -218,7 +218,10 @@ pub(super) fn hook_wait(input: &Input, member: &Member) -> Option<(Phase, String
         return None;
     }
     let (hooks, drain) = (input.hooks(), input.spec.drain.wait().unwrap_or_default());
-    hooks.report(hooks.awaited(member.pod, member.is_old())?, member.pod, &member.name, drain)
+    let awaited = || {
+        hooks.report(hooks.awaited(member.pod, member.is_old())?, member.pod, &member.name, drain)
+    };
+    action::report(input, member).or_else(awaited)
 }
 
 fn waiting_for(input: &Input) -> String {

@@ -7,6 +7,7 @@ use super::{
     evictions::EvictionWindow,
     holds::Holds,
     input::{Input, Room},
+    leader,
     member::Member,
     tally::Allowance,
 };
@@ -95,7 +96,10 @@ impl<'s, 'a> Queue<'s, 'a> {
                 || (input.broken_first
                     && (it.is_serving() || !health::is_broken(it.pod, input.clock)))
         };
-        queue.order.sort_by_key(|it| (it.is_pinned(), !has_begun(it), !is_ahead(it), can_wait(it)));
+        let goes_last = |it: &Member| leader::leads(input, it) && !it.is_changed();
+        queue.order.sort_by_key(|it| {
+            (it.is_pinned(), goes_last(it), !has_begun(it), !is_ahead(it), can_wait(it))
+        });
         queue
     }
 

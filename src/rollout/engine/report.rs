@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arcstr::ArcStr;
 
-use super::{input::Input, member::Member, queue::Queue};
+use super::{input::Input, leader, member::Member, queue::Queue};
 use crate::{
     api::{Hold, Progress},
     strategy::{self, Ranked},
@@ -86,7 +86,11 @@ impl QueueReport {
             let domain = input.domains().of(member.pod);
             order[at] = Place {
                 pod: member.name.as_ref().into(),
-                why: explain(member.labels()),
+                why: if leader::leads(input, member) {
+                    Some("leader".into())
+                } else {
+                    explain(member.labels())
+                },
                 domain: domain
                     .map(|it| domains.entry(it).or_insert_with(|| arcstr::format!("{it}")).clone()),
             };

@@ -7,6 +7,7 @@ pub enum TurnStep {
     /// For a pod in flight whose copies were written for a newer template, which has gone again.
     RestoreCopies,
     Rerun,
+    BeforeDrain,
     Drain,
     BeforeStop,
     /// Writes the metadata, and the record of what is left to do. A workload's pod is in flight from then on.
@@ -43,28 +44,33 @@ pub fn to_start(input: &Input, member: &Member, first: Option<&PodEdit>) -> Vec<
     let in_place = member.need.change().zip(first.and_then(|it| it.record.as_ref()));
     let Some((change, record)) = in_place.filter(|_| !input.goal.is_manual()) else {
         return match member.need {
-            Need::Successor(_) => vec![AwaitSuccessor, BeforeStop],
+            Need::Successor(_) => vec![AwaitSuccessor, BeforeDrain, BeforeStop],
             _ if input.goal.is_manual() => vec![AwaitUser],
             // A pod that is deleted leaves its Services anyway, and is drained only so that the hook finds it so.
-            _ if has_hook => vec![Drain, BeforeStop, Delete],
-            _ => vec![Delete],
+            _ if has_hook => vec![BeforeDrain, Drain, BeforeStop, Delete],
+            _ => vec![BeforeDrain, Delete],
         };
     };
+    let has_action = input.spec.hooks.before_drain.is_some();
     let resizes = !record.left.resizes.is_empty();
     // A resize that restarts nothing goes first and undrained, because it may never land.
-    let resizes_first = resizes && change.resize_restarts.is_empty() && !has_hook;
+    let resizes_first = resizes && change.resize_restarts.is_empty() && !has_hook && !has_action;
     let restarts = first.is_some_and(|it| !it.images.is_empty()) || !record.left.images.is_empty();
     // A newer template may have nothing left to restart in a pod that is back in service.
     let stops = record.disruptive && (resizes || restarts) && !resizes_first;
     // A container that crashes meanwhile starts on the new copies, so they are not written before a hook that may take long.
     let has_copies = member.pod.copies.is_some();
-    let is_late = has_copies && has_hook && stops && change.reruns.is_empty();
+    let refreshes = change.refreshes_volumes || has_copies;
+    let is_first = !has_copies || !change.reruns.is_empty();
+    let is_last = !is_first && has_hook && stops;
     let steps = [
-        (RefreshVolumes, (change.refreshes_volumes || has_copies) && !is_late),
+        (RefreshVolumes, refreshes && is_first),
         (Rerun, !change.reruns.is_empty()),
+        (BeforeDrain, stops),
+        (RefreshVolumes, !is_first && !is_last),
         (Drain, stops),
         (BeforeStop, stops),
-        (RefreshVolumes, is_late),
+        (RefreshVolumes, is_last),
         (Begin, true),
         (Resize, true),
         (Drain, restarts),

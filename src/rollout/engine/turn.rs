@@ -5,12 +5,13 @@ use std::ops::ControlFlow::{Break, Continue};
 use jiff::SignedDuration;
 
 use super::{
+    action,
     drain::{drain, while_stopping},
     edit::{self, Pace},
     grants::Intent,
-    hooks::Moment,
+    hooks::{self, Moment},
     input::{Input, Mode},
-    member::Member,
+    member::{Member, Need},
     pod_config, proof, record,
     source::Source,
     state::{TurnState, unrecorded_resizes},
@@ -167,7 +168,18 @@ impl PodTurn<'_> {
             }
             TurnStep::Rerun => self.rerun(),
             TurnStep::Drain => drain(input, source, member),
-            TurnStep::BeforeStop => input.hooks().run(Moment::BeforeStop, pod),
+            TurnStep::BeforeDrain => action::run(input, member),
+            TurnStep::BeforeStop => {
+                // A pod whose successor is up was never drained, and its controller deletes it.
+                let drain = input.spec.drain.wait().unwrap_or_default();
+                unless(
+                    input
+                        .hooks()
+                        .give_up(pod, drain)
+                        .filter(|_| !matches!(member.need, Need::Successor(_))),
+                )?;
+                input.hooks().run(Moment::BeforeStop, pod)
+            }
             TurnStep::Begin => self.begin(),
             TurnStep::Resize => self.resize(),
             TurnStep::Restart => self.restart(),
@@ -253,7 +265,7 @@ impl PodTurn<'_> {
         self.member.need.change().filter(|it| it.reloads_config)?;
         let copies = Copies { failed_reload: Some(self.member.serial()), ..*pod.copies.clone()? };
         Some(PodWrite::ReloadConfig {
-            target: self.input.goal.workload?.config_reload(pod)?,
+            call: self.input.goal.workload?.config_reload(pod)?,
             begun: self.first?.clone(),
             failed: PodEdit { copies: Some(copies), ..PodEdit::default() }.into(),
         })
@@ -330,8 +342,7 @@ impl PodTurn<'_> {
         } else {
             pod.ready || !pod.healthy
         };
-        let turn = Some(source.copy(member, false));
-        is_over.then_some(PodWrite::Mark { turn, gate: None, dry_run: None })
+        is_over.then(|| PodWrite::set_turn(hooks::ending(source.copy(member, false), member)))
     }
 
     /// The bookkeeping, if the user has already made the whole change.

@@ -21,7 +21,7 @@ use crate::{
     },
     snapshot::Fleet,
     template::fingerprint,
-    view::{Clock, Sidecar},
+    view::{Clock, Pod, Sidecar},
 };
 
 pub struct FleetPlan {
@@ -35,8 +35,23 @@ pub struct FleetPlan {
     pub on_trial: Vec<String>,
 }
 
+/// A pod whose sidecars are ready has not been broken by them.
+fn with_standbys(fleet: &Fleet, clock: &Clock) -> Fleet {
+    let mut copy = fleet.clone();
+    let are_ready = |pod: &Pod| {
+        fleet.claimed(pod).all(|it| pod.container(&it.name).is_some_and(|it| it.state.ready))
+    };
+    for group in copy.groups.iter_mut().filter(|it| engine::standbys::count_serving(&it.pods) == 1)
+    {
+        engine::standbys::take_for_ready(&mut group.pods, are_ready, clock);
+    }
+    copy
+}
+
 pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let (clock, upgrade) = (Clock::new(now), &fleet.upgrade);
+    let with_standbys = upgrade.spec.leader.as_ref().map(|_| with_standbys(fleet, &clock));
+    let fleet = with_standbys.as_ref().unwrap_or(fleet);
     let template = claims::template(upgrade.containers());
     let planner = FleetPlanner::new(fleet, &template, &clock);
     let holds = Holds::new(&planner.input);
@@ -123,6 +138,7 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     FleetPlan {
         status,
         work: Work {
+            asks: decision.asks.clone(),
             writes,
             meanwhile: None,
             questions: decision.questions,

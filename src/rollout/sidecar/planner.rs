@@ -47,7 +47,7 @@ impl<'a> FleetPlanner<'a> {
             is_in_window,
         );
         let pulls = is_on_record.then_some(&status.pulls);
-        let Fleet { nodes, pullers, refusals, answers, .. } = fleet;
+        let Fleet { nodes, pullers, refusals, answers, replies, .. } = fleet;
         let missing = fleet.groups.iter().map(|group| group.missing()).sum();
         let mut input = Input {
             clock,
@@ -61,7 +61,7 @@ impl<'a> FleetPlanner<'a> {
             budget: Budget { max_unavailable: 1, max_surge: 0, disruption: fleet.budgets.clone() },
             own_holds: Vec::new(),
             broken_first: false,
-            seen: Seen { nodes, pullers, refusals, answers },
+            seen: Seen { nodes, pullers, refusals, answers, replies: replies.as_ref() },
         };
         let groups = fleet.groups.iter().enumerate();
         let mut all =

@@ -32,7 +32,7 @@ pub fn input<'a>(
         (workload.partition() > 0).then(|| Hold::OwnPartition(workload.partition())),
     ];
     let stage = stored.and_then(|it| it.versions.stage.as_ref());
-    let Rollout { nodes, pullers, refusals, answers, .. } = rollout;
+    let Rollout { nodes, pullers, refusals, answers, replies, .. } = rollout;
     Input {
         clock,
         owner: Owner::named(workload.kind.name(), &workload.meta.name),
@@ -49,7 +49,7 @@ pub fn input<'a>(
         },
         own_holds: own_holds.into_iter().flatten().collect(),
         broken_first: false,
-        seen: Seen { nodes, pullers, refusals, answers },
+        seen: Seen { nodes, pullers, refusals, answers, replies: replies.as_ref() },
     }
 }
 

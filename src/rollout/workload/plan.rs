@@ -17,7 +17,7 @@ use crate::{
     api::{DrivenBy, LedgerSpec},
     change::{Cause, Method},
     rollout::{
-        engine::{self, Eligibility, Holds, Member, Mode, Report},
+        engine::{self, Eligibility, Holds, Member, Mode, Report, standbys},
         write::{PodWrite, SetGate, Work, Write},
     },
     snapshot::Rollout,
@@ -91,6 +91,14 @@ impl Plan {
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let (clock, context) = (Clock::new(now), &rollout.context);
+    let has_leader = context.policy.as_ref().is_some_and(|it| it.spec.leader.is_some());
+    let had_standbys = has_leader && context.stored().is_some_and(|it| it.has_standbys);
+    let with_standbys = had_standbys.then(|| {
+        let mut rollout = rollout.clone();
+        standbys::take_for_ready(&mut rollout.pods, |_| true, &clock);
+        rollout
+    });
+    let rollout = with_standbys.as_ref().unwrap_or(rollout);
     let mut planner = WorkloadPlanner::new(rollout, &clock);
     planner.wait_for_other_groups();
     let holds = Holds::new(&planner.input);
@@ -157,6 +165,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let mut spec = LedgerSpec { driven_by, ..ledger::current(context) };
     (spec.grants.turns, spec.sets.awaits_set) = (turns, awaits_set);
     spec.missing_since = missing_since;
+    spec.has_standbys = has_leader && has_standbys(&planner).unwrap_or(had_standbys);
     let (config, config_writes) = config::decide(&planner);
     spec.config = config;
     writes.extend(config_writes);
@@ -191,8 +200,25 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         writes.clear();
     }
     let admission = Admission { undrained, ..admission(&planner, driven_by, &report) };
-    let work = Work { writes, meanwhile, questions: decision.questions, wake_at: clock.wake_at() };
+    let work = Work {
+        writes,
+        meanwhile,
+        questions: decision.questions,
+        asks: decision.asks,
+        wake_at: clock.wake_at(),
+    };
     Plan { work, admission, report, ..Plan::of(&context.workload) }
+}
+
+/// It can be told only while no release has touched a pod, or one that the release has broken would look like a standby.
+fn has_standbys(planner: &WorkloadPlanner) -> Option<bool> {
+    let (pods, serving) = (&planner.rollout.pods, standbys::count_serving(&planner.rollout.pods));
+    let can_tell = serving > 0
+        && planner.are_untouched()
+        && !planner.input.members.iter().any(Member::in_turn);
+    can_tell.then(|| {
+        serving == 1 && pods.iter().any(|it| standbys::may_be_standby(it, planner.input.clock))
+    })
 }
 
 /// Beyond what the engine asks, no pod is missing or extra, and one has shown that the target works.

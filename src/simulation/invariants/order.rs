@@ -63,6 +63,7 @@ impl World {
                 && asked.is_selected(pod)
                 && is_reachable(pod, seen)
                 && !has_turn(pod)
+                && !self.staging.leaders.contains(&pod.meta.uid)
         });
         let (going, passed): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|pod| granted.contains(&&pod.meta.uid));

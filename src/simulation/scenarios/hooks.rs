@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Phase::{Blocked, Upgrading},
-    simulation::script::{PodState, Script, Subject::StatefulSet},
+    simulation::script::{
+        PodState, Script,
+        Subject::{self, StatefulSet},
+        one_down,
+    },
 };
 
 fn get(path: &str, timeout: &str) -> Value {
@@ -59,4 +63,23 @@ fn no_hook_runs_without_a_restart_and_a_broken_pod_skips_before_stop() {
     script.pod_where("the crash", |pod| pod.trouble().is_some());
     script.set_image("v2");
     script.says(Upgrading, "afterReady hook of pod \"web-0\"");
+}
+
+for_every_subject![a_pod_whose_before_stop_times_out_serves_until_its_next_try];
+
+fn a_pod_whose_before_stop_times_out_serves_until_its_next_try(subject: Subject) {
+    let mut script =
+        Script::start(subject, one_down(json!({"hooks": {"beforeStop": get("/drained", "10s")}})));
+    script.set_image("v2");
+    for wait in ["30s", "1m"] {
+        script.pod_where("a drain", PodState::is_gated);
+        script.says(
+            Blocked,
+            &format!("(status 404); the pod is back in service, and is tried again after {wait}"),
+        );
+        script.wait("20s");
+        assert!(script.pods().iter().all(|pod| pod.is_up() && !pod.has_turn()));
+    }
+    script.pods().iter().for_each(|pod| script.answer(pod.name(), "/drained"));
+    script.finishes_in_place_on("v2", 1);
 }

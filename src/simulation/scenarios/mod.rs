@@ -45,6 +45,7 @@ mod holds;
 mod hooks;
 mod if_faster;
 mod injection;
+mod leaders;
 mod manual;
 mod new_pods;
 mod newer_kubernetes;

@@ -9,14 +9,16 @@ use crate::{
     change::claims,
     driver::{Assumptions, RefusalLog},
     report::policy_status,
-    rollout::{Plans, Question, plan, sidecar},
+    rollout::{Ask, Plans, Question, plan, sidecar},
     simulation::replica::{Planned, Step, plan_fleet},
-    snapshot::{Answer, Answers, Finding, Object, Resource, Rollout},
+    snapshot::{Answer, Answered, Answers, Finding, Object, Purpose, Replies, Resource, Rollout},
     template::Template,
-    view::Policy,
+    view::{Outcome, Policy},
 };
 
 type Provider = Box<dyn Fn(&Question) -> Finding>;
+
+type PodsReply = Box<dyn Fn(&Ask) -> Option<Outcome>>;
 
 #[derive(Default)]
 pub struct Driver {
@@ -33,6 +35,12 @@ pub struct Driver {
     questions: Vec<Question>,
     pub asked: Vec<Question>,
     answers: Answers,
+    /// What the pods say. `None` while one has yet to.
+    pods: Option<PodsReply>,
+    asks: Vec<Ask>,
+    replies: Replies,
+    /// The names of the pods on which an action was started, with when.
+    pub actions: Vec<(String, Timestamp)>,
     /// The invariants judge a SidecarUpgrade's writes by a workload, so the last one is kept.
     seen: Option<Arc<Rollout>>,
 }
@@ -83,9 +91,11 @@ impl Script {
             rollout.refusals = log_for(&mut driver.refusals, uid, context.target_template())
                 .current(has_turn, now);
             rollout.answers = driver.answers.clone();
+            rollout.replies = Some(driver.replies.clone());
             let mut plan = plan(&rollout, now);
             self.world.staging.has_seen_an_abort |= rollout.context.aborted().is_some();
             driver.questions.append(&mut plan.work.questions);
+            driver.asks.append(&mut plan.work.asks);
             plan.basis.note_governor(cache.policies(&key).first());
             let is_confirmed =
                 self.world.confirm(0, Assumptions::of_workload(&rollout, &plan.work.writes));
@@ -116,9 +126,11 @@ impl Script {
             );
             fleet.refusals = log.current(|pod| upgrade.status.turns.contains_key(pod), now);
             fleet.answers = driver.answers.clone();
+            fleet.replies = Some(driver.replies.clone());
             let sidecar::FleetPlan { status, work, .. } = plan_fleet(&mut fleet, now);
             self.world.staging.has_seen_an_abort |= upgrade.aborted().is_some();
             driver.questions.extend(work.questions);
+            driver.asks.extend(work.asks);
             if !self
                 .world
                 .confirm(0, Assumptions::of_fleet(&fleet, &work.writes, status != upgrade.status))
@@ -149,6 +161,29 @@ impl Script {
                 self.driver.wake_at = Some(self.world.now);
             }
             self.remember_outcome(&planned, is_stored);
+            if let Step::Write(write) = &planned.step
+                && let Some(action) = write.action().filter(|_| is_stored)
+            {
+                self.driver.actions.push((action.pod.meta.name.clone(), self.world.now));
+                self.driver.asks.push(action);
+            }
+        }
+        for ask in std::mem::take(&mut self.driver.asks) {
+            let outcome = self.driver.pods.as_ref().expect("what the pods say")(&ask);
+            let reply =
+                self.driver.replies.entry((ask.pod.meta.uid.clone(), ask.purpose)).or_default();
+            match outcome {
+                Some(outcome) => {
+                    if ask.purpose == Purpose::Leader {
+                        let (leaders, uid) = (&mut self.world.staging.leaders, &ask.pod.meta.uid);
+                        leaders.retain(|it| it != uid);
+                        leaders.extend((outcome == Outcome::Yes).then(|| uid.clone()));
+                    }
+                    reply.latest = Some(Answered { at: self.world.now, outcome });
+                    self.driver.wake_at = Some(self.world.now);
+                }
+                None => self.driver.asks.push(ask),
+            }
         }
         for question in std::mem::take(&mut self.driver.questions) {
             let finding = self.driver.provider.as_ref().expect("a provider")(&question);
@@ -164,6 +199,15 @@ impl Script {
         self.driver.provider = Some(Box::new(provider));
     }
 
+    /// What the pods say when they are asked who leads, and how an action ends.
+    pub fn reply(&mut self, pods: impl Fn(&Ask) -> Option<Outcome> + 'static) {
+        self.driver.pods = Some(Box::new(pods));
+    }
+
+    pub fn actions(&self) -> &[(String, Timestamp)] {
+        &self.driver.actions
+    }
+
     pub fn asked(&self) -> &[Question] {
         &self.driver.asked
     }
@@ -172,6 +216,8 @@ impl Script {
     pub fn change_leader(&mut self) {
         self.driver.refusals.clear();
         self.driver.answers.clear();
+        self.driver.replies.clear();
+        self.driver.asks.clear();
         self.driver.wake_at = Some(self.world.now);
     }
 

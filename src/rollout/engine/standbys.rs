@@ -1,0 +1,33 @@
+//! Some applications keep only their leader Ready. Under `leader`, a plan takes the others for Ready too, so that they
+//! go within the budget and leave room for the leader.
+
+use std::sync::Arc;
+
+use crate::view::{Clock, Gate, Pod, health};
+
+/// No probe speaks for it, so it has to have stayed up.
+pub fn may_be_standby(pod: &Pod, clock: &Clock) -> bool {
+    let has_stayed_up = |since| clock.elapsed(since, health::UNPROBED_PROOF);
+    (pod.is_standby || !pod.healthy)
+        && pod.is_live()
+        && pod.trouble().is_none()
+        && pod.long_running_containers().all(|it| it.state.running_since.is_some_and(has_stayed_up))
+        && health::old_containers_gone(pod, clock)
+}
+
+pub fn count_serving(pods: &[Arc<Pod>]) -> usize {
+    pods.iter().filter(|it| it.is_live() && it.healthy && !it.is_standby).count()
+}
+
+/// Does nothing while no pod serves, since then none stands by for another.
+pub fn take_for_ready(pods: &mut [Arc<Pod>], fits: impl Fn(&Pod) -> bool, clock: &Clock) {
+    if count_serving(pods) == 0 {
+        return;
+    }
+    for pod in pods.iter_mut().filter(|it| may_be_standby(it, clock) && fits(it)) {
+        let pod = Arc::make_mut(pod);
+        (pod.is_standby, pod.healthy, pod.ready) = (true, true, pod.gate != Gate::Closed);
+        pod.ready_since = pod.containers.iter().filter_map(|it| it.state.running_since).max();
+        pod.containers.iter_mut().for_each(|it| it.state.ready = true);
+    }
+}
