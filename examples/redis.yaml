@@ -10,9 +10,19 @@ spec:
   leader:
     exec: {command: [sh, -c, 'redis-cli -p 26379 sentinel get-master-addr-by-name main | grep -qxF "$POD_IP"']}
   hooks:
-    # redis-cli exits with 0 when it is refused.
+    # redis-cli exits with 0 when it is refused, and Sentinel can still give up after it has said OK.
     beforeDrain:
-      exec: {command: [sh, -c, 'redis-cli -p 26379 sentinel failover main | grep -qx OK']}
+      exec:
+        command:
+        - sh
+        - -ec
+        - |
+          redis-cli -p 26379 sentinel failover main | grep -qx OK
+          for second in 1 2 3 4 5 6 7 8 9 10; do
+            sleep 1
+            redis-cli -p 26379 sentinel get-master-addr-by-name main | grep -qxF "$POD_IP" || exit 0
+          done
+          exit 1
       timeout: 1m
 ---
 apiVersion: v1

@@ -32,6 +32,13 @@ analysis:
   # A namespaceSelector limits a provider to the policies of those namespaces.
   providers: {}
 
+notifications:
+  # The only addresses that a policy's notify can have Pitstop call, by name. For example:
+  #   chat: {type: Slack, secretName: chat}
+  #   audit: {type: Webhook, url: "https://events.ci/pitstop"}
+  # secretName and namespaceSelector are as for a provider. With no url, the Secret has it under the key url.
+  receivers: {}
+
 certificates:
   # SelfSigned: Pitstop makes its own and keeps them in the Secret pitstop-tls.
   # CertManager: cert-manager issues them, from issuerRef or else from a self-signed Issuer.

@@ -230,6 +230,7 @@ impl<'a> Envelope<'a> {
             (Operation::Delete, Some(Object::Revision(set)), _) if set.set.is_some() => {
                 Action::DeleteReplicaSet(set)
             }
+            (Operation::Delete, Some(Object::Policy(policy)), _) => Action::DeletePolicy(policy),
             (Operation::Delete | Operation::Other, ..) => return Err(Verdict::allow()),
             (_, _, None) | (Operation::Update, None, _) => {
                 return Err(self.unreadable("an object is missing"));

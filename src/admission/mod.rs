@@ -12,6 +12,7 @@ mod pod_update;
 mod replica_set;
 mod request;
 mod spec;
+mod steering;
 mod unconfirmed;
 mod verdict;
 mod view;
@@ -73,6 +74,19 @@ pub fn review(hook: Hook, request: &Request, view: &View) -> Decision {
         (Hook::Validate, Action::WriteWorkload { old, new }) => {
             spec::review_workload(old.as_deref(), new, view)
         }
+        (Hook::Mutate, Action::WritePolicy { old, new }) => Ok(steering::note(
+            old.as_ref().map(|it| &it.steering),
+            &new.steering,
+            &request.user,
+            view.now,
+        )),
+        (Hook::Mutate, Action::WriteSidecar { old, new }) => Ok(steering::note(
+            old.as_ref().map(|it| &it.steering),
+            &new.steering,
+            &request.user,
+            view.now,
+        )),
+        (Hook::Validate, Action::DeletePolicy(policy)) => Ok(steering::review_deletion(policy)),
         (Hook::Validate, Action::WritePolicy { old, new }) => {
             spec::review_policy(old.as_deref(), new, view)
         }

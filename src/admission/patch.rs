@@ -18,6 +18,10 @@ pub fn render(patch: &Patch, action: &Action) -> json_patch::Patch {
     let mut operations = Operations::default();
     match (patch, action) {
         (Patch::SetSize(size), _) => operations.set(&["spec", "replicas"], Some((*size).into())),
+        (Patch::SteeringLog(log), _) => {
+            let text = log.first().map(|_| json!(log).to_string().into());
+            operations.set(&["metadata", "annotations", marks::STEERED], text)
+        }
         (Patch::Pod(edit), Action::CreatePod(pod) | Action::UpdatePod { new: pod, .. }) => {
             operations.edit(pod, edit)
         }

@@ -51,6 +51,7 @@ pub enum Action {
         old: Option<Arc<Policy>>,
         new: Arc<Policy>,
     },
+    DeletePolicy(Arc<Policy>),
     WriteClusterPolicy(Arc<ClusterPolicy>),
     WriteSidecar {
         old: Option<Arc<Sidecar>>,
@@ -74,7 +75,7 @@ impl Request {
             | Action::DeletePod { pod, .. } => &pod.meta,
             Action::WriteReplicaSet { new: set, .. } | Action::DeleteReplicaSet(set) => &set.meta,
             Action::WriteWorkload { new, .. } => &new.meta,
-            Action::WritePolicy { new, .. } => &new.meta,
+            Action::WritePolicy { new: policy, .. } | Action::DeletePolicy(policy) => &policy.meta,
             Action::WriteClusterPolicy(new) => &new.meta,
             Action::WriteSidecar { new, .. } => &new.meta,
             Action::WriteTooLarge { meta, .. } => meta,

@@ -29,6 +29,7 @@ pub enum Patch {
         edit: Box<PodEdit>,
     },
     SetSize(usize),
+    SteeringLog(Vec<crate::api::Logged>),
     Partition(Box<PartitionEdit>),
 }
 

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Steered, is_default};
+
+pub const BY_HAND: &str = "it was aborted by hand";
 
 /// What became of one release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,6 +14,24 @@ use super::is_default;
 pub struct Release {
     /// The rollout's name, as in the status.
     pub revision: String,
+    /// The ID of the workload's revision.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target: String,
+    /// What `kubectl rollout undo --to-revision` takes for it now. Absent once Kubernetes has pruned it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub number: Option<i64>,
+    /// The first ten paths at which its template differs from the one before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changed: Vec<String>,
+    /// Why the first pod that was replaced had to be.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced_because: Option<String>,
+    /// Some pod was changed in place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_kept_pods: bool,
+    /// Who has promoted, paused, resumed, aborted or retried it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steered: Vec<Steered>,
     /// By container.
     pub images: BTreeMap<String, String>,
     /// InPlace, Replaced or Mixed. Absent if there was no pod to change.
@@ -46,4 +66,15 @@ pub enum Outcome {
     Superseded,
     Aborted,
     RolledBack,
+    // Never stored, since an earlier release could not read it.
+    #[schemars(skip)]
+    Failed,
+}
+
+impl Release {
+    /// Only a person aborts a release.
+    pub fn as_shown(self) -> Self {
+        let has_failed = self.outcome == Outcome::Aborted && self.message != BY_HAND;
+        Self { outcome: if has_failed { Outcome::Failed } else { self.outcome }, ..self }
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{amount::Amount, policy::RolloutSpec};
+use super::{Awaited, amount::Amount, policy::RolloutSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
@@ -19,6 +19,11 @@ pub enum Hold {
     Approval(u32),
     Analysis(u32),
     Aborted,
+    /// Before it is known whether one is open.
+    Windows,
+    Window {
+        opens: Timestamp,
+    },
     NoCanary(u32),
     Partition(Amount),
     Selector,
@@ -40,6 +45,8 @@ impl fmt::Display for Hold {
                 write!(f, "step {step} waits for approval by `pitstop promote`")
             }
             Self::Analysis(step) => write!(f, "step {step} waits for its analysis"),
+            Self::Windows => f.write_str("the policy has windows"),
+            Self::Window { opens } => write!(f, "the next window opens at {opens:.0}"),
             Self::Aborted => f.write_str("the release is aborted"),
             Self::NoCanary(step) => {
                 write!(f, "step {step} has lost its pods; scale up, or promote it")
@@ -65,6 +72,17 @@ impl Hold {
             Self::Approval(_) | Self::Analysis(_) | Self::NoCanary(_) => true,
             Self::Paused | Self::PausedByHand | Self::DeploymentPaused | Self::Aborted => false,
             Self::Selector | Self::Manual | Self::Whole | Self::Order => false,
+            Self::Windows | Self::Window { .. } => false,
+        }
+    }
+
+    pub fn awaits(self) -> Option<Awaited> {
+        match self {
+            Self::Approval(_) => Some(Awaited::Approval),
+            Self::Analysis(_) => Some(Awaited::Data),
+            Self::Soak { .. } => Some(Awaited::Soak),
+            Self::Window { .. } => Some(Awaited::Window),
+            _ => None,
         }
     }
 }
@@ -77,6 +95,7 @@ impl RolloutSpec<'_> {
             self.strategy.partition.filter(|it| !it.is_zero()).map(Hold::Partition),
             self.strategy.selector.as_ref().map(|_| Hold::Selector),
             self.steps.first().map(|_| Hold::Steps),
+            self.windows.first().map(|_| Hold::Windows),
         ];
         holds.into_iter().flatten()
     }

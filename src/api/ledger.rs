@@ -56,6 +56,9 @@ pub struct LedgerSpec {
     /// What is known of the ConfigMaps that its pods have copies of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub config: ConfigState,
+    /// What the receivers are to be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notices: super::Notices,
     /// When to wake the workload's controller.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]

@@ -22,6 +22,8 @@ pub const PROMOTE: &str = "pitstop.dev/promote";
 pub const ABORT: &str = "pitstop.dev/abort";
 /// Policy or SidecarUpgrade annotation: the revisions that start afresh, under a new name.
 pub const RETRY: &str = "pitstop.dev/retry";
+/// Policy or SidecarUpgrade annotation: who has set those four, as JSON. Only the webhook writes it.
+pub const STEERED: &str = "pitstop.dev/steered";
 /// Pod label: the pod only pulls images.
 pub const PULLER: &str = "pitstop.dev/puller";
 /// Puller annotation: the rollout that it pulls for, as `Kind/name`.

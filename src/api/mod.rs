@@ -12,6 +12,7 @@ mod hold;
 mod inject;
 mod ledger;
 pub mod marks;
+mod notify;
 mod policy;
 mod preview;
 mod release;
@@ -23,6 +24,7 @@ mod slots;
 mod status;
 mod steering;
 mod violation;
+mod window;
 
 pub use amount::Amount;
 pub use analysis::*;
@@ -31,13 +33,14 @@ pub use config::{
     Config, ConfigReload, ConfigSource, ConfigState, ConfigVersion, CopyRefusal, KeptConfigMap,
 };
 pub use duration::Duration;
-pub use history::{Outcome, Release, ReleaseMethod};
+pub use history::{BY_HAND, Outcome, Release, ReleaseMethod};
 pub use hold::Hold;
 pub use inject::{Inject, Position, Withheld};
 pub use ledger::{
     DrivenBy, Duty, Grant, InLine, InPlaceFailure, LedgerSpec, LedgerWorkload, ModeChoice,
     OrderGroup, OrderState, Pull, PullFailure, Pulls, SidecarTurn, StandIn, StartTimes,
 };
+pub use notify::{Event, Notice, Notices, Notify, Receiver, ReceiverKind, Receivers};
 pub use policy::{PrePull, RolloutSpec, *};
 pub use preview::{ConfigMapState, Creation, Preview, QosClass, SeenConfigMap};
 pub use release::{OnFailure, Stage, *};
@@ -46,8 +49,11 @@ pub use rules::{ChangeRule, Treatment, *};
 pub use selector::{Labels, Operator, Selector};
 pub use sidecar::{SidecarContainer, SidecarSpec, SidecarStatus};
 pub use status::{Phase, Progress, Reason, *};
-pub use steering::{Promotion, Steering, release_name, renumbered};
+#[cfg(test)]
+pub use steering::Command;
+pub use steering::{Logged, Promotion, Steered, Steering, release_name, renumbered};
 pub use violation::{Lenient, Violation, clipped, likeness, nearest, read_leniently};
+pub use window::{Opening, Window, WindowState, opening};
 
 /// Keeps defaults out of the CRD, so that the stored spec is the applied one.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

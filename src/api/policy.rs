@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Analysis, ChangeRule, Config, Hooks, OnFailure, PolicyStatus, Probe, RollbackWindow,
-    Selector, Step, Topology, duration::Duration, is_default,
+    Amount, Analysis, ChangeRule, Config, Hooks, Notify, OnFailure, PolicyStatus, Probe,
+    RollbackWindow, Selector, Step, Topology, Window, duration::Duration, is_default,
 };
 
 /// How the pods of a workload are upgraded.
@@ -68,6 +68,12 @@ pub struct PolicySpec {
     /// Finishes one domain, such as a zone, before the next.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+    /// Turns start only inside one of these. A rollback does not wait for one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub windows: Vec<Window>,
+    /// Who is told when a release waits for approval, is blocked or has been rolled back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify: Vec<Notify>,
     /// A command or a request that succeeds on the leader. It is asked before each turn, and the leader goes last.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: Option<Probe>,
@@ -101,6 +107,8 @@ pub struct RolloutSpec<'a> {
     pub steps: &'a [Step],
     pub topology: Option<&'a Topology>,
     pub leader: Option<&'a Probe>,
+    pub windows: &'a [Window],
+    pub notify: &'a [Notify],
     pub hooks: &'a Hooks,
     pub analysis: &'a Analysis,
     pub on_failure: OnFailure,
@@ -125,6 +133,8 @@ impl PolicySpec {
             steps: self.effective_steps(),
             topology: topology.as_ref(),
             leader: self.leader.as_ref(),
+            windows: &self.windows,
+            notify: &self.notify,
             hooks,
             analysis: &self.analysis,
             on_failure: self.on_failure,

@@ -153,6 +153,9 @@ pub struct Stage {
     /// As things stood when a hold that picks its pods, such as a selector, last kept one back.
     #[serde(skip_serializing_if = "is_default")]
     pub picked: Option<Picked>,
+    /// Whether the policy's windows keep a pod back: Held or Passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub window: Option<super::WindowState>,
     /// The UIDs of the pods that led when they were last asked.
     #[serde(skip_serializing_if = "is_default")]
     pub leaders: Vec<String>,

@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Analysis, Drain, Hooks, Inject, OnFailure, PrePull, Probe, Progress, Pulls, Release,
-    RollbackWindow, RolloutSpec, Selector, Stage, Step, Topology, UpdateStrategy, Withheld,
-    inject::AsInAPod, is_default,
+    Analysis, Drain, Hooks, Inject, Notices, Notify, OnFailure, PrePull, Probe, Progress, Pulls,
+    Release, RollbackWindow, RolloutSpec, Selector, Stage, Step, Topology, UpdateStrategy, Window,
+    Withheld, inject::AsInAPod, is_default,
 };
 
 /// Which containers are upgraded, and in which pods.
@@ -67,6 +67,12 @@ pub struct SidecarSpec {
     /// Finishes one domain, such as a zone, before the next.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+    /// Turns start only inside one of these. A rollback does not wait for one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub windows: Vec<Window>,
+    /// Who is told when a release waits for approval, is blocked or has been rolled back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify: Vec<Notify>,
     /// A command or a request that succeeds on the leader. It is asked before each turn, and the leader goes last.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: Option<Probe>,
@@ -98,6 +104,8 @@ impl SidecarSpec {
             steps: self.effective_steps(),
             topology: topology.as_ref(),
             leader: self.leader.as_ref(),
+            windows: &self.windows,
+            notify: &self.notify,
             hooks,
             analysis: &self.analysis,
             on_failure: self.on_failure,
@@ -167,6 +175,9 @@ pub struct SidecarStatus {
     /// The latest releases, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub history: Vec<Release>,
+    /// What the receivers are to be told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notices: Notices,
     /// The serial of each open turn, by pod UID. It changes by compare-and-swap, as a ledger does.
     pub turns: BTreeMap<String, u32>,
     /// What is known of the containers' images, by namespace and node.

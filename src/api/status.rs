@@ -81,6 +81,9 @@ pub struct Progress {
     /// Why it is Blocked, if the release has failed for good: AnalysisFailed, RollingBack, RolledBack or Aborted.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Reason>,
+    /// What ends the hold, if it is Held: Approval, Data for its analysis, the end of a Soak, or a Window.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits: Option<Awaited>,
     /// A release is under way that `pitstop abort` would stop.
     #[serde(skip_serializing_if = "is_default")]
     pub can_abort: bool,
@@ -96,6 +99,24 @@ pub enum Reason {
     RolledBack,
     // It is stopped, and some pod cannot be taken back.
     Aborted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Awaited {
+    Approval,
+    Data,
+    Soak,
+    Window,
+}
+
+impl PolicyStatus {
+    /// The workloads with a release that is held, or has failed.
+    pub fn stopped_releases(&self) -> impl Iterator<Item = &WorkloadStatus> {
+        self.workloads.iter().filter(|WorkloadStatus { progress: it, .. }| {
+            let is_unfinished = it.updated < it.pods || it.step.is_some() || it.reason.is_some();
+            is_unfinished && matches!(it.phase, Some(Phase::Held | Phase::Blocked))
+        })
+    }
 }
 
 impl Progress {

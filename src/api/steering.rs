@@ -3,7 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Labels, Progress, Reason, marks};
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Awaited, Labels, Progress, Reason, clipped, marks};
+
+/// The history has taken an entry over long before so many more follow.
+const MOST_LOGGED: usize = 10;
+/// With the names of releases, so that the annotations stay within what Kubernetes allows.
+const MOST_LOGGED_BYTES: usize = marks::LONGEST_ANNOTATION / 4;
 
 /// A release that is paused, aborted or retried is listed by its [`release_name`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +22,35 @@ pub struct Steering {
     pub retried: BTreeSet<String>,
     /// By revision.
     pub promoted: BTreeMap<String, Promotion>,
+    /// Oldest first.
+    pub log: Vec<Logged>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Logged {
+    #[serde(flatten)]
+    pub what: Steered,
+    pub releases: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Steered {
+    /// Promoted, Paused, Resumed, Aborted or Retried.
+    pub command: Command,
+    /// The user, as the API server has named them.
+    pub by: String,
+    /// When.
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Command {
+    Promoted,
+    Paused,
+    Resumed,
+    Aborted,
+    Retried,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -43,7 +81,42 @@ impl Steering {
         let Some(revision) = &progress.revision else { return false };
         let is_promoted = progress.reason.is_none_or(|it| it == Reason::AnalysisFailed)
             && progress.step.is_some_and(|step| self.steps_passed(revision, step as usize) == step);
-        is_promoted || self.retried.contains(release_name(revision))
+        let passes_window = progress.awaits == Some(Awaited::Window)
+            && self.promoted.get(revision) == Some(&Promotion::Full);
+        is_promoted || passes_window || self.retried.contains(release_name(revision))
+    }
+
+    /// The log once `user` has made this of `old`. No two entries have the same time.
+    pub fn log_after(&self, old: &Self, user: &str, now: Timestamp) -> Vec<Logged> {
+        let added = |new: &BTreeSet<String>, old| Vec::from_iter(new.difference(old).cloned());
+        let promoted =
+            self.promoted.iter().filter(|(name, it)| old.promoted.get(*name) < Some(*it));
+        let commands = [
+            (Command::Paused, added(&self.paused, &old.paused)),
+            (Command::Resumed, added(&old.paused, &self.paused)),
+            (Command::Promoted, promoted.map(|(name, _)| release_name(name).into()).collect()),
+            (Command::Aborted, added(&self.aborted, &old.aborted)),
+            (Command::Retried, added(&self.retried, &old.retried)),
+        ];
+        let mut log = old.log.clone();
+        for (command, releases) in commands.into_iter().filter(|it| !it.1.is_empty()) {
+            let earliest = log
+                .last()
+                .and_then(|it| it.what.at.checked_add(SignedDuration::from_micros(1)).ok());
+            let what = Steered {
+                command,
+                by: clipped(user.into()),
+                at: earliest.map_or(now, |at| at.max(now)),
+            };
+            log.push(Logged { what, releases });
+        }
+        log.drain(..log.len().saturating_sub(MOST_LOGGED));
+        while log.iter().flat_map(|it| &it.releases).map(String::len).sum::<usize>()
+            > MOST_LOGGED_BYTES
+        {
+            log.remove(0);
+        }
+        log
     }
 
     pub fn read(annotations: &Labels) -> Self {
@@ -63,6 +136,10 @@ impl Steering {
             aborted: releases(marks::ABORT),
             retried: releases(marks::RETRY),
             promoted: promoted.collect(),
+            log: annotations
+                .get(marks::STEERED)
+                .and_then(|it| serde_json::from_str(it).ok())
+                .unwrap_or_default(),
         }
     }
 

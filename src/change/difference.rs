@@ -6,7 +6,7 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::api::clipped;
+use crate::{api::clipped, template::Template};
 
 /// Of one part of a template. Nobody reads more, and a hostile one could have millions.
 pub(super) const MOST_DIFFERENCES: usize = 200;
@@ -32,6 +32,10 @@ impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.path, self.message)
     }
+}
+
+pub fn changed_paths(old: &Template, new: &Template) -> Vec<String> {
+    differences("", old.json(), new.json()).into_iter().map(|it| it.path).collect()
 }
 
 /// Every place under `path` where the two differ. `Null` stands for absent.

@@ -43,7 +43,7 @@ pub use bounds::is_too_large;
 pub use classify::{classify, classify_beside};
 pub use configuration::readers_left_running;
 pub use created::Created;
-pub use difference::Difference;
+pub use difference::{Difference, changed_paths};
 pub use goal::{Direction, Goal, Images};
 pub use judge::unprepared;
 pub use judge::{Judge, images_to_pull, strict_budget, unfit};

@@ -54,6 +54,13 @@ fn text(counts: &HandedBack, is_foreseen: bool) -> Vec<String> {
         format!("Pods{would} deleted in mid-upgrade: {}", counts.pods_deleted),
         format!("Readiness gates{would} opened: {}", counts.gates_opened),
     ];
+    let rolls = if is_foreseen { "would roll" } else { "now rolls" };
+    for it in &counts.released {
+        lines.push(format!(
+            "Kubernetes {rolls} out the held or failed release of {} {}/{}",
+            it.kind, it.namespace, it.name
+        ));
+    }
     if !counts.to_restart.is_empty() {
         lines.push("These workloads' pods have copies of their ConfigMaps, which no edit reaches without Pitstop. Restart them:".into());
     }

@@ -48,7 +48,8 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
             None => None,
         };
         if let Some((Governor::Sidecar(upgrade), _)) = named {
-            let (name, releases) = (upgrade.meta.name.clone(), upgrade.status.history.clone());
+            let (name, releases) =
+                (upgrade.meta.name.clone(), shown(upgrade.status.history.clone()));
             return Ok(vec![History {
                 kind: Sidecar::KIND.into(),
                 namespace: String::new(),
@@ -71,7 +72,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
                     kind: it.workload.kind,
                     namespace: namespace.clone(),
                     name: it.workload.name,
-                    releases: it.versions.history,
+                    releases: shown(it.versions.history),
                 }
             }),
         );
@@ -82,20 +83,22 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
+fn shown(releases: Vec<Release>) -> Vec<Release> {
+    releases.into_iter().map(Release::as_shown).collect()
+}
+
 fn text(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for History { kind, namespace, name, releases } in
         report.rollouts.iter().filter(|it| !it.releases.is_empty())
     {
         lines.push(format!("{kind} {}", qualified(namespace, name)));
-        let head = ["STARTED", "TOOK", "OUTCOME", "METHOD", "LONGEST DOWN", "IMAGES"];
+        let head = ["REVISION", "STARTED", "TOOK", "OUTCOME", "METHOD", "LONGEST DOWN", "IMAGES"];
         let mut rows = table(head, releases.iter().map(row)).into_iter();
         lines.extend(rows.next());
         for (row, release) in rows.zip(releases) {
             lines.push(row);
-            lines.extend(
-                (!release.message.is_empty()).then(|| format!("    because {}", release.message)),
-            );
+            lines.extend(details(release).map(|it| format!("    {it}")));
         }
     }
     if lines.is_empty() {
@@ -104,13 +107,26 @@ fn text(report: &Report) -> Vec<String> {
     lines
 }
 
-fn row(release: &Release) -> [String; 6] {
+fn details(release: &Release) -> impl Iterator<Item = String> {
+    let notes = [
+        release.changed.first().map(|_| format!("changed {}", release.changed.join(", "))),
+        release.replaced_because.as_ref().map(|why| format!("pods were replaced, because {why}")),
+        (!release.message.is_empty()).then(|| format!("stopped, because {}", release.message)),
+    ];
+    let commands = release.steered.iter().map(|it| {
+        format!("{} by {} at {:.0}", format!("{:?}", it.command).to_lowercase(), it.by, it.at)
+    });
+    notes.into_iter().flatten().chain(commands)
+}
+
+fn row(release: &Release) -> [String; 7] {
     let length = |seconds: Option<i64>| {
         seconds.map_or("-".into(), |it| {
             format!("{:#}", SignedDuration::from_secs(it)).replace(' ', "")
         })
     };
     [
+        release.number.map_or("-".into(), |it| it.to_string()),
         format!("{:.0}", release.started),
         length(release.ended.map(|at| at.duration_since(release.started).as_secs())),
         format!("{:?}", release.outcome),

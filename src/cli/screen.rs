@@ -11,7 +11,7 @@ use super::{
     output::{self, printable, qualified, warning_lines},
 };
 use crate::{
-    api::{CheckResult, Phase, Progress},
+    api::{Awaited, CheckResult, Phase, Progress, Reason},
     report::{PodStep, Row},
 };
 
@@ -114,10 +114,13 @@ fn phase(it: &Standing) -> String {
 
 fn counts(it: &Standing) -> String {
     let Standing { progress, unavailable, max_unavailable, .. } = it;
-    format!(
-        "{} of {} updated, {unavailable} down (budget {max_unavailable})",
-        progress.updated, progress.pods
-    )
+    let (count, what) = match progress.reason {
+        Some(Reason::RollingBack | Reason::RolledBack) => {
+            (progress.pods.saturating_sub(progress.updated), "back")
+        }
+        _ => (progress.updated, "updated"),
+    };
+    format!("{count} of {} {what}, {unavailable} down (budget {max_unavailable})", progress.pods)
 }
 
 /// Without its warnings, which are said once.
@@ -190,7 +193,14 @@ fn rollout(it: &Standing, width: usize, height: usize) -> Vec<String> {
         .unwrap_or(0)
         .min(BAR);
     let step = it.progress.step.map(|step| format!(", step {step}")).unwrap_or_default();
-    let mut lines = vec![format!("{}: {}{step}", title(it), phase(it))];
+    let awaits = match it.progress.awaits {
+        Some(Awaited::Approval) => ", waiting for your approval",
+        Some(Awaited::Data) => ", waiting for data",
+        Some(Awaited::Soak) => ", soaking",
+        Some(Awaited::Window) => ", waiting for a window",
+        None => "",
+    };
+    let mut lines = vec![format!("{}: {}{step}{awaits}", title(it), phase(it))];
     if it.max_unavailable > 0 {
         lines.push(format!(
             "  [{}{}] {}",
@@ -224,8 +234,13 @@ fn rows(all: &[Row], room: usize) -> Vec<String> {
     let (window, after) = rest.split_at(shown);
     let width = window.iter().map(|row| row.pod.len()).max().unwrap_or(0);
     let line = |row: &Row| {
-        let text =
-            format!("{:<width$}  {}  {}", row.pod, row.node.as_deref().unwrap_or("-"), row.note);
+        let text = format!(
+            "{:<width$}  {}  {}  {}",
+            row.pod,
+            row.node.as_deref().unwrap_or("-"),
+            row.version,
+            row.note
+        );
         format!("  {}  {}", step(row.step), printable(text.trim_end()))
     };
     let more =

@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::{Common, Format, block_on};
 use crate::{
-    api::{Providers, Rights},
+    api::{Providers, Receivers, Rights},
     driver::Installation,
     server::{self, Options, TlsFiles},
 };
@@ -51,8 +51,11 @@ pub(super) struct Arguments {
     #[arg(long)]
     exec: bool,
     /// The providers of analyses, as a JSON map from each name to its type, url and folder of credentials
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = providers)]
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json::<Providers>)]
     analysis_providers: Providers,
+    /// The receivers of notices, as a JSON map of the same form
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json::<Receivers>)]
+    receivers: Receivers,
     /// Answer reviews on loopback from the state in files, with no cluster and no driver
     #[arg(long, requires = "files")]
     standalone: bool,
@@ -67,7 +70,7 @@ pub(super) struct Arguments {
     log: String,
 }
 
-fn providers(text: &str) -> serde_json::Result<Providers> {
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(text)
 }
 
@@ -85,6 +88,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         pod_config_maps,
         exec,
         analysis_providers,
+        receivers,
         standalone,
         files,
         ca_out,
@@ -104,6 +108,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
         admin_listen: admin_listen.unwrap_or((host, 8080).into()),
         client_ca,
         providers: analysis_providers.into(),
+        receivers: receivers.into(),
         rights: Rights { create_replica_sets, rerun_init_containers, pod_config_maps, exec },
         tls_files: tls_cert.zip(tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
     };

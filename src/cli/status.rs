@@ -15,10 +15,11 @@ use super::{
 use crate::{
     api::{DrivenBy, Phase, Progress},
     cluster::{Cache, Reach, Reading},
-    report::{Row, pod_rows},
+    report::{PodStep, Row, pod_rows},
     rollout::{self, sidecar},
     snapshot::{Resource, Snapshot},
-    view::{Policy, WorkloadKey},
+    template::plain_image,
+    view::{Container, Pod, Policy, WorkloadKey},
 };
 
 const SHORTEST_FRAME: Duration = Duration::from_millis(200);
@@ -169,7 +170,10 @@ fn positions(governor: &Governor, snapshot: &Snapshot) -> Vec<Standing> {
         Governor::Sidecar(upgrade) => {
             let fleet = snapshot.fleet(upgrade);
             let report = sidecar::plan(&fleet, now).report;
-            let rows = pod_rows(&report.line, &fleet.pods(), &fleet.pullers, "", false, now);
+            let version =
+                |pod: &Pod| images(fleet.claimed(pod).filter_map(|it| pod.container(&it.name)));
+            let rows =
+                pod_rows(&report.line, &fleet.pods(), &fleet.pullers, "", false, version, now);
             let stored = &upgrade.status.progress;
             let progress = if upgrade.steering.is_ahead_of(stored) {
                 not_taken_up(stored)
@@ -232,6 +236,13 @@ fn of_workload(
         progress,
         ..Standing::default()
     };
+    let version = |pod: &Pod| {
+        let (context, images) = (&rollout.context, images(pod.long_running_containers()));
+        match context.revision_of(pod).and_then(|id| context.revision(id)) {
+            Some(revision) => format!("revision {} ({images})", revision.number),
+            None => images,
+        }
+    };
     let is_native = plan.admission.driven_by == DrivenBy::Kubernetes;
     let rows = pod_rows(
         &plan.report.line,
@@ -239,9 +250,16 @@ fn of_workload(
         &rollout.pullers,
         &key.namespace,
         is_native,
+        version,
         now,
     );
     Some(standing.with(&plan.report, rows))
+}
+
+/// Without their registries and folders, to fit a line.
+fn images<'a>(containers: impl Iterator<Item = &'a Container>) -> String {
+    let short = |it: &Container| plain_image(&it.image).rsplit('/').next().map(String::from);
+    Vec::from_iter(containers.filter_map(short)).join(" ")
 }
 
 fn not_taken_up(progress: &Progress) -> Progress {
@@ -253,7 +271,21 @@ fn not_taken_up(progress: &Progress) -> Progress {
 }
 
 impl Standing {
-    fn with(self, report: &rollout::Report, rows: Vec<Row>) -> Self {
+    fn with(mut self, report: &rollout::Report, rows: Vec<Row>) -> Self {
+        // The stored words can be a second old. They may also say more, as what a hook has answered.
+        let is_in_turn = |it: &Row| {
+            matches!(it.step, PodStep::Draining | PodStep::Restarting | PodStep::Settling)
+        };
+        let (stored, planned) = (&mut self.progress, &report.progress);
+        if matches!(stored.phase, Some(Phase::Upgrading | Phase::Recreating))
+            && stored.phase == planned.phase
+            && rows.iter().any(is_in_turn)
+        {
+            (stored.updated, stored.ready) = (planned.updated, planned.ready);
+            if !stored.message.starts_with(&planned.message) {
+                stored.message.clone_from(&planned.message);
+            }
+        }
         Self {
             max_unavailable: report.max_unavailable,
             unavailable: report.unavailable,

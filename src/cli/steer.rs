@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Common, block_on, governor::Governor};
 use crate::{
-    api::{Phase, Progress, Promotion, Reason, Steering, release_name},
+    api::{Awaited, Phase, Progress, Promotion, Reason, Steering, release_name},
     cluster::{self, ErrorKind},
 };
 
@@ -172,6 +172,12 @@ fn apply(
             .insert(release.into())
             .then(|| "starts afresh".into())
             .ok_or("already retried"),
+        Command::Promote { full: true }
+            if progress.step.is_none() && progress.awaits == Some(Awaited::Window) =>
+        {
+            steering.promoted.insert(revision, Promotion::Full);
+            Ok("promoted past the closed window".into())
+        }
         Command::Promote { full } => {
             let step = progress.step.ok_or("no step is left to promote it past")?;
             let (promotion, past) = if full {

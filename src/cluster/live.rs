@@ -24,6 +24,7 @@ pub async fn describe_server(client: &Client, own_namespace: Option<String>) -> 
         own_namespace,
         rights: None,
         providers: None,
+        receivers: None,
     })
 }
 

@@ -49,6 +49,9 @@ pub struct HandedBack {
     /// The workloads whose pods have copies of ConfigMaps, which no edit reaches from then on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub to_restart: Vec<NamedWorkload>,
+    /// Those with a held or failed release, which Kubernetes rolls out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<NamedWorkload>,
 }
 
 #[derive(Serialize)]
@@ -65,6 +68,21 @@ fn followers(ledgers: &[Object]) -> impl Iterator<Item = (NamedWorkload, &str)> 
         let workload = NamedWorkload { namespace: ledger.meta.namespace.clone(), kind, name };
         ledger.spec.config.has_followers().then_some((workload, &*ledger.meta.name))
     })
+}
+
+async fn stopped_releases(client: &Client) -> Result<Vec<NamedWorkload>, HandBackError> {
+    let policies = cluster::list(client, Resource::Policies, "", "")
+        .await
+        .map_err(step("list the policies"))?;
+    let mut all = Vec::new();
+    for policy in policies.into_iter().filter_map(Object::into_policy) {
+        all.extend(policy.status.stopped_releases().map(|it| NamedWorkload {
+            namespace: policy.meta.namespace.clone(),
+            kind: it.kind.clone(),
+            name: it.name.clone(),
+        }));
+    }
+    Ok(all)
 }
 
 /// Nobody reads the output of an uninstall's hook.
@@ -120,6 +138,7 @@ pub async fn foresee(
     }
     let is_shut = |it: &Object| matches!(it, Object::Pod(pod) if !pod.is_in_flight() && PodWrite::reopening(pod).is_some());
     Ok(HandedBack {
+        released: stopped_releases(client).await?,
         workloads,
         to_restart: followers(&ledgers).map(|it| it.0).collect(),
         pods_deleted: count(
@@ -197,6 +216,7 @@ pub async fn hand_back(
         return Err(step("hand these back, though the rest is done")(refused.join("; ")));
     }
     Ok(HandedBack {
+        released: stopped_releases(client).await?,
         gates_opened,
         pods_deleted: pods_deleted + waiting,
         workloads: ledgers.len() + restored,

@@ -18,6 +18,7 @@ mod gates;
 mod hand_back;
 mod http;
 mod lease;
+mod notifier;
 mod pacing;
 mod permits;
 mod pod_call;
@@ -72,6 +73,7 @@ pub async fn drive(client: Client, cache: Arc<Cache>, lease: Arc<Lease>) {
         worker::supervise(&driver),
         fleets::supervise(&driver),
         status::run(&driver),
+        notifier::run(&driver),
         copies::run(&driver),
         gates::keep(&driver),
         events

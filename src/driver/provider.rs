@@ -83,7 +83,7 @@ async fn send(
 }
 
 /// At each call, so that a new token counts at once. Returns the authorities to trust, if the Secret has its own.
-async fn read_secret(
+pub(super) async fn read_secret(
     folder: &Path,
     headers: &mut HeaderMap,
 ) -> anyhow::Result<Option<RootCertStore>> {
@@ -111,7 +111,7 @@ async fn read_secret(
                 HeaderName::try_from(name)?,
                 HeaderValue::try_from(text().await?).context(key)?,
             );
-        } else {
+        } else if key != "url" {
             continue;
         }
         is_empty = false;

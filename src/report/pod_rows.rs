@@ -33,6 +33,8 @@ pub struct Row {
     pub pod: String,
     pub node: Option<String>,
     pub step: PodStep,
+    /// Which version it has, in words.
+    pub version: String,
     /// What is wrong with it, or why it has its place.
     pub note: String,
 }
@@ -44,6 +46,7 @@ pub fn pod_rows(
     pullers: &[Arc<Pod>],
     within: &str,
     is_left_to_kubernetes: bool,
+    version: impl Fn(&Pod) -> String,
     now: jiff::Timestamp,
 ) -> Vec<Row> {
     let live = pods.iter().filter(|pod| pod.is_live());
@@ -54,6 +57,7 @@ pub fn pod_rows(
         node: pod.node.as_deref().map(Into::into),
         note: pod.trouble().map_or(why, |(container, reason)| format!("{container}: {reason}")),
         step,
+        version: version(pod),
     };
     let mut rows = Vec::new();
     let mut list = |place: &Place, step: &dyn Fn(&Pod) -> PodStep| {

@@ -58,6 +58,7 @@ pub struct Options {
     pub client_ca: Option<PathBuf>,
     pub rights: Rights,
     pub providers: Arc<Providers>,
+    pub receivers: Arc<crate::api::Receivers>,
 }
 
 pub async fn serve(
@@ -72,6 +73,7 @@ pub async fn serve(
     snapshot.server = Some(Server {
         rights: Some(options.rights),
         providers: Some(options.providers.clone()),
+        receivers: Some(options.receivers.clone()),
         ..server
     });
     let cache = Arc::new(Cache::new(snapshot));

@@ -84,6 +84,12 @@ impl World {
             (Some(Patch::Pod(edit)), Action::UpdatePod { new: pod, .. }) => {
                 apply_edit(Arc::make_mut(pod), &edit);
             }
+            (Some(Patch::SteeringLog(log)), Action::WritePolicy { new, .. }) => {
+                Arc::make_mut(new).steering.log = log
+            }
+            (Some(Patch::SteeringLog(log)), Action::WriteSidecar { new, .. }) => {
+                Arc::make_mut(new).steering.log = log
+            }
             (Some(Patch::SetSize(size)), Action::WriteReplicaSet { new, .. }) => {
                 Arc::make_mut(new).set.as_mut().unwrap().size = size;
             }

@@ -174,6 +174,7 @@ impl World {
             own_namespace: None,
             rights: Some(Rights { pod_config_maps: true, ..Rights::default() }),
             providers: None,
+            receivers: None,
         });
         Self {
             now: Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1),

@@ -2,7 +2,7 @@
 
 use super::context::WorkloadContext;
 use crate::{
-    api::{DrivenBy, Hold, Mode, OnFailure, is_default},
+    api::{DrivenBy, Hold, Mode, OnFailure, WindowState, is_default},
     strategy,
     view::OwnStrategy,
 };
@@ -52,6 +52,10 @@ impl WorkloadContext {
                 Hold::Manual | Hold::PausedByHand => true,
                 Hold::Order => false,
                 Hold::Steps => !is_rollback && self.has_steps_left(),
+                Hold::Windows => {
+                    !is_rollback
+                        && self.stage().is_none_or(|it| it.window != Some(WindowState::Passed))
+                }
                 _ => !is_rollback,
             }),
             OwnStrategy::Rolling { .. } => {

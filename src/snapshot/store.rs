@@ -40,9 +40,10 @@ pub struct Server {
     pub serves_resize: bool,
     /// The webhooks leave it out, whatever its labels.
     pub own_namespace: Option<String>,
-    /// Only Pitstop's own server knows these two.
+    /// Only Pitstop's own server knows these three.
     pub rights: Option<Rights>,
     pub providers: Option<Arc<Providers>>,
+    pub receivers: Option<Arc<crate::api::Receivers>>,
 }
 
 #[derive(Clone, Debug)]

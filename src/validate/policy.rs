@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{
     findings::Findings,
-    releases::{check_analysis, check_commands},
+    releases::{check_addresses, check_commands},
     rules::{unmatched, unprepared},
     workload::{conflict, surprises},
 };
@@ -106,7 +106,7 @@ fn check_alone(policy: &Policy, snapshot: &Snapshot) -> Findings {
     }
     // A refused copy would leave the namespace with no default at all.
     let namespace = policy.copy_of().is_none().then_some(&*policy.meta.namespace);
-    check_analysis(policy.spec.rollout_spec(), namespace, snapshot, &mut found);
+    check_addresses(policy.spec.rollout_spec(), namespace, snapshot, &mut found);
     check_commands(
         policy.spec.rollout_spec(),
         policy.spec.config.reload.as_ref(),

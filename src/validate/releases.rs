@@ -10,14 +10,31 @@ use crate::{
     view::{Meta, Sidecar, Workload},
 };
 
-/// `namespace` is that of a tenant's policy.
-pub(super) fn check_analysis(
+/// Those of providers and receivers. `namespace` is that of a tenant's policy.
+pub(super) fn check_addresses(
     spec: RolloutSpec,
     namespace: Option<&str>,
     snapshot: &Snapshot,
     found: &mut Findings,
 ) {
     let namespace = namespace.and_then(|it| snapshot.get(Resource::Namespaces, "", it));
+    if let Some(receivers) = snapshot.server.as_ref().and_then(|it| it.receivers.as_ref()) {
+        let open =
+            receivers.iter().filter(|(_, it)| it.is_open_to(namespace.map(|it| &it.meta().labels)));
+        let open = Vec::from_iter(open.map(|(name, _)| name));
+        for (index, name) in spec
+            .notify
+            .iter()
+            .map(|it| &it.receiver)
+            .enumerate()
+            .filter(|(_, it)| !it.is_empty() && !open.contains(it))
+        {
+            let why = format!(
+                "{name:?} is not among the chart's notifications.receivers for this namespace, {open:?}"
+            );
+            found.violations.push(Violation::new(format!("spec.notify[{index}].receiver"), why));
+        }
+    }
     let checks = &spec.analysis.checks;
     let Some(providers) = snapshot.server.as_ref().and_then(|it| it.providers.as_ref()) else {
         return;

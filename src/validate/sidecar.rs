@@ -1,7 +1,7 @@
 use super::{
     findings::Findings,
     injections,
-    releases::{check_analysis, check_commands},
+    releases::{check_addresses, check_commands},
 };
 use crate::{
     api::{SidecarContainer, Violation},
@@ -36,7 +36,7 @@ pub fn check_sidecar(upgrade: &Sidecar, snapshot: &Snapshot) -> Findings {
     };
     let mut found = Findings { violations, warnings: needs_new_pods.map(warning).collect() };
     found.warnings.extend(injections::warnings(upgrade, snapshot));
-    check_analysis(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
+    check_addresses(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
     check_commands(upgrade.spec.rollout_spec(), None, snapshot, &mut found);
     found
 }

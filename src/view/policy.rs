@@ -89,6 +89,8 @@ fn inapplicable(spec: &PolicySpec) -> Vec<Violation> {
         ("steps", !spec.steps.is_empty()),
         ("topology", spec.topology.is_some()),
         ("leader", spec.leader.is_some()),
+        ("windows", !spec.windows.is_empty()),
+        ("notify", !spec.notify.is_empty()),
         ("hooks", !is_default(&spec.hooks)),
         ("analysis", !is_default(&spec.analysis)),
         ("onFailure", !is_default(&spec.on_failure)),

@@ -6,14 +6,16 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{
     api::{
-        Amount, Analysis, Check, Exec, Hook, HttpGet, HttpHeader, Probe, QUERY_VARIABLES,
-        RollbackWindow, RolloutSpec, Step, Topology, UpdateStrategy, Violation, query_pieces,
+        Amount, Analysis, Check, Exec, Hook, HttpGet, HttpHeader, Notify, Probe, QUERY_VARIABLES,
+        RollbackWindow, RolloutSpec, Step, Topology, UpdateStrategy, Violation, Window,
+        query_pieces,
     },
     strategy::{self, check_label_key, check_label_value, check_length},
     template::check_request_path,
 };
 
 const MOST_CHECKS: usize = 10;
+const MOST_RECEIVERS: usize = 5;
 const LONGEST_QUERY: usize = 4096;
 /// It goes to the API server in a URL.
 const LONGEST_COMMAND: usize = 4096;
@@ -44,6 +46,8 @@ pub(super) fn check(rollout_spec: RolloutSpec) -> Vec<Violation> {
         );
     }
     check_steps(rollout_spec.steps, &mut add);
+    check_windows(rollout_spec.windows, &mut add);
+    check_notify(rollout_spec.notify, &mut add);
     check_analysis(rollout_spec.analysis, &mut add);
     rollout_spec.topology.into_iter().for_each(|topology| check_topology(topology, &mut add));
     for (name, hook) in rollout_spec.hooks.named() {
@@ -88,6 +92,38 @@ fn check_steps(steps: &[Step], add: &mut impl FnMut(&str, Result<(), String>)) {
             Some(_) => "must not be below an earlier step's, since it counts all the upgraded pods",
         };
         add(&format!("steps[{index}].upgrade"), Err(fault.into()));
+    }
+}
+
+fn check_windows(windows: &[Window], add: &mut impl FnMut(&str, Result<(), String>)) {
+    add("windows", check_length(windows.len()));
+    for (index, window) in windows.iter().enumerate().take(strategy::LONGEST_LIST) {
+        let faults = [
+            ("start", window.start.is_none(), "is required, such as \"22:00\""),
+            ("end", window.end.is_none(), "is required, such as \"04:00\""),
+            (
+                "timeZone",
+                window.zone().is_none(),
+                "must be a time zone's name, such as Europe/Berlin",
+            ),
+        ];
+        for (field, _, why) in faults.into_iter().filter(|it| it.1) {
+            add(&format!("windows[{index}].{field}"), Err(why.into()));
+        }
+    }
+}
+
+fn check_notify(notify: &[Notify], add: &mut impl FnMut(&str, Result<(), String>)) {
+    if notify.len() > MOST_RECEIVERS {
+        add("notify", Err(format!("must have at most {MOST_RECEIVERS} entries")));
+    }
+    let mut names = HashSet::new();
+    for (index, Notify { receiver, .. }) in notify.iter().enumerate().take(MOST_RECEIVERS) {
+        if receiver.is_empty() || !names.insert(receiver) {
+            let why =
+                "must be one of the chart's notifications.receivers, and differ from the others";
+            add(&format!("notify[{index}].receiver"), Err(why.into()));
+        }
     }
 }
 

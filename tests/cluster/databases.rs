@@ -170,12 +170,13 @@ impl Store {
         let (is_done, began) = (Cell::new(false), Instant::now());
         let client = async {
             let (mut keys, mut last, mut longest) = (Vec::new(), began, Duration::ZERO);
-            for key in
-                (0..5000).map(|index| format!("{what}-{index}")).take_while(|_| !is_done.get())
-            {
+            for key in (0..5000).map(|index| format!("{what}-{index}")) {
                 if self.write(&key).await {
                     (longest, last) = (longest.max(last.elapsed()), Instant::now());
                     keys.push(key);
+                    if is_done.get() {
+                        break;
+                    }
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -13,6 +13,7 @@ use crate::{
         system::*,
     },
     leaders::{hand_over, hook_starts, led_by},
+    notices::on_host_notices_outlast_a_killed_leader_and_a_receiver_that_is_down,
     rollbacks::while_reapplying,
 };
 
@@ -41,6 +42,7 @@ cluster_tests![
     the_api_server_can_be_the_only_caller,
     a_blanked_ca_bundle_is_repaired_and_mounted_certificates_work,
     on_host_a_command_is_not_started_again_when_pitstop_is_killed,
+    on_host_notices_outlast_a_killed_leader_and_a_receiver_that_is_down,
 ];
 
 const LATE: Duration = Duration::from_secs(30);
@@ -148,7 +150,7 @@ async fn holder() -> String {
     kubectl("get lease pitstop -o jsonpath={.spec.holderIdentity}").await
 }
 
-async fn kill_leader(lab: &Lab) {
+pub async fn kill_leader(lab: &Lab) {
     let leader = holder().await;
     signal(&leader, "SIGKILL").await;
     kubectl(&format!("delete pod {leader} --force")).await;

@@ -53,6 +53,7 @@ mod lab;
 mod leaders;
 mod mirrors;
 mod new_pods;
+mod notices;
 mod pulls;
 mod releases;
 mod restarts;

@@ -9,3 +9,7 @@ analysis:
   providers:
     prometheus: {type: Prometheus, url: "http://10.96.0.1:9090"}
     smoke: {type: HTTP, url: "http://10.96.0.1:9091/check"}
+notifications:
+  receivers:
+    chat: {type: Slack, url: "http://10.96.0.1:9092/chat"}
+    events: {type: Webhook, url: "http://10.96.0.1:9092/events"}

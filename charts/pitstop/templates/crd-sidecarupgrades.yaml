@@ -735,6 +735,24 @@ spec:
                     description: Labels that must all have these values.
                     type: object
                 type: object
+              notify:
+                description: >-
+                  Who is told when a release waits for approval, is blocked or has been rolled
+                  back.
+                items:
+                  properties:
+                    events:
+                      description: >-
+                        AwaitingApproval, Blocked and RolledBack by default. There are also Started and
+                        Complete.
+                      items:
+                        type: string
+                      type: array
+                    receiver:
+                      description: One of the chart's notifications.receivers.
+                      type: string
+                  type: object
+                type: array
               onFailure:
                 description: >-
                   Block, the default, stops a failed release where it is. Rollback takes its pods
@@ -965,11 +983,42 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              windows:
+                description: Turns start only inside one of these. A rollback does not wait for one.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens, from Mon to Sun. Every day by default.
+                      items:
+                        type: string
+                      type: array
+                    end:
+                      description: When it closes. That is on the next day unless it is after start.
+                      nullable: true
+                      type: string
+                    start:
+                      description: When it opens, such as "22:00".
+                      nullable: true
+                      type: string
+                    timeZone:
+                      description: Such as Europe/Berlin. UTC by default.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
             type: object
           status:
             description: How far the rollout has come.
             nullable: true
             properties:
+              awaits:
+                description: "What ends the hold, if it is Held: Approval, Data for its analysis, the end of a Soak, or a Window."
+                enum:
+                - Approval
+                - Data
+                - Soak
+                - Window
+                type: string
               canAbort:
                 description: A release is under way that `pitstop abort` would stop.
                 type: boolean
@@ -1085,10 +1134,18 @@ spec:
                 items:
                   description: What became of one release.
                   properties:
+                    changed:
+                      description: The first ten paths at which its template differs from the one before.
+                      items:
+                        type: string
+                      type: array
                     ended:
                       description: When it came to its outcome.
                       nullable: true
                       type: string
+                    hasKeptPods:
+                      description: Some pod was changed in place.
+                      type: boolean
                     images:
                       additionalProperties:
                         type: string
@@ -1113,6 +1170,13 @@ spec:
                       - Replaced
                       - Mixed
                       type: string
+                    number:
+                      description: >-
+                        What `kubectl rollout undo --to-revision` takes for it now. Absent once
+                        Kubernetes has pruned it.
+                      format: int64
+                      nullable: true
+                      type: integer
                     outcome:
                       default: Underway
                       description: Underway, Complete, Superseded, Aborted or RolledBack.
@@ -1123,6 +1187,10 @@ spec:
                       - Aborted
                       - RolledBack
                       type: string
+                    replacedBecause:
+                      description: Why the first pod that was replaced had to be.
+                      nullable: true
+                      type: string
                     revision:
                       default: ""
                       description: The rollout's name, as in the status.
@@ -1130,6 +1198,34 @@ spec:
                     started:
                       default: "1970-01-01T00:00:00Z"
                       description: When Pitstop first saw it.
+                      type: string
+                    steered:
+                      description: Who has promoted, paused, resumed, aborted or retried it.
+                      items:
+                        properties:
+                          at:
+                            description: When.
+                            type: string
+                          by:
+                            description: The user, as the API server has named them.
+                            type: string
+                          command:
+                            description: Promoted, Paused, Resumed, Aborted or Retried.
+                            enum:
+                            - Promoted
+                            - Paused
+                            - Resumed
+                            - Aborted
+                            - Retried
+                            type: string
+                        required:
+                        - at
+                        - by
+                        - command
+                        type: object
+                      type: array
+                    target:
+                      description: The ID of the workload's revision.
                       type: string
                   type: object
                 type: array
@@ -1156,6 +1252,63 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              notices:
+                description: What the receivers are to be told.
+                properties:
+                  due:
+                    description: Those that their receivers have yet to take, oldest first.
+                    items:
+                      properties:
+                        at:
+                          description: When.
+                          type: string
+                        cause:
+                          description: The status's message.
+                          type: string
+                        event:
+                          description: What has happened.
+                          enum:
+                          - Started
+                          - AwaitingApproval
+                          - Blocked
+                          - RolledBack
+                          - Complete
+                          type: string
+                        id:
+                          description: The same each time that it is sent.
+                          type: string
+                        images:
+                          additionalProperties:
+                            type: string
+                          description: The release's images, by container.
+                          type: object
+                        receiver:
+                          description: Whom it is for.
+                          type: string
+                        revision:
+                          description: The release's name.
+                          type: string
+                      required:
+                      - at
+                      - cause
+                      - event
+                      - id
+                      - images
+                      - receiver
+                      - revision
+                      type: object
+                    type: array
+                  revision:
+                    description: The release that `said` is about.
+                    type: string
+                  said:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: By event, how far the release had come at its latest notice.
+                    type: object
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -1463,6 +1616,12 @@ spec:
                   target:
                     default: ""
                     description: The version that is being released.
+                    type: string
+                  window:
+                    description: "Whether the policy's windows keep a pod back: Held or Passed."
+                    enum:
+                    - Passed
+                    - Held
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

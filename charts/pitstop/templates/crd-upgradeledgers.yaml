@@ -186,10 +186,18 @@ spec:
                 items:
                   description: What became of one release.
                   properties:
+                    changed:
+                      description: The first ten paths at which its template differs from the one before.
+                      items:
+                        type: string
+                      type: array
                     ended:
                       description: When it came to its outcome.
                       nullable: true
                       type: string
+                    hasKeptPods:
+                      description: Some pod was changed in place.
+                      type: boolean
                     images:
                       additionalProperties:
                         type: string
@@ -214,6 +222,13 @@ spec:
                       - Replaced
                       - Mixed
                       type: string
+                    number:
+                      description: >-
+                        What `kubectl rollout undo --to-revision` takes for it now. Absent once
+                        Kubernetes has pruned it.
+                      format: int64
+                      nullable: true
+                      type: integer
                     outcome:
                       default: Underway
                       description: Underway, Complete, Superseded, Aborted or RolledBack.
@@ -224,6 +239,10 @@ spec:
                       - Aborted
                       - RolledBack
                       type: string
+                    replacedBecause:
+                      description: Why the first pod that was replaced had to be.
+                      nullable: true
+                      type: string
                     revision:
                       default: ""
                       description: The rollout's name, as in the status.
@@ -231,6 +250,34 @@ spec:
                     started:
                       default: "1970-01-01T00:00:00Z"
                       description: When Pitstop first saw it.
+                      type: string
+                    steered:
+                      description: Who has promoted, paused, resumed, aborted or retried it.
+                      items:
+                        properties:
+                          at:
+                            description: When.
+                            type: string
+                          by:
+                            description: The user, as the API server has named them.
+                            type: string
+                          command:
+                            description: Promoted, Paused, Resumed, Aborted or Retried.
+                            enum:
+                            - Promoted
+                            - Paused
+                            - Resumed
+                            - Aborted
+                            - Retried
+                            type: string
+                        required:
+                        - at
+                        - by
+                        - command
+                        type: object
+                      type: array
+                    target:
+                      description: The ID of the workload's revision.
                       type: string
                   type: object
                 type: array
@@ -256,6 +303,63 @@ spec:
                 description: Since when a pod has been missing.
                 nullable: true
                 type: string
+              notices:
+                description: What the receivers are to be told.
+                properties:
+                  due:
+                    description: Those that their receivers have yet to take, oldest first.
+                    items:
+                      properties:
+                        at:
+                          description: When.
+                          type: string
+                        cause:
+                          description: The status's message.
+                          type: string
+                        event:
+                          description: What has happened.
+                          enum:
+                          - Started
+                          - AwaitingApproval
+                          - Blocked
+                          - RolledBack
+                          - Complete
+                          type: string
+                        id:
+                          description: The same each time that it is sent.
+                          type: string
+                        images:
+                          additionalProperties:
+                            type: string
+                          description: The release's images, by container.
+                          type: object
+                        receiver:
+                          description: Whom it is for.
+                          type: string
+                        revision:
+                          description: The release's name.
+                          type: string
+                      required:
+                      - at
+                      - cause
+                      - event
+                      - id
+                      - images
+                      - receiver
+                      - revision
+                      type: object
+                    type: array
+                  revision:
+                    description: The release that `said` is about.
+                    type: string
+                  said:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: By event, how far the release had come at its latest notice.
+                    type: object
+                type: object
               nudges:
                 default: []
                 description: When to wake the workload's controller.
@@ -706,6 +810,12 @@ spec:
                   target:
                     default: ""
                     description: The version that is being released.
+                    type: string
+                  window:
+                    description: "Whether the policy's windows keep a pod back: Held or Passed."
+                    enum:
+                    - Passed
+                    - Held
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

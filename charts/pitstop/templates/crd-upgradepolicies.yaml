@@ -547,6 +547,24 @@ spec:
                 - InPlaceOnly
                 - InPlaceIfFaster
                 type: string
+              notify:
+                description: >-
+                  Who is told when a release waits for approval, is blocked or has been rolled
+                  back.
+                items:
+                  properties:
+                    events:
+                      description: >-
+                        AwaitingApproval, Blocked and RolledBack by default. There are also Started and
+                        Complete.
+                      items:
+                        type: string
+                      type: array
+                    receiver:
+                      description: One of the chart's notifications.receivers.
+                      type: string
+                  type: object
+                type: array
               onFailure:
                 description: >-
                   Block, the default, stops a failed release where it is. Rollback takes its pods
@@ -754,6 +772,29 @@ spec:
                         type: object
                     type: object
                 type: object
+              windows:
+                description: Turns start only inside one of these. A rollback does not wait for one.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens, from Mon to Sun. Every day by default.
+                      items:
+                        type: string
+                      type: array
+                    end:
+                      description: When it closes. That is on the next day unless it is after start.
+                      nullable: true
+                      type: string
+                    start:
+                      description: When it opens, such as "22:00".
+                      nullable: true
+                      type: string
+                    timeZone:
+                      description: Such as Europe/Berlin. UTC by default.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               workloadOrder:
                 description: "With workloadSelector: has groups of workloads roll out one after another."
                 nullable: true
@@ -802,6 +843,14 @@ spec:
             description: How far the rollouts have come.
             nullable: true
             properties:
+              awaits:
+                description: "What ends the hold, if it is Held: Approval, Data for its analysis, the end of a Soak, or a Window."
+                enum:
+                - Approval
+                - Data
+                - Soak
+                - Window
+                type: string
               canAbort:
                 description: A release is under way that `pitstop abort` would stop.
                 type: boolean
@@ -974,6 +1023,14 @@ spec:
                   those that most need attention.
                 items:
                   properties:
+                    awaits:
+                      description: "What ends the hold, if it is Held: Approval, Data for its analysis, the end of a Soak, or a Window."
+                      enum:
+                      - Approval
+                      - Data
+                      - Soak
+                      - Window
+                      type: string
                     canAbort:
                       description: A release is under way that `pitstop abort` would stop.
                       type: boolean

@@ -47,17 +47,21 @@ spec:
         {{- if (.Values.rights).exec }}
         - --exec
         {{- end }}
-        {{- $providers := dict }}
         {{- $secrets := dict }}
-        {{- range $name, $provider := (.Values.analysis).providers }}
-        {{- $_ := set $providers $name (pick $provider "type" "url" "namespaceSelector") }}
-        {{- with $provider.secretName }}
-        {{- $_ := set $secrets $name . }}
-        {{- $_ := set (get $providers $name) "folder" (print "/providers/" $name) }}
+        {{- range list (list "provider" "analysis-providers" (.Values.analysis).providers) (list "receiver" "receivers" (.Values.notifications).receivers) }}
+        {{- $kind := first . }}
+        {{- $flag := index . 1 }}
+        {{- $all := dict }}
+        {{- range $name, $address := last . }}
+        {{- $_ := set $all $name (pick $address "type" "url" "namespaceSelector") }}
+        {{- with $address.secretName }}
+        {{- $_ := set $secrets (print $kind "-" $name) . }}
+        {{- $_ := set (get $all $name) "folder" (print "/secrets/" $kind "-" $name) }}
         {{- end }}
         {{- end }}
-        {{- with $providers }}
-        - {{ toJson . | replace "$" "$$" | print "--analysis-providers=" | quote }}
+        {{- with $all }}
+        - {{ toJson . | replace "$" "$$" | print "--" $flag "=" | quote }}
+        {{- end }}
         {{- end }}
         {{- if $mounted }}
         - --tls-cert=/tls/tls.crt
@@ -80,7 +84,7 @@ spec:
           failureThreshold: 6
         volumeMounts:
         {{- range $name, $_ := $secrets }}
-        - {name: provider-{{ $name }}, mountPath: /providers/{{ $name }}, readOnly: true}
+        - {name: {{ $name }}, mountPath: /secrets/{{ $name }}, readOnly: true}
         {{- end }}
         {{- if .Values.clientCA }}
         - {name: client-ca, mountPath: /client-ca, readOnly: true}
@@ -91,7 +95,7 @@ spec:
       volumes:
       {{- range $name, $secret := $secrets }}
       {{- /* A missing Secret must not keep the webhooks from starting. */}}
-      - {name: provider-{{ $name }}, secret: {secretName: {{ quote $secret }}, optional: true}}
+      - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}, optional: true}}
       {{- end }}
       {{- if .Values.clientCA }}
       - {name: client-ca, configMap: {name: pitstop-client-ca}}

@@ -38,6 +38,16 @@ webhooks:
       oldObject == null || object.spec.replicas != oldObject.spec.replicas ||
       object.metadata.?annotations[?'deployment.kubernetes.io/revision'] !=
       oldObject.metadata.?annotations[?'deployment.kubernetes.io/revision']
+# It fails open, so that a release can be paused while Pitstop is down.
+- name: steering.pitstop.dev
+  {{- include "pitstop.call" (list . "/mutate") | nindent 2 }}
+  failurePolicy: Ignore
+  rules: [{apiGroups: [pitstop.dev], apiVersions: [v1alpha1], resources: [upgradepolicies, sidecarupgrades], operations: [CREATE, UPDATE]}]
+  matchConditions:
+  - name: steers
+    expression: >-
+      ['pause', 'promote', 'abort', 'retry', 'steered'].map(name, 'pitstop.dev/' + name).exists(key,
+      object.metadata.?annotations[?key].orValue('') != (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))
 - name: partitions.pitstop.dev
   {{- include "pitstop.workloadCall" (list . "/mutate") | nindent 2 }}
   rules:
@@ -137,6 +147,12 @@ webhooks:
   matchConditions:
   - name: changes-the-spec
     expression: oldObject == null || object.?spec != oldObject.?spec
+- name: deleted-policies.pitstop.dev
+  {{- include "pitstop.workloadCall" (list . "/validate") | nindent 2 }}
+  rules: [{apiGroups: [pitstop.dev], apiVersions: [v1alpha1], resources: [upgradepolicies], operations: [DELETE]}]
+  matchConditions:
+  - name: stops-a-release
+    expression: oldObject.?status.?workloads.orValue([]).exists(it, it.?phase.orValue('') in ['Held', 'Blocked'])
 - name: policies.pitstop.dev
   {{- include "pitstop.call" (list . "/validate") | nindent 2 }}
   failurePolicy: Fail

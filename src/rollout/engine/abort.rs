@@ -11,7 +11,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    api::{OnFailure, Phase, Progress, Reason, release_name},
+    api::{BY_HAND, OnFailure, Phase, Progress, Reason, release_name},
     change::runs,
     view::health,
 };
@@ -25,7 +25,7 @@ pub fn cause(input: &Input, source: &dyn Source, holds: &Holds) -> Option<String
         return None;
     }
     if input.steering.aborted.contains(release_name(&input.stage.name)) {
-        return Some("it was aborted by hand".into());
+        return Some(BY_HAND.into());
     }
     if input.spec.on_failure != OnFailure::Rollback {
         return None;
@@ -116,5 +116,5 @@ pub fn report(input: &Input, progress: &mut Progress) {
     }
     (progress.phase, progress.reason, progress.message) =
         (Some(Phase::Blocked), Some(reason), message);
-    progress.step = None;
+    (progress.step, progress.awaits) = (None, None);
 }

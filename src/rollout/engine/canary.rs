@@ -10,7 +10,7 @@ use super::{
     tally::{Allowance, Tally},
 };
 use crate::{
-    api::{Hold, Soak, Stage, Steering, release_name},
+    api::{Hold, Soak, Stage, Steering, WindowState, release_name},
     strategy::{self, Applied, step_size},
     template::fingerprint,
     view::{Container, Meta, Pod},
@@ -69,6 +69,7 @@ pub fn stage_for(
         failed_releases: strategy::failed_releases(&stored, applied),
         held_size: stored.held_size,
         picked: stored.picked,
+        window: stored.window.filter(|it| *it == WindowState::Held),
         ..Stage::default()
     }
 }

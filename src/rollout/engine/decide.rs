@@ -18,7 +18,7 @@ use super::{
     turn,
 };
 use crate::{
-    api::{Phase, Progress, Pulls, Reason, Stage},
+    api::{Hold, Phase, Progress, Pulls, Reason, Stage},
     rollout::write::{Ask, PodWrite, Question, Write},
 };
 
@@ -151,6 +151,7 @@ impl Decision<'_, '_> {
         if self.mode == Mode::Running {
             line = QueueReport::new(input, &self.queue, holds.hold);
             (progress.step, progress.checks) = (holds.step, holds.stage.checks.clone());
+            progress.awaits = holds.hold.and_then(Hold::awaits).filter(|_| phase == Phase::Held);
             let has_failed_check = holds.failure.as_ref().is_some_and(|it| it.member.is_none());
             progress.reason = has_failed_check.then_some(Reason::AnalysisFailed);
         }

@@ -11,9 +11,10 @@ use super::{
     input::Input,
     member::{Member, ObstacleKind},
     tally::{Allowance, Tally},
+    window,
 };
 use crate::{
-    api::{Hold, Picked, Stage},
+    api::{Hold, Picked, Stage, WindowState},
     strategy,
     template::fingerprint,
 };
@@ -40,6 +41,8 @@ impl Holds {
         let (pause, partition) = (pause(input), partition(input, &tally));
         let picking = picking(input, &tally);
         let old = if pause.is_some() { 0 } else { tally.waiting - tally.pinned };
+        let window = window::hold(input);
+        let old = window.map_or(old, |(_, open_turns)| old.min(open_turns));
         let mut beyond_steps = Allowance { old, new: i64::MAX };
         if let Some((_, allowed)) = partition {
             beyond_steps = beyond_steps.and(allowed);
@@ -48,7 +51,9 @@ impl Holds {
 
         let mut stage = stepping.stage;
         let has_paused_one = pause.is_some() && (tally.has_old || input.stage.held_size > 0);
-        let stands = has_paused_one || partition.is_some() || stepping.stands;
+        let stands = has_paused_one || window.is_some() || partition.is_some() || stepping.stands;
+        let state = if window.is_some() { WindowState::Held } else { WindowState::Passed };
+        stage.window = input.spec.windows.first().map(|_| state);
         stage.held_size =
             if stands && !input.goal.passes_holds() { tally.largest as u32 } else { 0 };
         if stepping.stands {
@@ -64,7 +69,10 @@ impl Holds {
         // The workload's own partition may keep more pods than the policy's.
         let strongest =
             partition.filter(|(_, it)| it.old == beyond_steps.old).map(|(hold, _)| hold);
-        let hold = pause.or(stepping.hold).or(strongest).or(picking.map(|(hold, _)| hold));
+        // A workload is held whole for the sake of the window, which says more.
+        let pause = pause.filter(|it| *it != Hold::Whole || window.is_none());
+        let hold = pause.or(stepping.hold).or(window.map(|(hold, _)| hold));
+        let hold = hold.or(strongest).or(picking.map(|(hold, _)| hold));
         Self {
             stage,
             allowed,

@@ -26,6 +26,7 @@ pub mod hooks;
 mod input;
 mod leader;
 mod member;
+pub mod notices;
 mod phase;
 pub mod pod_config;
 mod proof;
@@ -41,6 +42,7 @@ mod tally;
 mod topology;
 pub mod turn;
 pub mod upkeep;
+mod window;
 
 pub use analysis::failed_check;
 pub use canary::stage_for;

@@ -112,17 +112,27 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     writes.extend(decision.writes);
     writes.extend(decision.pod_writes.into_iter().map(|(it, write)| write.to(it.pod)));
     let applied = claims::template(&upgrade.spec.containers);
+    let before = || upgrade.status.completed.as_deref().map(claims::template);
+    let course = engine::history::Course {
+        applied: &applied,
+        before: &before,
+        complete: completed.is_some(),
+        is_native: false,
+    };
+    let history = engine::history::follow(&planner.input, &upgrade.status.history, &course);
     let status = SidecarStatus {
         observed_generation: Some(upgrade.meta.generation),
         progress: report.progress.clone(),
         max_unavailable: report.max_unavailable.try_into().unwrap_or(u32::MAX),
         conditions: Vec::new(),
-        history: engine::history::follow(
+        notices: engine::notices::follow(
             &planner.input,
-            &upgrade.status.history,
+            &upgrade.status.notices,
+            history.last(),
             &applied,
-            completed.is_some(),
+            &report.progress,
         ),
+        history,
         earlier: earlier(upgrade, completed.as_deref()),
         completed: for_new_pods,
         not_injected: uninjected.len() as u32,

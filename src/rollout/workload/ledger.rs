@@ -6,10 +6,13 @@ use jiff::SignedDuration;
 
 use super::{outage, planner::WorkloadPlanner};
 use crate::{
-    api::{DrivenBy, LedgerSpec, LedgerWorkload, RollbackWindow, Slots},
+    api::{DrivenBy, LedgerSpec, LedgerWorkload, Progress, RollbackWindow, Slots},
     change::start_times,
     rollout::{
-        engine::history,
+        engine::{
+            history::{self, Course},
+            notices,
+        },
         write::{Nudge, Write},
     },
     snapshot::{HEAVIEST, WorkloadContext, is_too_heavy},
@@ -36,6 +39,7 @@ pub fn write(
     mut spec: LedgerSpec,
     passed: Vec<String>,
     complete: bool,
+    progress: &Progress,
 ) -> Option<Write> {
     let (context, now) = (planner.context, planner.input.clock.now);
     let stored = context.ledger.as_ref().map(|ledger| &ledger.spec);
@@ -76,11 +80,23 @@ pub fn write(
     spec.order.group = spec.order.in_line.and_then(|_| context.order_group());
     // In the plan after a retry, the target is still the way back.
     if context.aborted().is_none() || planner.input.stage.aborted.is_some() {
-        spec.versions.history = history::follow(
+        let of_pods = planner.input.kept().filter_map(|it| planner.detail(it).revision);
+        let mut others = planner
+            .completed
+            .into_iter()
+            .chain(of_pods)
+            .filter(|id| context.applied().is_none_or(|it| it.id != *id));
+        let before = others.next();
+        let (applied, is_native) =
+            (&context.workload.template, spec.driven_by == DrivenBy::Kubernetes);
+        let course = Course { applied, before: &|| context.template(before?), complete, is_native };
+        spec.versions.history = history::follow(&planner.input, &spec.versions.history, &course);
+        spec.notices = notices::follow(
             &planner.input,
-            &spec.versions.history,
-            &context.workload.template,
-            complete,
+            &spec.notices,
+            spec.versions.history.last(),
+            applied,
+            progress,
         );
     }
     spec.rights = context.features.rights;

@@ -183,7 +183,7 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
         .retain(|id, _| driven_by == DrivenBy::Pitstop && planner.input.goal.preview(id).is_some());
     // A preview would spoil the precondition of a write to the ledger.
     writes.extend(
-        ledger::write(&planner, spec, passed, complete && !is_aborting)
+        ledger::write(&planner, spec, passed, complete && !is_aborting, &report.progress)
             .map_or(previews, |write| vec![write]),
     );
     writes.extend(outage::writes(rollout, &writes));

@@ -37,6 +37,7 @@ impl Cluster {
             own_namespace: None,
             rights: None,
             providers: None,
+            receivers: None,
         });
         let mut this = Self {
             snapshot,

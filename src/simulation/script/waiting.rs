@@ -85,6 +85,11 @@ impl Script {
         }
     }
 
+    /// Before anything has happened.
+    pub fn set_clock(&mut self, now: Timestamp) {
+        self.world.now = now;
+    }
+
     pub fn now(&self) -> Timestamp {
         self.world.now
     }
