@@ -237,6 +237,11 @@ fn rare_races_keep_the_invariants() {
         (2000005200, "a pod in flight is drained on a node that has been deleted"),
         (2000006784, "a patch that was to restart a container for a new limit is undone"),
         (2000007525, "an abort takes a native Recreate over as it creates its pod"),
+        (
+            3000000157,
+            "a turn goes on after its copies were restored, which its pod's mark does not say",
+        ),
+        (3000000163, "a SidecarUpgrade takes a pod whose copies were written in a withdrawn turn"),
     ] {
         assert_eq!(run(seed, None, false).map(drop), Ok(()), "seed {seed}: {race}");
     }

@@ -133,6 +133,9 @@ async fn every_example_is_accepted() {
     };
     // That one is a dump, with the pods and their status.
     let examples = files("examples").filter(|it| !it.ends_with("standalone/state.yaml"));
+    // The rest of that folder is a chart.
+    let examples =
+        examples.filter(|it| !it.starts_with("examples/nginx") || it.ends_with("policy.yaml"));
     let mut manifests: Vec<_> =
         examples.map(|path| std::fs::read_to_string(path).unwrap()).collect();
     for page in files("docs").map(|path| std::fs::read_to_string(path).unwrap()) {

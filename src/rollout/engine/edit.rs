@@ -156,8 +156,7 @@ pub(super) fn refresh_volumes(
     purpose
         .extend(pod_config::after(goal, pod, change).map(|it| json!([it.values, it.config_maps])));
     let purpose = fingerprint(&purpose.into());
-    let is_undone =
-        change.rewrites_copies() && pod.copies.as_ref().is_some_and(|it| it.ahead.is_none());
+    let is_undone = change.rewrites_copies() && !pod_config::are_ready_for(goal, pod, change);
     if !is_undone && pod.record.as_ref().is_some_and(|it| it.refreshed_for == purpose) {
         return None;
     }

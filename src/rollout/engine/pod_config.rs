@@ -269,6 +269,18 @@ pub fn for_change(goal: &Goal, pod: &Pod, change: &Change) -> Option<PodEdit> {
         .then(|| rewrite.into_edit(Some(readers(pod, copies))))
 }
 
+/// The mark alone does not tell: the copies may have been restored, and the write of the mark have failed.
+pub fn are_ready_for(goal: &Goal, pod: &Pod, change: &Change) -> bool {
+    let Some((copies, after)) = pod.copies.as_deref().zip(after(goal, pod, change)) else {
+        return true;
+    };
+    let mut rewrite =
+        Rewrite { writes_all: false, ..Rewrite::new(goal.workload, pod, goal.template, copies) };
+    rewrite.add_config_maps(false);
+    after.values.iter().for_each(|(container, wanted)| rewrite.add_values(container, wanted, true));
+    copies.ahead.is_some() && (rewrite.maps().is_none() || rewrite.writes.is_empty())
+}
+
 /// For a pod with no change about to begin: it follows an edit, gets back what was written for a change that was not
 /// made, or gets a copy again that someone has deleted.
 pub fn put_right(context: &WorkloadContext, pod: &Pod, now: Timestamp) -> Option<PodEdit> {

@@ -4,7 +4,7 @@
 pub enum TurnStep {
     /// Writes the pod's copies, and has the kubelet bring its ConfigMap and Secret volumes up to date.
     RefreshVolumes,
-    /// For a pod in flight whose copies were written for a newer template, which has gone again.
+    /// For a pod whose copies were written for a change that is not made. Once its turn is over, another rollout may take it.
     RestoreCopies,
     Rerun,
     BeforeDrain,
@@ -91,6 +91,7 @@ pub fn to_finish(input: &Input, record: Option<&Record>) -> Vec<TurnStep> {
         (OpenGate, true),
         (Reload, true),
         (HandOver, record.is_some()),
+        (RestoreCopies, record.is_none()),
         (End, true),
     ];
     steps.into_iter().filter(|(_, is_due)| *is_due).map(|(step, _)| step).collect()

@@ -162,9 +162,10 @@ impl PodTurn<'_> {
                     .workload
                     .filter(|_| pod.copies.as_ref().is_some_and(|it| it.ahead.is_some()));
                 let edit = context.and_then(|it| pod_config::put_right(it, pod, clock.now));
-                unless(edit.map(|it| {
-                    PodWrite::Edit(edit::giving_the_kubelet_time(it, pod, String::new(), clock.now))
-                }))
+                let before_a_restart =
+                    |it| edit::giving_the_kubelet_time(it, pod, String::new(), clock.now);
+                let edit = if self.record.is_some() { edit.map(before_a_restart) } else { edit };
+                unless(edit.map(PodWrite::Edit))
             }
             TurnStep::Rerun => self.rerun(),
             TurnStep::Drain => drain(input, source, member),
