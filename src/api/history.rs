@@ -73,7 +73,7 @@ pub enum Outcome {
 
 impl Release {
     /// Only a person aborts a release.
-    pub fn as_shown(self) -> Self {
+    pub fn into_shown(self) -> Self {
         let has_failed = self.outcome == Outcome::Aborted && self.message != BY_HAND;
         Self { outcome: if has_failed { Outcome::Failed } else { self.outcome }, ..self }
     }

@@ -43,6 +43,9 @@ pub struct LedgerSpec {
     /// Only its leader was Ready when its pods were last all on one version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_standbys: bool,
+    /// Two of its pods have been Ready together, so one that is not Ready is no standby.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub serves_together: bool,
     /// How long its pods have taken to become Ready, as of the last completed release.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_times: Option<StartTimes>,

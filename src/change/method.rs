@@ -29,6 +29,7 @@ pub enum Cause {
     NoRightToCreateSets,
     SurgingDaemonSet,
     SingleReplica,
+    StandInMightLead,
     NoUnavailability,
     /// With what shows it.
     Balancer(String),
@@ -149,6 +150,9 @@ impl WorkloadContext {
             _ if self.rolls_whole() && self.is_lone_recreate() => Some(Cause::NoRightToCreateSets),
             _ if self.rolls_whole() => Some(Cause::RecreateStrategy),
             _ if workload.surges_per_node() => Some(Cause::SurgingDaemonSet),
+            _ if unasked && self.has_leader() && self.max_unavailable_with_surge() == 0 => {
+                Some(Cause::StandInMightLead)
+            }
             _ if unasked && workload.replicas == 1 => Some(Cause::SingleReplica),
             OwnStrategy::Rolling { max_unavailable: its, .. } if unasked && its.is_zero() => {
                 Some(Cause::NoUnavailability)
@@ -221,6 +225,7 @@ impl fmt::Display for Cause {
                 }
             }
             Self::UnknownRevision => f.write_str("the template that they came from is gone"),
+            Self::StandInMightLead => f.write_str("no pod may be down, and a stand-in could come to lead; set maxUnavailable in the policy to keep the pods"),
             Self::RecreateStrategy => f.write_str("the workload's strategy is Recreate"),
             Self::NoRightToCreateSets => f.write_str(
                 "the workload's strategy is Recreate, and its one pod goes in place only with the chart's value rights.createReplicaSets",

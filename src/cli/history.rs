@@ -84,7 +84,7 @@ pub(super) fn run(arguments: Arguments, common: &Common) -> anyhow::Result<ExitC
 }
 
 fn shown(releases: Vec<Release>) -> Vec<Release> {
-    releases.into_iter().map(Release::as_shown).collect()
+    releases.into_iter().map(Release::into_shown).collect()
 }
 
 fn text(report: &Report) -> Vec<String> {

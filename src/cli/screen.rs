@@ -112,14 +112,19 @@ fn phase(it: &Standing) -> String {
         .to_string()
 }
 
-fn counts(it: &Standing) -> String {
-    let Standing { progress, unavailable, max_unavailable, .. } = it;
-    let (count, what) = match progress.reason {
+/// How many pods are where they should be, and the word for that.
+fn done(progress: &Progress) -> (u32, &'static str) {
+    match progress.reason {
         Some(Reason::RollingBack | Reason::RolledBack) => {
             (progress.pods.saturating_sub(progress.updated), "back")
         }
         _ => (progress.updated, "updated"),
-    };
+    }
+}
+
+fn counts(it: &Standing) -> String {
+    let Standing { progress, unavailable, max_unavailable, .. } = it;
+    let (count, what) = done(progress);
     format!("{count} of {} {what}, {unavailable} down (budget {max_unavailable})", progress.pods)
 }
 
@@ -188,7 +193,7 @@ fn frame(report: &Report, width: usize, height: usize) -> Vec<String> {
 }
 
 fn rollout(it: &Standing, width: usize, height: usize) -> Vec<String> {
-    let filled = (BAR * it.progress.updated as usize)
+    let filled = (BAR * done(&it.progress).0 as usize)
         .checked_div(it.progress.pods as usize)
         .unwrap_or(0)
         .min(BAR);

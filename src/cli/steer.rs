@@ -178,6 +178,11 @@ fn apply(
             steering.promoted.insert(revision, Promotion::Full);
             Ok("promoted past the closed window".into())
         }
+        Command::Promote { full: false }
+            if progress.step.is_none() && progress.awaits == Some(Awaited::Window) =>
+        {
+            Err("it waits for a window, which only --full passes")
+        }
         Command::Promote { full } => {
             let step = progress.step.ok_or("no step is left to promote it past")?;
             let (promotion, past) = if full {

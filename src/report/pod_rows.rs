@@ -84,18 +84,21 @@ pub fn pod_rows(
         .iter()
         .for_each(|it| list(&Place::new(&it.pod, Some("a stand-in")), &|_| PodStep::Covering));
 
-    let clock = Clock::new(now);
+    let (clock, standbys) = (Clock::new(now), HashSet::<_>::from_iter(&line.standbys));
     let mut upgraded: Vec<_> = unlisted.into_values().collect();
     let changed_at = |pod: &Pod| pod.record.as_ref().map(|record| record.at).max(pod.meta.created);
     upgraded.sort_by_key(|pod| (changed_at(pod), &pod.meta.name));
     let upgraded = upgraded.into_iter().map(|pod| {
-        let is_back = pod.ready && !pod.is_in_flight() && health::old_containers_gone(pod, &clock);
+        let is_standby = standbys.contains(&pod.qualified_name(within));
+        let is_back = (pod.ready || is_standby)
+            && !pod.is_in_flight()
+            && health::old_containers_gone(pod, &clock);
         let step = match pod.open_turn() {
             _ if !is_back => PodStep::Restarting,
             Some(_) => PodStep::Settling,
             None => PodStep::Done,
         };
-        row(pod, step, String::new())
+        row(pod, step, if is_standby { "a standby" } else { "" }.into())
     });
     upgraded.chain(rows).collect()
 }

@@ -16,9 +16,17 @@ impl WorkloadContext {
         own.map_or(workload.max_unavailable(), |amount| amount.rounded_up(workload.replicas))
     }
 
-    /// How many stand-ins a Deployment may have. By default it has its own surge, where that is all that keeps it at
-    /// full strength.
+    pub fn has_leader(&self) -> bool {
+        self.policy.as_ref().is_some_and(|it| it.spec.leader.is_some())
+    }
+
+    /// How many stand-ins a Deployment may have. One could come to lead, and would then be removed with no hand-over.
     pub fn stand_in_surge(&self) -> usize {
+        if self.has_leader() { 0 } else { self.policys_surge() }
+    }
+
+    /// By default it is the Deployment's own, where that is all that keeps it at full strength.
+    fn policys_surge(&self) -> usize {
         let (workload, Some(policy)) = (&self.workload, &self.policy) else { return 0 };
         let strategy = &policy.spec.update_strategy;
         let rolls = workload.kind == Kind::Deployment && workload.strategy != OwnStrategy::Recreate;
@@ -36,7 +44,7 @@ impl WorkloadContext {
     /// For replacing pods. A policy that lets none go down lends its own to a workload that has none.
     pub fn max_surge(&self) -> usize {
         match self.workload.max_surge() {
-            0 if self.max_unavailable_with_surge() == 0 => self.stand_in_surge(),
+            0 if self.max_unavailable_with_surge() == 0 => self.policys_surge(),
             own => own,
         }
     }

@@ -136,7 +136,10 @@ pub(super) fn check_release(
     }
     let Some((ledger, applied)) = context.stored().zip(context.applied()) else { return warnings };
     let is_earlier = ledger.versions.earlier.contains(&applied.id);
-    if is_earlier && !context.is_in_rollback_window() && !policy.spec.effective_steps().is_empty() {
+    if is_earlier
+        && !context.is_in_rollback_window()
+        && has_steps_or_windows(policy.spec.rollout_spec())
+    {
         warnings.push(waits_in_steps(&policy.meta.name));
     }
     warnings
@@ -164,15 +167,19 @@ pub fn check_sidecar_release(old: Option<&Sidecar>, new: &Sidecar) -> Vec<String
     if let Some(earlier) = status.map(|it| &it.earlier)
         && earlier.contains(&new.target())
         && !spec.rollback_window.covers(earlier, &new.target())
-        && !spec.effective_steps().is_empty()
+        && has_steps_or_windows(spec.rollout_spec())
     {
         warnings.push(waits_in_steps(&name));
     }
     warnings
 }
 
+fn has_steps_or_windows(spec: RolloutSpec) -> bool {
+    !spec.steps.is_empty() || !spec.windows.is_empty()
+}
+
 fn waits_in_steps(name: &str) -> String {
     format!(
-        "this goes back to an earlier version, and waits in the steps like a new release; run `pitstop promote {name} --full` to skip them, or set rollbackWindow"
+        "this goes back to an earlier version, and waits in the steps or for a window like a new release; run `pitstop promote {name} --full` to skip them, or set rollbackWindow"
     )
 }

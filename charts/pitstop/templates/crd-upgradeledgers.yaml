@@ -533,6 +533,11 @@ spec:
                 description: When the driver took a Deployment's rollout up.
                 nullable: true
                 type: string
+              servesTogether:
+                description: >-
+                  Two of its pods have been Ready together, so one that is not Ready is no
+                  standby.
+                type: boolean
               setback:
                 description: Set once in place has failed for the target.
                 nullable: true

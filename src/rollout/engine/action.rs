@@ -21,10 +21,11 @@ fn due<'a>(input: &Input<'a>, pod: &'a Pod) -> Option<(&'a Hook, &'a Turn)> {
     Some((input.spec.hooks.before_drain.as_ref()?, turn))
 }
 
-/// Under `leader`: another pod has taken over.
+/// Under `leader`: another pod has taken over, and serves.
 fn has_stepped_down(input: &Input, member: &Member) -> bool {
     (!member.pod.is_running() || leader::follows(input, member))
-        && leader::peers(input, member).any(|it| leader::leads(input, it))
+        && leader::peers(input, member)
+            .any(|it| leader::leads(input, it) && it.pod.healthy && !it.pod.is_standby)
 }
 
 /// Breaks, with the write that comes next if there is one, until the pod may be drained.

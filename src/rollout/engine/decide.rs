@@ -155,6 +155,8 @@ impl Decision<'_, '_> {
             let has_failed_check = holds.failure.as_ref().is_some_and(|it| it.member.is_none());
             progress.reason = has_failed_check.then_some(Reason::AnalysisFailed);
         }
+        line.standbys =
+            input.kept().filter(|it| it.pod.is_standby).map(|it| it.name.to_string()).collect();
         if input.goal.workload.is_none_or(|it| it.policy.is_some()) {
             abort::report(input, &mut progress);
         }

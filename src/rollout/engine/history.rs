@@ -114,6 +114,10 @@ fn note_method(input: &Input, course: &Course, release: &mut Release) {
         (true, true) => Some(ReleaseMethod::Mixed),
         (true, false) => Some(ReleaseMethod::InPlace),
         (false, true) => Some(ReleaseMethod::Replaced),
-        (false, false) => old(input).next().map(planned).or(release.method),
+        (false, false) => old(input)
+            .next()
+            .map(planned)
+            .or(release.method)
+            .or(course.is_native.then_some(ReleaseMethod::Replaced)),
     };
 }

@@ -60,9 +60,11 @@ fn no_answer(input: &Input, member: &Member) -> Option<String> {
         Outcome::Unknown(why) => Some(format!("does not say: {why}")),
         _ => None,
     };
+    // It may be the release that it is leaving which keeps it from answering.
+    let is_being_mended = member.is_old() && (input.goal.is_rollback() || !member.is_proven);
     unfit
         .or_else(silent)
-        .filter(|_| must_answer(member))
+        .filter(|_| must_answer(member) && !is_being_mended)
         .map(|why| format!("pod {:?} {why}", member.name))
 }
 

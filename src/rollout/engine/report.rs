@@ -43,6 +43,8 @@ pub struct QueueReport {
     pub granted: Vec<String>,
     pub not_upgradable: Vec<Place>,
     pub stand_ins: Vec<Place>,
+    /// The pods that count as Ready though they are not.
+    pub standbys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,7 +102,6 @@ impl QueueReport {
         let names = |members: &[&Member]| members.iter().map(|it| it.name.to_string()).collect();
         Self {
             order,
-            is_unordered: false,
             positions,
             released: queue.released,
             hold,
@@ -109,7 +110,7 @@ impl QueueReport {
             overtaking: names(&queue.overtaking),
             granted: names(&Vec::from_iter(queue.chosen().filter(|it| it.turn.copy().is_some()))),
             not_upgradable: queue.not_upgradable.iter().map(|it| Place::left_out(it)).collect(),
-            stand_ins: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -41,7 +41,7 @@ fn with_standbys(fleet: &Fleet, clock: &Clock) -> Fleet {
     let are_ready = |pod: &Pod| {
         fleet.claimed(pod).all(|it| pod.container(&it.name).is_some_and(|it| it.state.ready))
     };
-    for group in copy.groups.iter_mut().filter(|it| engine::standbys::count_serving(&it.pods) == 1)
+    for group in copy.groups.iter_mut().filter(|it| engine::standbys::count_serving(&it.pods) <= 1)
     {
         engine::standbys::take_for_ready(&mut group.pods, are_ready, clock);
     }
@@ -50,7 +50,9 @@ fn with_standbys(fleet: &Fleet, clock: &Clock) -> Fleet {
 
 pub fn plan(fleet: &Fleet, now: Timestamp) -> FleetPlan {
     let (clock, upgrade) = (Clock::new(now), &fleet.upgrade);
-    let with_standbys = upgrade.spec.leader.as_ref().map(|_| with_standbys(fleet, &clock));
+    // A fleet remembers nothing of its workloads, so only a hand-over can show that another pod is able to serve.
+    let hands_over = upgrade.spec.leader.is_some() && upgrade.spec.hooks.before_drain.is_some();
+    let with_standbys = hands_over.then(|| with_standbys(fleet, &clock));
     let fleet = with_standbys.as_ref().unwrap_or(fleet);
     let template = claims::template(upgrade.containers());
     let planner = FleetPlanner::new(fleet, &template, &clock);

@@ -91,7 +91,7 @@ impl Plan {
 
 pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let (clock, context) = (Clock::new(now), &rollout.context);
-    let has_leader = context.policy.as_ref().is_some_and(|it| it.spec.leader.is_some());
+    let has_leader = context.has_leader();
     let had_standbys = has_leader && context.stored().is_some_and(|it| it.has_standbys);
     let with_standbys = had_standbys.then(|| {
         let mut rollout = rollout.clone();
@@ -165,7 +165,10 @@ pub fn plan(rollout: &Rollout, now: Timestamp) -> Plan {
     let mut spec = LedgerSpec { driven_by, ..ledger::current(context) };
     (spec.grants.turns, spec.sets.awaits_set) = (turns, awaits_set);
     spec.missing_since = missing_since;
-    spec.has_standbys = has_leader && has_standbys(&planner).unwrap_or(had_standbys);
+    spec.serves_together =
+        has_leader && (spec.serves_together || standbys::serve_together(&rollout.pods, &clock));
+    spec.has_standbys =
+        has_leader && !spec.serves_together && has_standbys(&planner).unwrap_or(had_standbys);
     let (config, config_writes) = config::decide(&planner);
     spec.config = config;
     writes.extend(config_writes);

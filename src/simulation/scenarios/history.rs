@@ -87,7 +87,7 @@ fn a_release_has_the_number_that_an_undo_takes_and_the_users_who_steered_it() {
 fn only_a_person_aborts_a_release() {
     let stopped = |message: &str| {
         Release { outcome: Aborted, message: message.into(), ..Release::default() }
-            .as_shown()
+            .into_shown()
             .outcome
     };
     assert_eq!([stopped(crate::api::BY_HAND), stopped("a check has failed")], [Aborted, Failed]);

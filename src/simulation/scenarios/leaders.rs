@@ -11,7 +11,7 @@ use crate::{
     },
     simulation::script::{
         Conduct, PodState, Script,
-        Subject::{self, StatefulSet},
+        Subject::{self, Deployment, StatefulSet},
         and, one_down,
     },
     snapshot::Purpose,
@@ -34,6 +34,8 @@ struct Database {
     /// How a hand-over ends. With none, it goes on running.
     hand_over: Option<Outcome>,
     is_silent: bool,
+    /// The pods that run this image give no answer.
+    silent_image: &'static str,
 }
 
 type Shared = Rc<RefCell<Database>>;
@@ -58,7 +60,11 @@ fn start(subject: Subject, spec: Value) -> (Script, Shared, Vec<String>) {
     script.reply(move |ask| {
         let mut database = database.borrow_mut();
         match ask.purpose {
-            Purpose::Leader if database.is_silent => Some(Outcome::Unknown("exit code 127".into())),
+            Purpose::Leader
+                if database.is_silent || ask.pod.containers[0].image == database.silent_image =>
+            {
+                Some(Outcome::Unknown("exit code 127".into()))
+            }
             Purpose::Leader if ask.pod.meta.name == database.leader => Some(Outcome::Yes),
             Purpose::Leader => Some(Outcome::No("status 503".into())),
             Purpose::Action(_) => {
@@ -141,6 +147,7 @@ fn a_rollout_finishes_where_only_the_leader_is_ready(subject: Subject) {
     script.history().assert_in_place();
     assert_eq!((acted_on(&script), last_to_stop(&script)), (vec![&*names[0]], names[0].clone()));
     assert_eq!(script.history().most(PodState::has_turn), 1);
+    assert!(script.phases().iter().all(|it| it.0 != Blocked), "{:?}", script.phases());
 }
 
 fn replaced_pods_go_in_the_same_order(subject: Subject) {
@@ -241,4 +248,36 @@ fn a_command_needs_the_charts_value() {
     script
         .try_apply(script.policy(policy()))
         .assert_refused("spec.hooks.beforeDrain.exec: needs the chart's value rights.exec");
+}
+
+#[test]
+fn a_release_that_breaks_the_check_can_be_undone() {
+    let (mut script, database, _) = start(StatefulSet, json!({}));
+    database.borrow_mut().silent_image = "v2";
+    script.set_image("v2");
+    script.running(&["v1", "v1", "v2"]);
+    script.wait("1s");
+    script.undo();
+    script.finishes_in_place_on("v1", 1);
+}
+
+#[test]
+fn pods_that_have_served_together_are_no_standbys_when_they_fall_ill() {
+    let (mut script, _, names) = start(StatefulSet, json!({"hooks": null}));
+    script.wait("1m");
+    let leader = names[0].clone();
+    script.containers(move |pod, it| match pod.meta.name != leader || it.image == "v2" {
+        true => Conduct::KeepsStarting,
+        false => Conduct::Serves,
+    });
+    script.wait("1m");
+    script.set_image("v2");
+    script.wait("10m");
+    assert!(script.pods().iter().any(|it| it.name() == names[0] && it.is_up()));
+}
+
+#[test]
+fn a_deployment_that_would_need_a_stand_in_has_its_pods_replaced() {
+    let (mut script, ..) = start(Deployment, json!({"updateStrategy": null}));
+    script.set_image("v2").assert_warns("a stand-in could come to lead");
 }
