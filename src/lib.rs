@@ -42,7 +42,3 @@ mod fuzz;
 mod simulation;
 
 pub use cli::run;
-
-/// Reading a review is mostly small allocations, and the system's allocator takes a sixth of its time for them.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -89,7 +89,7 @@ fn is_only_pod(workload: &Value) -> bool {
 #[ignore = "needs the real changes, which are not ours to publish, in the folder that REAL_CHANGES names"]
 fn most_real_changes_go_in_place() {
     for (file, count, least) in
-        [("charts", 120, 96), ("charts-2", 146, 117), ("edits", 404, 324), ("edits-2", 282, 188)]
+        [("charts", 120, 96), ("charts-2", 146, 121), ("edits", 404, 339), ("edits-2", 282, 192)]
     {
         let cases = json_lines(&format!("{}/{file}.jsonl", std::env::var("REAL_CHANGES").unwrap()));
         assert_eq!(cases.len(), count);

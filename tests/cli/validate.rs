@@ -294,7 +294,7 @@ fn steps_topology_hooks_and_selectors_are_checked() {
         json!({"hooks": {"afterReady": {"condition": "a", "httpGet": {"port": 80, "path": "/"}}}});
     assert_violations(
         &validate(1, [sidecar("proxy", both)])[0],
-        &[("spec.hooks.afterReady", "not both")],
+        &[("spec.hooks.afterReady", "takes one of")],
     );
 }
 
