@@ -30,6 +30,8 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [pitstop.dev], resources: [upgradeledgers], verbs: [list, delete]}
+# To name the held releases that Kubernetes will roll out.
+- {apiGroups: [pitstop.dev], resources: [upgradepolicies], verbs: [list]}
 {{- include "pitstop.customRights" (list . "list, patch") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
