@@ -96,6 +96,21 @@ fn grants_a_turn(context: &WorkloadContext, write: &Write) -> bool {
             .any(|uid| stored.is_none_or(|it| !it.sidecar_turns.contains_key(uid)))
 }
 
+/// The pod that shows the slot to be on another revision may be long gone, and its successor be on the target.
+fn takes_a_slot_back(context: &WorkloadContext, pods: &[Arc<Pod>], write: &Write) -> bool {
+    let (Write::Ledger { spec, .. }, Some(stored)) = (write, context.stored()) else {
+        return false;
+    };
+    let Some(target) = spec.versions.target.as_deref() else { return false };
+    let unaccounted = pods.iter().filter(|pod| {
+        !stored.grants.turns.contains_key(&pod.meta.uid) && context.revision_of(pod) != Some(target)
+    });
+    unaccounted.filter_map(|pod| context.slot(pod)).any(|slot| {
+        stored.versions.slots.get(&slot) == Some(target)
+            && spec.versions.slots.get(&slot) != Some(target)
+    })
+}
+
 fn stops_a_ready_pod(write: &Write) -> bool {
     let Write::Pod(pod, write) = write else { return false };
     pod.ready
@@ -171,8 +186,9 @@ impl<'a> Assumptions<'a> {
         };
         let has_hook =
             context.policy.as_ref().is_some_and(|it| it.spec.hooks.after_ready.is_some());
+        let needs_pods = |it: &&Write| lets_go(it) || takes_a_slot_back(context, pods, it);
         self.with_all_pods.extend(
-            ((grants && has_hook) || writes.iter().any(lets_go)).then_some((context, pods)),
+            ((grants && has_hook) || writes.iter().any(needs_pods)).then_some((context, pods)),
         );
         let rests_on_sets = |write: &&Write| match write {
             Write::Pod(_, write) => write.moves_or_removes(),

@@ -214,6 +214,7 @@ fn the_invariants_hold_for_every_seed() {
 #[test]
 fn rare_races_keep_the_invariants() {
     for (seed, race) in [
+        (821, "a late watch shows a slot's earlier pod, whose successor is on the target"),
         (6223, "a hold has room for only one of the next two pods, as a set may be creating one"),
         (6502, "a native rollout has made a pod that the next release could keep"),
         (7365, "a pod in flight is Ready again unseen as Kubernetes is to take over"),
