@@ -87,8 +87,8 @@ fn may_go(case: &Case, pod: &Pod, view: &View) -> Outcome<bool> {
             !context.runs_before_stop() || Moment::BeforeStop.due(context.hooks(), pod).is_none();
         // A pod that does not lead has no hand-over to make.
         let follows = || {
-            let asks = context.policy.as_ref().is_some_and(|it| it.spec.leader.is_some());
-            asks && context.stage().is_some_and(|it| !it.leaders.contains(&pod.meta.uid))
+            context.has_leader()
+                && context.stage().is_some_and(|it| !it.leaders.contains(&pod.meta.uid))
         };
         let has_acted = |turn: &Turn| match turn.before_drain {
             ActionState::Due => context.hooks().before_drain.is_none() || follows(),

@@ -99,7 +99,7 @@ impl WorkloadContext {
         self.unversioned_checksums(self.is_versioned() && pod.is_versioned(), one, other)
     }
 
-    /// Where the ConfigMaps are versioned, only a Secret can be other than a template says.
+    /// Where the earlier template, `one`, has a version, only a Secret can be other than it says.
     fn unversioned_checksums(
         &self,
         is_versioned: bool,
@@ -107,7 +107,8 @@ impl WorkloadContext {
         other: &Template,
     ) -> BTreeSet<String> {
         let keys = checksums_between(self.rules(), one, other);
-        if is_versioned && !may_edit_secrets(&keys, one) { BTreeSet::new() } else { keys }
+        let is_kept = is_versioned && (self.config().is_none() || self.version_of(one).is_some());
+        if is_kept && !may_edit_secrets(&keys, one) { BTreeSet::new() } else { keys }
     }
 
     pub fn has_other_checksums(&self, one: &Template, other: &Template) -> bool {

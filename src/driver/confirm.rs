@@ -101,7 +101,8 @@ fn takes_a_slot_back(context: &WorkloadContext, pods: &[Arc<Pod>], write: &Write
     let (Write::Ledger { spec, .. }, Some(stored)) = (write, context.stored()) else {
         return false;
     };
-    let Some(target) = spec.versions.target.as_deref() else { return false };
+    let is_changed = stored.versions.slots != spec.versions.slots;
+    let Some(target) = spec.versions.target.as_deref().filter(|_| is_changed) else { return false };
     let unaccounted = pods.iter().filter(|pod| {
         !stored.grants.turns.contains_key(&pod.meta.uid) && context.revision_of(pod) != Some(target)
     });

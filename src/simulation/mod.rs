@@ -243,6 +243,7 @@ fn rare_races_keep_the_invariants() {
             "a turn goes on after its copies were restored, which its pod's mark does not say",
         ),
         (3000000163, "a SidecarUpgrade takes a pod whose copies were written in a withdrawn turn"),
+        (3000000786, "a release comes before the first version is kept, and an old pod is lost"),
     ] {
         assert_eq!(run(seed, None, false).map(drop), Ok(()), "seed {seed}: {race}");
     }

@@ -26,9 +26,11 @@ impl WorkloadContext {
     }
 
     fn has_topology_or_hooks(&self) -> bool {
-        self.policy.as_ref().is_some_and(|it| {
-            it.spec.topology.is_some() || it.spec.leader.is_some() || !is_default(&it.spec.hooks)
-        })
+        self.has_leader()
+            || self
+                .policy
+                .as_ref()
+                .is_some_and(|it| it.spec.topology.is_some() || !is_default(&it.spec.hooks))
     }
 
     /// The user has asked for something that Kubernetes would not keep to while it replaces pods.

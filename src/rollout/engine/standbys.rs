@@ -22,18 +22,20 @@ pub fn may_be_standby(pod: &Pod, clock: &Clock) -> bool {
         && health::old_containers_gone(pod, clock)
 }
 
+fn serving(pods: &[Arc<Pod>]) -> impl Iterator<Item = &Arc<Pod>> {
+    pods.iter().filter(|it| it.is_live() && it.healthy && !it.is_standby)
+}
+
 pub fn count_serving(pods: &[Arc<Pod>]) -> usize {
-    pods.iter().filter(|it| it.is_live() && it.healthy && !it.is_standby).count()
+    serving(pods).count()
 }
 
 /// For longer than an old leader's probe takes to fail.
 pub fn serve_together(pods: &[Arc<Pod>], clock: &Clock) -> bool {
-    let serving =
-        Vec::from_iter(pods.iter().filter(|it| it.is_live() && it.healthy && !it.is_standby));
-    let has_lasted = |pod: &&&Arc<Pod>| {
+    let has_lasted = |pod: &&Arc<Pod>| {
         pod.open_turn().is_none() && pod.ready_since.is_some_and(|at| clock.elapsed(at, OVERLAP))
     };
-    serving.len() > 1 && serving.iter().filter(has_lasted).count() > 1
+    count_serving(pods) > 1 && serving(pods).filter(has_lasted).count() > 1
 }
 
 /// While no pod serves, none stands by for another, unless a turn has just had the leader step down.
