@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::DrivenBy,
     snapshot::{Object, Resource},
-    view::{Clock, Gate, Kind, Pod, ReplicaSet, Revision, health},
+    view::{Clock, Gate, Kind, OwnStrategy, Pod, ReplicaSet, Revision, health},
 };
 
 /// A ReplicaSet while Pitstop drives its Deployment's rollout.
@@ -83,7 +83,8 @@ pub(super) fn review(
     };
     let is_at_rest =
         || case.plan.admission.driven_by == DrivenBy::Nobody && case.context.policy.is_some();
-    if !(holds || (is_outdated && is_at_rest())) {
+    let grows = wanted.size > stored.size;
+    if !(holds || (is_outdated && is_at_rest()) || (grows && would_overlap(&case, new, view)?)) {
         return Ok(Verdict::allow());
     }
     if promotes {
@@ -98,6 +99,16 @@ pub(super) fn review(
         )));
     }
     Ok(Verdict { patch: resizes.then_some(Patch::SetSize(stored.size)), ..Verdict::allow() })
+}
+
+/// Under `Recreate`, a controller that has not seen its own last write would start a second version.
+fn would_overlap(case: &Case, set: &Revision, view: &View) -> Outcome<bool> {
+    if case.context.workload.strategy != OwnStrategy::Recreate || case.context.policy.is_none() {
+        return Ok(false);
+    }
+    view.require(Freshness::Live, &case.key)?;
+    let mut others = case.context.revisions.iter().filter(|it| it.meta.name != set.meta.name);
+    Ok(others.any(|it| it.set.is_some_and(|it| it.size > 0)))
 }
 
 /// One that is Ready, or could turn so, while it runs another template or configuration. After two patches in a row

@@ -231,6 +231,7 @@ fn rare_races_keep_the_invariants() {
         (28936, "a workload is made anew twice, and a review's cache lacks the second ledger"),
         (1000003680, "a former leader's late write opens a set"),
         (1000008091, "a scale-up comes as a stand-in arrives"),
+        (2000000415, "a Recreate Deployment's controller has not seen its own last ReplicaSet"),
         (2000001020, "an aborted version's set is open to shrink, and loses a pod"),
         (2000002635, "a Recreate Deployment with no pod is left to Kubernetes"),
         (2000004298, "pods are lost unseen between a grant and its use"),
