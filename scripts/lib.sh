@@ -21,6 +21,14 @@ has() { command -v "$1" >/dev/null; }
 
 has_docker() { has docker && docker info >/dev/null 2>&1; }
 
+has_helm4() { [[ $(helm version --short 2>/dev/null) == v4.* ]]; }
+
+# buildah leaves read-only folders, which only root could empty.
+remove_folder() {
+  chmod -R u+rwX "$1"
+  rm -rf "$1"
+}
+
 # await WHAT COMMAND... runs COMMAND until it succeeds.
 await() {
   local what=$1
@@ -54,7 +62,7 @@ conda_client() { command -v micromamba || command -v mamba || command -v conda; 
 
 need_kubernetes() {
   [[ -x $TOOLS/bin/kubelet ]] ||
-    "$(conda_client)" create -y -q -p "$TOOLS" -c conda-forge kubernetes-{client,node,server}="$KUBERNETES" kubernetes-helm
+    "$(conda_client)" create -y -q -p "$TOOLS" -c conda-forge kubernetes-{client,node,server}="$KUBERNETES" kubernetes-helm=4.2
 }
 
 # need_checker PROGRAM [PACKAGE COMMAND] installs it if it is missing, in a folder of its own.

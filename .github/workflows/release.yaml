@@ -22,6 +22,9 @@ jobs:
     # The scripts need a newer one than macOS has.
     - run: brew install bash
       if: runner.os == 'macOS'
+    - uses: ./.github/actions/setup
+      with:
+        kubernetes-tools: "false"
     - run: scripts/package check "$GITHUB_REF_NAME"
     - run: scripts/package cli
     - uses: actions/upload-artifact@v4
@@ -41,6 +44,7 @@ jobs:
       IMAGE: ghcr.io/${{ github.repository }}
     steps:
     - uses: actions/checkout@v5
+    - uses: ./.github/actions/setup
     - uses: actions/download-artifact@v5
       with:
         pattern: cli-*

@@ -13,6 +13,7 @@ jobs:
     timeout-minutes: 30
     steps:
     - uses: actions/checkout@v5
+    - uses: ./.github/actions/setup
     - uses: Swatinem/rust-cache@v2
     - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends prometheus
     - run: .ci/run
@@ -29,9 +30,7 @@ jobs:
         kubernetes: ["1.30", "1.31", "1.32", "1.33", "1.34", "1.35", "1.36", "1.37"]
     steps:
     - uses: actions/checkout@v5
+    - uses: ./.github/actions/setup
     - uses: Swatinem/rust-cache@v2
-    - uses: azure/setup-helm@v4
-      with:
-        version: v4.0.0
-    - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends prometheus tmux lua5.1
+    - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends tmux lua5.1
     - run: scripts/test-on-kind ${{ matrix.kubernetes }}
