@@ -16,7 +16,7 @@ customWorkloads: []
 rights:
   # To read ConfigMaps, and to write the pods' own copies. Without it, new configuration and values replace the pods.
   podConfigMaps: true
-  # Either of the next two could run any pod in an enabled namespace, so read docs/security.md first.
+  # Either of the next two could run any pod in an enabled namespace, so read docs/reference/security.md first.
   # To upgrade the only pod of a Recreate Deployment in place.
   createReplicaSets: false
   # For change rules with treatAs: Rerun.

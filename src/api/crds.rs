@@ -1,10 +1,13 @@
-//! Generates the chart's CRDs from the types.
+//! Generates the chart's CRDs, and the docs' tables of their fields, from the types.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{ClusterPolicyStatus, UpgradePolicy, ledger::UpgradeLedger, sidecar::SidecarUpgrade};
+use super::{
+    ClusterPolicyStatus, UpgradePolicy, field_tables, ledger::UpgradeLedger,
+    sidecar::SidecarUpgrade,
+};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -87,12 +90,25 @@ fn the_charts_crds_match_the_types() {
             "# Generated from src/api by: UPDATE_CRDS=1 cargo test --lib crds\n{}",
             serde_saphyr::to_string(&crd).unwrap()
         );
-        let root = env!("CARGO_MANIFEST_DIR");
-        let path = format!("{root}/charts/pitstop/templates/crd-{}.yaml", crd.spec.names.plural);
-        if std::env::var_os("UPDATE_CRDS").is_some() {
-            std::fs::write(&path, &generated).unwrap();
-        }
-        let committed = std::fs::read_to_string(&path).unwrap();
-        assert!(committed == generated, "{path} is stale; its first line says how to update it");
+        assert_generated(
+            &format!("charts/pitstop/templates/crd-{}.yaml", crd.spec.names.plural),
+            &generated,
+        );
     }
+}
+
+#[test]
+fn the_tables_of_fields_match_the_crds() {
+    let schemas = [UpgradePolicy::crd(), cluster_policy(), SidecarUpgrade::crd()]
+        .map(|crd| json!(crd).pointer(SCHEMA).unwrap().clone());
+    assert_generated("docs/reference/fields.md", &field_tables::page(&schemas));
+}
+
+fn assert_generated(path: &str, generated: &str) {
+    let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var_os("UPDATE_CRDS").is_some() {
+        std::fs::write(&path, generated).unwrap();
+    }
+    let committed = std::fs::read_to_string(&path).unwrap();
+    assert!(committed == generated, "{path} is stale; its first line says how to update it");
 }

@@ -7,6 +7,8 @@ mod config;
 #[cfg(test)]
 mod crds;
 mod duration;
+#[cfg(test)]
+mod field_tables;
 mod history;
 mod hold;
 mod inject;

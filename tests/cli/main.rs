@@ -3,10 +3,12 @@
 mod assess;
 mod custom;
 mod diff;
+mod docs;
 mod files;
 mod folders;
 mod injection;
 mod memory;
+mod pages;
 mod pipelines;
 mod plan;
 mod real_changes;

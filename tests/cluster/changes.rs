@@ -18,6 +18,7 @@ cluster_tests!(for deployment: Deployment => [
 ]);
 cluster_tests![
     a_native_sidecar_changes_alone_or_before_the_app,
+    what_this_kubernetes_cannot_do_in_place_replaces_the_pod,
     a_reload_reaches_the_pod_and_again_after_a_restart,
     a_checksum_recreates_alone_and_goes_in_place_with_an_image,
     on_host_an_injected_container_is_untouched,
@@ -125,6 +126,32 @@ async fn a_native_sidecar_changes_alone_or_before_the_app() {
         assert!(proxy["image"] == *image("v3") && proxy["ready"] == true, "{}", pod.0);
     }
     assert!(history.current().iter().all(|pod| started_at(pod, "proxy") <= started_at(pod, "app")));
+}
+
+async fn what_this_kubernetes_cannot_do_in_place_replaces_the_pod() {
+    let sidecar = and(container("proxy", "v1"), json!({"restartPolicy": "Always"}));
+    let spec = json!({"replicas": 1, "template": {"spec": {"initContainers": [sidecar]}}});
+    let spec = and(app_with(resources("500m", "64Mi")), spec);
+    let lab = Lab::start_with(StatefulSet, spec, json!({})).await;
+    let version: Value = lab.kubectl("version -o json").await.stdout.parse().unwrap();
+    let minor: u32 = version["serverVersion"]["minor"].as_str().unwrap().parse().unwrap();
+    let changes = [
+        (32, "set image {web} proxy=demo.local/app:v2"),
+        (33, "set resources {web} -c app --limits=cpu=600m"),
+        (34, "set resources {web} -c app --limits=memory=48Mi"),
+    ];
+    for (from, command) in changes {
+        let before = lab.pods().await.remove(0);
+        let answer = lab.kubectl(command).await;
+        let after = lab.finishes_on("v1").await.remove(0);
+        assert_eq!(after.uid() == before.uid(), minor >= from, "{command}");
+        if minor < from {
+            answer.assert_warns("Kubernetes 1.3");
+        }
+    }
+    let pod = lab.pods().await.remove(0);
+    assert_eq!(pod.spec_of("app")["resources"], resources("600m", "48Mi")["resources"]);
+    assert_eq!(pod.status_of("proxy")["image"], image("v2"));
 }
 
 async fn a_reload_reaches_the_pod_and_again_after_a_restart() {

@@ -589,8 +589,9 @@ async fn replicas_that_start_together_agree_on_one_ca() {
 }
 
 async fn the_documented_kubectl_commands_release_everything() {
-    let (_, section) =
-        include_str!("../../docs/operating.md").split_once("### With kubectl alone").unwrap();
+    let (_, section) = include_str!("../../docs/reference/operating.md")
+        .split_once("### With kubectl alone")
+        .unwrap();
     let script = section.split("```").nth(1).unwrap().trim_start_matches("sh");
     assert_released_by(async {
         run("sh", "-e", script).await.assert_success();

@@ -38,16 +38,6 @@ async fn configure(lab: &Lab, greeting: &str) -> Value {
     json!({"template": {"metadata": {"annotations": {"checksum/config": greeting}}}})
 }
 
-/// What `script` prints in each pod, sorted.
-async fn seen(lab: &Lab, script: &str) -> Vec<String> {
-    let mut seen = Vec::new();
-    for pod in lab.pods().await {
-        seen.push(lab.exec(pod.name(), script).await);
-    }
-    seen.sort();
-    seen
-}
-
 async fn a_first_version_that_never_had_a_pod_takes_its_fix() {
     let lab = Lab::empty(Deployment).await;
     let account = |name| json!({"replicas": 4, "template": {"spec": {"serviceAccountName": name}}});
@@ -85,7 +75,7 @@ async fn the_old_version_never_starts_with_the_new_configuration() {
         json!({"template": {"spec": {"containers": [{"name": "app", "image": image("v2")}]}}});
     lab.edit(and(configure(&lab, "for-v2").await, app)).await;
     lab.finishes_in_place_on("v2", 1).await;
-    assert_eq!(seen(&lab, "echo $GREETING").await, ["for-v2"; 2]);
+    assert_eq!(lab.exec_in_all("echo $GREETING").await, ["for-v2"; 2]);
     let history = lab.history_with_stand_ins().await;
     assert!(history.states().all(|pod| pod.tag() == "v2" || before.contains(&runs(pod))));
     assert_eq!((history.most_down(), history.most_pods()), (0, 3), "{}", history.timeline());
@@ -133,7 +123,7 @@ async fn on_host_an_aborted_configuration_fails_at_once_and_its_revert_restarts_
     lab.phase("Complete").await;
     lab.edit(configure(&lab, "bad").await).await;
     lab.says("Held", "waits for approval").await;
-    assert_eq!(seen(&lab, "echo $GREETING").await, ["bad", "hello", "hello"]);
+    assert_eq!(lab.exec_in_all("echo $GREETING").await, ["bad", "hello", "hello"]);
 
     lab.pitstop("abort web").await;
     // The Deployment's own deadline is longer than this wait.
@@ -149,7 +139,7 @@ async fn on_host_an_aborted_configuration_fails_at_once_and_its_revert_restarts_
     })
     .await;
     let history = lab.finishes_in_place_on("v1", 1).await;
-    assert_eq!(seen(&lab, "echo $GREETING $(cat /greeting)").await, ["hello hello"; 3]);
+    assert_eq!(lab.exec_in_all("echo $GREETING $(cat /greeting)").await, ["hello hello"; 3]);
     assert_eq!(history.order_of(|pod| pod.restarts("app") > 0).len(), 1);
 }
 
@@ -178,7 +168,7 @@ async fn on_host_a_container_that_always_pulls_follows_its_tag_when_the_digest_e
     push_again(&tag, "next").await;
     lab.edit(configure(&lab, "again").await).await;
     let pod = lab.rolled_out().await.remove(0);
-    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:next"]);
+    assert_eq!(lab.exec_in_all(script).await, ["again localhost:5000/app:next"]);
 
     push_again(&tag, "last").await;
     lab.try_kubectl(&format!("exec {} -- kill 1", pod.name())).await;
@@ -186,7 +176,7 @@ async fn on_host_a_container_that_always_pulls_follows_its_tag_when_the_digest_e
         it.restarts("app") == 1 && it.status_of("app")["ready"] == true
     })
     .await;
-    assert_eq!(seen(&lab, script).await, ["again localhost:5000/app:last"]);
+    assert_eq!(lab.exec_in_all(script).await, ["again localhost:5000/app:last"]);
     lab.phase("Complete").await;
 }
 

@@ -125,39 +125,7 @@ async fn a_terminal_of_80_columns_shows_500_pods_around_the_next_one() {
 
 async fn every_example_is_accepted() {
     let lab = Lab::empty(Kind::Deployment).await;
-    let files = |folder| {
-        walkdir::WalkDir::new(folder)
-            .into_iter()
-            .map(|it| it.unwrap().into_path())
-            .filter(|it| it.is_file())
-    };
-    // That one is a dump, with the pods and their status.
-    let examples = files("examples").filter(|it| !it.ends_with("standalone/state.yaml"));
-    // The rest of that folder is a chart.
-    let examples =
-        examples.filter(|it| !it.starts_with("examples/nginx") || it.ends_with("policy.yaml"));
-    let mut manifests: Vec<_> =
-        examples.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    for page in files("docs").map(|path| std::fs::read_to_string(path).unwrap()) {
-        for block in page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            let block: Value = serde_saphyr::from_str(block).unwrap();
-            // A block with no kind is part of a policy's spec.
-            manifests.push(
-                if block["kind"].is_string() { block } else { lab.kind.policy(block) }.to_string(),
-            );
-        }
-    }
-    manifests.push(
-        include_str!("../../README.md")
-            .split_once("<<YAML\n")
-            .unwrap()
-            .1
-            .split("YAML\n")
-            .next()
-            .unwrap()
-            .into(),
-    );
-    for manifest in manifests {
+    for (_, manifest) in crate::pages::manifests() {
         lab.kubectl_with("apply --dry-run=server -f -", &manifest).await.assert_success();
     }
 }

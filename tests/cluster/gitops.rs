@@ -1,4 +1,4 @@
-//! What docs/gitops.md says of Helm 3, and its health checks for Argo CD and Flux, on real statuses.
+//! What docs/reference/gitops.md says of Helm 3, and its health checks for Argo CD and Flux, on real statuses.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ cluster_tests![
     the_health_checks_read_real_statuses_rightly,
 ];
 
-const PAGE: &str = include_str!("../../docs/gitops.md");
+const PAGE: &str = include_str!("../../docs/reference/gitops.md");
 const POLICIES: &str = "pitstop.dev/v1alpha1";
 
 async fn helm_3_stops_waiting_within_max_unavailable_and_helm_4_does_not() {

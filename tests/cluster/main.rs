@@ -2,8 +2,7 @@
 //!
 //! Those in `disruptive` disturb nodes or Pitstop itself, and run one at a time, as do the longer ones in
 //! `faults`, which `scripts/faults` runs. `scripts/upgrade` runs `upgrade`, and `scripts/stories` runs `stories`.
-//! Those named `on_host_…` need the
-//! native cluster, for its registry, its audit log or a webhook on its loopback.
+//! Those named `on_host_…` need the native cluster, for its network, its registry or its audit log.
 
 /// Turns async functions into tests that plain `cargo test` names as ignored.
 macro_rules! cluster_tests {
@@ -24,6 +23,7 @@ macro_rules! cluster_tests {
         #[tokio::test]
         #[ignore = "needs a cluster: run scripts/test"]
         async fn $name() {
+            crate::lab::network::leave_unless_on_host(concat!(module_path!(), "::", stringify!($name)));
             $run.await
         }
     };
@@ -54,6 +54,8 @@ mod leaders;
 mod mirrors;
 mod new_pods;
 mod notices;
+#[path = "../cli/pages.rs"]
+mod pages;
 mod pulls;
 mod releases;
 mod restarts;

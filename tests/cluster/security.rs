@@ -10,6 +10,7 @@ cluster_tests![
     writing_a_policy_needs_the_right_to_patch_its_workloads,
     pitstops_own_writes_stay_in_enabled_namespaces,
     an_unreadable_ledger_blocks_no_other_workload,
+    a_test_that_runs_on_kind_reaches_only_the_api_server,
 ];
 
 async fn others_cannot_edit_the_bookkeeping_and_a_forged_review_changes_nothing() {
@@ -41,13 +42,11 @@ async fn others_cannot_edit_the_bookkeeping_and_a_forged_review_changes_nothing(
     let review =
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
             .to_string();
-    let ip = system::kubectl("get service pitstop -o jsonpath={.spec.clusterIP}").await;
     let ledger =
         async || lab.list("pitstop.dev/v1alpha1", "UpgradeLedger").await[0]["spec"]["turns"].take();
     for path in ["mutate", "validate"] {
-        let call =
-            format!("-sSfk --noproxy * -H Content-Type:application/json -d @- https://{ip}/{path}");
-        run("curl", &call, &review).await.assert_success();
+        let answer = lab.post_to_pitstop(path, &review).await;
+        assert_eq!(answer["response"]["uid"], "1");
     }
     assert!(lab.patch_pod("web-0", "v2").await.unwrap_err().contains("is held"));
     assert_eq!((ledger().await, lab.pods().await[0].version()), (json!({}), pod.version()));
@@ -153,4 +152,13 @@ async fn an_unreadable_ledger_blocks_no_other_workload() {
     lab.govern(json!({})).await;
     lab.set_image("v2").await;
     lab.finishes_in_place_on("v2", 1).await;
+}
+
+async fn a_test_that_runs_on_kind_reaches_only_the_api_server() {
+    let ip = system::kubectl("get service pitstop -o jsonpath={.spec.clusterIP}").await;
+    // On kind that address would lead out of the machine.
+    if std::env::var_os("CLUSTER_OUTSIDE").is_some() {
+        let call = format!("-sSk --noproxy * -m 5 https://{ip}/");
+        run("curl", &call, "").await.assert_refused("connect");
+    }
 }

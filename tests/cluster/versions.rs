@@ -54,16 +54,6 @@ fn has_copies(pod: &Pod) -> bool {
     pod.0["spec"].to_string().contains("pitstop-copy-")
 }
 
-/// What the script prints in each pod, sorted.
-async fn seen(lab: &Lab, script: &str) -> Vec<String> {
-    let mut seen = Vec::new();
-    for pod in lab.pods().await {
-        seen.push(lab.exec(pod.name(), script).await);
-    }
-    seen.sort();
-    seen
-}
-
 async fn get(pod: &Pod) -> String {
     run("curl", &format!("-s --noproxy * -m 5 -w %{{http_code}} {}:8080", pod.ip()), "")
         .await
@@ -205,14 +195,14 @@ async fn on_host_a_kustomize_folder_goes_in_place_and_back_after_its_config_map_
 
     apply(&["greeting=b", "extra=x"]).await;
     lab.finishes_in_place_on("v1", 1).await.assert_restarts("app", 1);
-    assert_eq!(seen(&lab, script).await, ["b x bbx"; 2]);
+    assert_eq!(lab.exec_in_all(script).await, ["b x bbx"; 2]);
 
     lab.kubectl("delete configmaps -l generated").await;
     lab.kubectl("rollout undo {web}").await;
     lab.finishes_in_place_on("v1", 1).await.assert_restarts("app", 2);
     lab.kubectl("scale {web} --replicas=3").await;
     lab.rolled_out().await;
-    assert_eq!(seen(&lab, script).await, ["a aa"; 3]);
+    assert_eq!(lab.exec_in_all(script).await, ["a aa"; 3]);
 }
 
 async fn an_edit_with_no_template_reaches_the_files_with_a_policy_or_without() {
@@ -220,8 +210,10 @@ async fn an_edit_with_no_template_reaches_the_files_with_a_policy_or_without() {
     start(&lab, "v1", json!({})).await;
     for greeting in ["two", "three"] {
         write_config(&lab, greeting).await;
-        lab.until("the files", async || seen(&lab, "cat /config/greeting").await == [greeting; 2])
-            .await;
+        lab.until("the files", async || {
+            lab.exec_in_all("cat /config/greeting").await == [greeting; 2]
+        })
+        .await;
         lab.kubectl("delete upgradepolicy web --ignore-not-found").await;
     }
     lab.history().await.assert_restarts("app", 0);

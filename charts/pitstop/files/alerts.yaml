@@ -1,4 +1,4 @@
-# Each has a section in docs/monitoring.md.
+# Each has a section in docs/reference/monitoring.md.
 groups:
 - name: pitstop
   rules:

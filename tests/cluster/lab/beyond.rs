@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Lab;
+use super::{Lab, SYSTEM};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
@@ -57,6 +57,13 @@ impl Lab {
 
     pub async fn allow_v2(&self) {
         self.delete(ADMISSION, "ValidatingAdmissionPolicyBinding", &self.namespace).await;
+    }
+
+    /// To the webhook server, through the API server's proxy.
+    pub async fn post_to_pitstop(&self, path: &str, body: &str) -> Value {
+        let url = format!("/api/v1/namespaces/{SYSTEM}/services/https:pitstop:443/proxy/{path}");
+        let request = axum::http::Request::post(url).header("content-type", "application/json");
+        self.client.request(request.body(body.into()).unwrap()).await.unwrap()
     }
 
     /// The names of the nodes that take ordinary pods.

@@ -5,6 +5,7 @@ mod beyond;
 mod client;
 mod history;
 pub mod late_watches;
+pub mod network;
 mod pod;
 mod service;
 mod shell;
@@ -383,6 +384,16 @@ impl Lab {
             .stdout
             .trim()
             .into()
+    }
+
+    /// What the script prints in each pod, sorted.
+    pub async fn exec_in_all(&self, script: &str) -> Vec<String> {
+        let mut printed = Vec::new();
+        for pod in self.pods().await {
+            printed.push(self.exec(pod.name(), script).await);
+        }
+        printed.sort();
+        printed
     }
 
     /// What the pod's running `app` has printed.
