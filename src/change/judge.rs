@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{Labels, PrePull, RolloutSpec},
     snapshot::{Balancers, WorkloadContext},
+    strategy::PodPhase,
     view::{Clock, DisruptionBudget, Gate, Pod, Settings, health},
 };
 
@@ -59,7 +60,7 @@ impl Judge<'_> {
     fn cause(&self, pod: &Pod, change: &Change) -> Option<Cause> {
         let Self { goal, spec, clock, .. } = self;
         let restarts = !change.restarts.is_empty();
-        // A missing pull or a back-off is a reason only where the pod may be replaced. Elsewhere it waits for its pull or its start.
+        // A missing pull, a pending start or a back-off is a reason only where the pod may be replaced.
         let may_replace = |cause: &Cause| goal.workload.is_some_and(|it| !it.forbids(cause));
         let unpulled = || unpulled_digest(goal, pod, change).filter(may_replace);
         let backs_off = || back_off::wait(goal, spec.pre_pull, pod, change, clock.now);
@@ -75,6 +76,7 @@ impl Judge<'_> {
             .or_else(|| unfit(pod, change, spec.pre_pull, clock))
             .or_else(|| (goal.is_manual() && change.rewrites_copies()).then(by_hand))
             .or_else(unpulled)
+            .or_else(|| about_to_start(pod, change).filter(may_replace))
             .or_else(|| backs_off().filter(|it| may_replace(it) && !goal.is_manual()))
             .or_else(|| runs::obstacle(goal, pod, change, clock).map(Cause::OwnState))
             .or_else(|| restarts.then(|| self.against_any_restart(pod))?)
@@ -170,6 +172,15 @@ pub fn unfit(pod: &Pod, change: &Change, pre_pull: &PrePull, clock: &Clock) -> O
     let obstacle = |it| spelling::restart(pod, it, clock).obstacle().or(unproven(it));
     let by_image = || keeping_their_image(pod, change).find_map(obstacle).map(Cause::OwnState);
     unprepared(pod, change).or_else(by_image)
+}
+
+/// Copies are written before the image is, and a container that starts in between has a mix of both versions.
+fn about_to_start(pod: &Pod, change: &Change) -> Option<Cause> {
+    (pod.phase == PodPhase::Pending && change.rewrites_copies()).then(|| {
+        Cause::OwnState(
+            "it is still starting, and could read new configuration on its old image".into(),
+        )
+    })
 }
 
 fn unpulled_digest(goal: &Goal, pod: &Pod, change: &Change) -> Option<Cause> {

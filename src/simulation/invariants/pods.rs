@@ -101,7 +101,10 @@ impl World {
         });
         let cannot_rerun = self.books.feature == Feature::Rerun
             && (pod.phase != PodPhase::Running || pod.reruns.iter().any(|it| it.exit.is_none()));
+        let could_mix = matches!(self.books.feature, Feature::Value | Feature::Config)
+            && pod.phase == PodPhase::Pending;
         context.policy.is_none()
+            || could_mix
             || would_back_off
             || (!pod.is_in_flight()
                 && pod.meta.label(marks::REVISION_HASH) == Some(marks::NO_REVISION))
