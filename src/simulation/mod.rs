@@ -236,6 +236,7 @@ fn rare_races_keep_the_invariants() {
         (2000002405, "a pod is about to start as its copies are due, and gets a new target"),
         (2000002635, "a Recreate Deployment with no pod is left to Kubernetes"),
         (2000002747, "a pod is about to start as an abort would write its copies back"),
+        (2000003532, "a pod that serves in mid-change gets a new target after others are lost"),
         (2000004298, "pods are lost unseen between a grant and its use"),
         (2000005157, "a template comes and goes unseen in a native rollout"),
         (2000005200, "a pod in flight is drained on a node that has been deleted"),

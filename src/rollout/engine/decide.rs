@@ -86,10 +86,12 @@ pub fn decide<'s, 'a>(
         if member.in_turn() {
             reservations.renew(member.pod);
         }
+        let has_room = without_room.binary_search(&member.index).is_err();
         let may_write = match intent {
+            Some(Intent::Start) if !has_room && member.need.is_disruptive() => false,
             Some(Intent::Start) if overdrawn.binary_search(&member.index).is_ok() => false,
             Some(Intent::Start) => source.is_grant_stored(member) && reservations.secure(member),
-            _ => without_room.binary_search(&member.index).is_err(),
+            _ => has_room,
         };
         let write = may_write.then(|| turn::advance(input, source, member, intent, mode)).flatten();
         let write =
