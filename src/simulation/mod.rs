@@ -241,6 +241,8 @@ fn rare_races_keep_the_invariants() {
         (2000005157, "a template comes and goes unseen in a native rollout"),
         (2000005200, "a pod in flight is drained on a node that has been deleted"),
         (2000006784, "a patch that was to restart a container for a new limit is undone"),
+        (2000006796, "a workload is made anew while pods need its stand-ins to restart"),
+        (2000006815, "an abort comes between a patch and its container's start"),
         (2000007525, "an abort takes a native Recreate over as it creates its pod"),
         (
             3000000157,

@@ -223,7 +223,9 @@ impl PodTurn<'_> {
             return Break(None);
         }
         let edit = edit::refresh_volumes(goal, pod, change, self.input.clock.now);
-        edit.map_or(Continue(()), |edit| Break(Some(PodWrite::Edit(edit))))
+        // A container that an earlier patch is about to start would read the copies of this change.
+        let may_write = pod.copies.is_none() || health::old_containers_gone(pod, self.input.clock);
+        edit.map_or(Continue(()), |edit| Break(may_write.then_some(PodWrite::Edit(edit))))
     }
 
     /// The kubelet has had time to refresh the volumes, if the change needs that.

@@ -70,7 +70,10 @@ pub fn decide(
     let for_open_places = (open - missing::places_for_target(planner, holds))
         .min(surge)
         .min(ordered.max(planner.room_on_target(surge)));
-    let staying = covering.len().min(out).max(for_open_places);
+    // These pods are in no line any more, and cannot stop without cover.
+    let about_to_stop = input.kept().filter(|it| !it.is_old() && it.awaits_restart()).count();
+    let for_restarts = about_to_stop.saturating_sub(planner.budget).min(planner.surge);
+    let staying = covering.len().min(out).max(for_open_places).max(for_restarts);
     let wanted = if mode == Mode::HandingBack {
         // They are Kubernetes' own surge from here on.
         covering.len()
