@@ -181,10 +181,10 @@ pub struct UpdateStrategy {
     /// How many pods to leave on the old version: a count or a percentage.
     #[serde(skip_serializing_if = "is_default")]
     pub partition: Option<Amount>,
-    /// How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own.
+    /// How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own, or 1 for a SidecarUpgrade.
     #[serde(skip_serializing_if = "is_default")]
     pub max_unavailable: Option<Amount>,
-    /// How many stand-in pods cover for a Deployment's pods while they restart: a count, or a percentage rounded up.
+    /// How many stand-in pods cover for a Deployment's pods while they restart: a count, or a percentage rounded up. A SidecarUpgrade has none.
     #[serde(skip_serializing_if = "is_default")]
     pub max_surge: Option<Amount>,
     /// Upgrades only the pods that match.

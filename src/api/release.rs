@@ -41,7 +41,7 @@ pub struct Topology {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Hooks {
-    /// An action that runs while the pod still serves. With leader, it runs only on the leader, which must then step down.
+    /// An action that runs while the pod still serves. It cannot be a condition. With leader, it runs only on the leader, which must then step down.
     #[serde(skip_serializing_if = "is_default")]
     pub before_drain: Option<Hook>,
     /// Waited for after the drain, before any container stops.

@@ -130,7 +130,7 @@ pub fn unprepared(pod: &Pod, change: &Change) -> Option<Cause> {
     };
     if let Some(name) = change.config_maps.first().filter(|_| !pod.is_versioned()) {
         return Some(Cause::OwnState(format!(
-            "the pod has no copy of ConfigMap {name:?}; only those that are created under config.versioned have"
+            "the pod has no copy of ConfigMap {name:?}; only those that are created under config.versioned have one"
         )));
     }
     let value = change.values.iter().find(|it| !can_take(it))?;

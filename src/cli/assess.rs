@@ -15,7 +15,7 @@ use crate::{
     cluster::Reading,
     report::{Assessment, Choice, assess},
     snapshot::{Object, Resource, Snapshot},
-    view::{Kind, WorkloadKey},
+    view::{Kind, Workload, WorkloadKey},
 };
 
 /// Of each list, in the text.
@@ -92,6 +92,9 @@ fn report(snapshot: &Snapshot) -> Report {
     let mut report = Report::default();
     for mut rollout in objects.filter_map(|it| snapshot.rollout(&snapshot.workload_behind(it)?)) {
         let key = rollout.context.workload.key();
+        if is_pitstop(&rollout.context.workload) {
+            continue;
+        }
         if let Some(policy) = snapshot.covering(&rollout.context.workload) {
             let WorkloadKey { namespace, kind, name } = key;
             report.covered.push(Covered { kind: kind.short_name(), namespace, name, policy });
@@ -102,6 +105,11 @@ fn report(snapshot: &Snapshot) -> Report {
     }
     report.workloads.sort_by_key(|it| (it.namespace.clone(), it.name.clone()));
     report
+}
+
+/// By the chart's label. No policy has any effect in Pitstop's own namespace.
+fn is_pitstop(workload: &Workload) -> bool {
+    workload.template.json()["metadata"]["labels"]["app.kubernetes.io/name"] == "pitstop"
 }
 
 /// Applying a policy under another's name would erase that one. `taken` has namespaces and names.
@@ -190,6 +198,10 @@ fn text(Report { workloads, covered }: &Report) -> Vec<String> {
         .filter(|it| it.releases.in_place_with_rules > 0 && !is_quicker_to_replace(it))
         .count();
     lines.push(format!("Workloads that would have gained: {gaining} of {}", workloads.len()));
+    let untried = sum(|it| usize::from(it.releases.seen == 0));
+    lines.extend(
+        (untried > 0).then(|| format!("Workloads with no earlier release to judge: {untried}")),
+    );
     lines.push(format!(
         "Releases in place: {plain} of {seen} with an empty policy, {ruled} with those above"
     ));

@@ -65,12 +65,20 @@ pub(super) fn unprepared(context: &WorkloadContext, pods: &[Arc<Pod>]) -> Option
     );
     let is_versioned =
         context.is_versioned() && !context.workload.template.config_maps().is_empty();
+    let mut cure = "`kubectl rollout restart` does that now".to_owned();
+    if let Some(policy) = context.policy.as_ref().filter(|it| !it.spec.effective_steps().is_empty())
+    {
+        cure += &format!(
+            ", and `pitstop promote {} --full` takes that past the steps",
+            policy.meta.name
+        );
+    }
     let mut unversioned =
         pods.iter().filter(|pod| is_versioned && pod.is_live() && !pod.is_versioned());
     if let Some(first) = unversioned.next() {
         let which = first_and_more(&first.meta.name, unversioned.count());
         return Some(format!(
-            "{which} came before config.versioned and still read the ConfigMaps themselves, so no hold keeps an edit from them and the first change of configuration replaces them; `kubectl rollout restart` does that now"
+            "{which} came before config.versioned and still read the ConfigMaps themselves, so no hold keeps an edit from them and the first change of configuration replaces them; {cure}"
         ));
     }
     let lacks_one = |pod: &&Arc<Pod>| {
@@ -82,7 +90,7 @@ pub(super) fn unprepared(context: &WorkloadContext, pods: &[Arc<Pod>]) -> Option
     let mut pods = pods.iter().filter(|pod| pod.is_live()).filter(lacks_one);
     let which = first_and_more(&pods.next()?.meta.name, pods.count());
     Some(format!(
-        "{which} came before a rule for values and cannot be prepared for it, so the first change to such a value replaces them once; `kubectl rollout restart` does that now"
+        "{which} came before a rule for values and cannot be prepared for it, so the first change to such a value replaces them once; {cure}"
     ))
 }
 

@@ -154,3 +154,12 @@ fn it_leaves_out_what_is_covered_and_overwrites_no_policy() {
     let report = pitstop("assess -f - -o json", list([policy("StatefulSet", canary), web])).json(0);
     assert_eq!(report["workloads"][0]["policy"]["metadata"]["name"], "web-2");
 }
+
+#[test]
+fn pitstop_itself_gets_no_policy_and_a_workload_with_no_history_is_counted() {
+    let labels =
+        json!({"template": {"metadata": {"labels": {"app.kubernetes.io/name": "pitstop"}}}});
+    let own = merged(workload("Deployment", labels), json!({"metadata": {"name": "server"}}));
+    let text = pitstop("assess -f -", list([own, workload("Deployment", json!({}))])).stdout;
+    assert!(!text.contains("server") && text.contains("no earlier release to judge: 1"), "{text}");
+}

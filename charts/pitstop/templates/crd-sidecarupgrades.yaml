@@ -500,8 +500,8 @@ spec:
                     type: object
                   beforeDrain:
                     description: >-
-                      An action that runs while the pod still serves. With leader, it runs only on
-                      the leader, which must then step down.
+                      An action that runs while the pod still serves. It cannot be a condition. With
+                      leader, it runs only on the leader, which must then step down.
                     nullable: true
                     properties:
                       condition:
@@ -860,11 +860,11 @@ spec:
                 description: Here maxUnavailable counts across all matching pods, and is 1 by default.
                 properties:
                   maxSurge:
-                    description: "How many stand-in pods cover for a Deployment's pods while they restart: a count, or a percentage rounded up."
+                    description: "How many stand-in pods cover for a Deployment's pods while they restart: a count, or a percentage rounded up. A SidecarUpgrade has none."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
-                    description: "How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own."
+                    description: "How many pods may be unavailable: a count, or a percentage rounded up. The default is the workload's own, or 1 for a SidecarUpgrade."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   partition:

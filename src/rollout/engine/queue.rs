@@ -166,10 +166,7 @@ impl<'s, 'a> Queue<'s, 'a> {
                 && !(member.in_turn() && member.is_granted_target())
                 && room.groups[member.group] <= room.unseen[member.group]
             {
-                Err(format!(
-                    "pod {:?} is next, but its controller counts fewer Ready pods than Pitstop sees",
-                    member.name
-                ))
+                Err("waiting for its controller to count as many Ready pods as Pitstop sees".into())
             } else {
                 reservations.allot(member).and_then(|()| window.allows(member))
             };

@@ -406,3 +406,11 @@ fn a_tight_quota_a_refusal_or_a_large_config_map_leaves_it_to_kubernetes() {
         );
     }
 }
+
+#[test]
+fn the_cure_for_pods_from_before_names_the_promotion_that_steps_need() {
+    let mut script = Script::empty(StatefulSet);
+    script.config_map("web", "one");
+    script.deploy(mounting("web", Some("one")));
+    script.apply(script.policy(versioned(canary()))).assert_warns("`pitstop promote web --full`");
+}
