@@ -261,6 +261,8 @@ fn who_should_drive(planner: &WorkloadPlanner, holds: &Holds, complete: bool) ->
         || context.steers_replacements(planner.input.goal.passes_holds())
         || planner.sources.values().any(needs_pitstop)
         || has_left_a_pod_down(planner)
+        // Handing back would stop such a pod whatever the budget says.
+        || planner.input.kept().any(Member::awaits_restart)
     {
         DrivenBy::Pitstop
     } else {
