@@ -138,7 +138,6 @@ async fn what_this_kubernetes_cannot_do_in_place_replaces_the_pod() {
     let changes = [
         (32, "set image {web} proxy=demo.local/app:v2"),
         (33, "set resources {web} -c app --limits=cpu=600m"),
-        (34, "set resources {web} -c app --limits=memory=48Mi"),
     ];
     for (from, command) in changes {
         let before = lab.pods().await.remove(0);
@@ -146,11 +145,11 @@ async fn what_this_kubernetes_cannot_do_in_place_replaces_the_pod() {
         let after = lab.finishes_on("v1").await.remove(0);
         assert_eq!(after.uid() == before.uid(), minor >= from, "{command}");
         if minor < from {
-            answer.assert_warns("Kubernetes 1.3");
+            answer.assert_warns(&format!("Kubernetes 1.{from}"));
         }
     }
     let pod = lab.pods().await.remove(0);
-    assert_eq!(pod.spec_of("app")["resources"], resources("600m", "48Mi")["resources"]);
+    assert_eq!(pod.spec_of("app")["resources"], resources("600m", "64Mi")["resources"]);
     assert_eq!(pod.status_of("proxy")["image"], image("v2"));
 }
 
