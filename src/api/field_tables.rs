@@ -91,8 +91,13 @@ fn table(part: &str, object: &Value) -> String {
 /// Only names the fields that `common` has too.
 fn table_beside(part: &str, object: &Value, common: &Value) -> String {
     let fields = object["properties"].as_object().unwrap().clone().into_iter();
-    let (same, own): (Map<_, _>, Map<_, _>) =
+    let (same, mut own): (Map<_, _>, Map<_, _>) =
         fields.partition(|(name, field)| common["properties"][name] == *field);
+    for (name, field) in &mut own {
+        if field["properties"] == common["properties"][name]["properties"] {
+            field.as_object_mut().unwrap().remove("properties");
+        }
+    }
     let mut text = table(part, &json!({"properties": own}));
     if !same.is_empty() {
         let names = Vec::from_iter(same.keys().map(|it| format!("`{it}`"))).join(", ");
